@@ -1,0 +1,1 @@
+//! An async Kafka client with a stream for each partition, back-pressure and in-band topic errors.
