@@ -1,0 +1,117 @@
+"""The command line of compat/run."""
+
+import argparse
+import os
+import shlex
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import ExitStack
+from pathlib import Path
+
+from harness import installs, lint
+from harness.brokers import BRISK_SETTINGS, Anabranch, Kafka, Product, cluster
+from harness.installs import COMPAT, SetupError
+
+# Cases mostly wait, so there are more workers than a small machine has cores.
+WORKERS = 4
+
+
+def setting(text: str) -> tuple[str, str]:
+    key, equals, value = text.partition("=")
+    if not equals:
+        raise argparse.ArgumentTypeError(f"{text!r} is not KEY=VALUE")
+    return key, value
+
+
+def parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="compat/run",
+        description="Runs outside clients and raw frames against Anabranch or Apache Kafka.",
+        epilog="Other arguments go to pytest, with paths relative to compat/: compat/run cases/wire -k fetch -x",
+        allow_abbrev=False,
+    )
+    add = parser.add_argument
+    add("--kafka", action="store_true", help="use Apache Kafka, which proves the expectations")
+    add("--binary", default=os.environ.get("COMPAT_BINARY"), help="Anabranch's program (COMPAT_BINARY); else built")
+    add("--address", metavar="HOST:PORT", help="share this broker, started by --serve --brisk, and start none")
+    add("--set", type=setting, action="append", default=[], metavar="KEY=VALUE", help="a setting of the broker")
+    add("--jvm-options", type=shlex.split, default=installs.JVM_OPTIONS, metavar="'...'", help="for Kafka's broker")
+    mode = parser.add_mutually_exclusive_group().add_argument
+    mode("--quick", action="store_true", help="leave out the slow cases")
+    mode("--lint", action="store_true", help="run the linters on compat/")
+    mode("--classpath", action="store_true", help="print the classpath of Kafka's broker, client and tools")
+    mode("--serve", action="store_true", help="start a broker, print its address and wait for SIGTERM or Ctrl-C")
+    add("--brisk", action="store_true", help="with --serve: take the short waits that the cases need")
+    add("--nodes", type=int, default=1, help="with --serve: the size of the cluster")
+    return parser
+
+
+def choose_product(options: argparse.Namespace) -> Product:
+    if options.kafka:
+        return Kafka(options.jvm_options)
+    binary = Path(options.binary).resolve() if options.binary else installs.anabranch()
+    if not (binary.is_file() and os.access(binary, os.X_OK)):
+        raise SetupError(f"{binary} is not a program\n  help: without --binary, Anabranch is built for you")
+    return Anabranch(binary)
+
+
+def serve(options: argparse.Namespace, directory: Path) -> int:
+    settings = (BRISK_SETTINGS if options.brisk else {}) | dict(options.set)
+    with cluster(choose_product(options), directory, settings, nodes=options.nodes) as brokers:
+        print(f"data and output are in {directory}", file=sys.stderr)
+        print(",".join(broker.address for broker in brokers), flush=True)
+        while all(broker.is_running() for broker in brokers):
+            time.sleep(0.5)
+        ended = next(broker for broker in brokers if not broker.is_running())
+        raise SetupError(f"the broker ended:\n{ended.output()[-4000:]}")
+
+
+def run_cases(options: argparse.Namespace, pytest_arguments: list[str], directory: Path) -> int:
+    product = choose_product(options)
+    command = [str(installs.python_programs("python", "requirements.txt") / "python"), "-m", "pytest"]
+    command += [f"--numprocesses={WORKERS}", "--maxschedchunk=1", f"--basetemp={directory / 'cases'}"]
+    command += [f"--binary={product.binary}"] if isinstance(product, Anabranch) else []
+    command += ["--quick"] if options.quick else []
+    installs.kafka_jars()  # The raw cases read their schemas from the client's jar.
+    with ExitStack() as running:
+        brokers = []
+        if options.address is None:
+            brokers = running.enter_context(cluster(product, directory, BRISK_SETTINGS | dict(options.set)))
+        address = options.address or brokers[0].address
+        pytest = subprocess.Popen([*command, f"--address={address}", *pytest_arguments], cwd=COMPAT)
+        running.callback(pytest.wait)
+        running.callback(pytest.send_signal, signal.SIGINT)  # On this signal pytest stops the brokers it started.
+        status = pytest.wait()
+        for broker in brokers:
+            if not broker.is_running() or "panicked at" in broker.output():
+                raise SetupError(f"the shared broker ended or panicked:\n{broker.output()[-8000:]}")
+        return status
+
+
+def main() -> int:
+    options, pytest_arguments = parser().parse_known_args()
+    if pytest_arguments and (options.lint or options.classpath or options.serve):
+        parser().error(f"unknown arguments: {shlex.join(pytest_arguments)}")
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        if options.lint:
+            return lint.run_all()
+        if options.classpath:
+            print(installs.kafka_classpath())
+            return 0
+        with tempfile.TemporaryDirectory(prefix="anabranch-compat-") as directory:
+            if options.serve:
+                return serve(options, Path(directory))
+            return run_cases(options, pytest_arguments, Path(directory))
+    except SetupError as error:
+        print(f"error: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        return 0 if options.serve else 130
+
+
+if __name__ == "__main__":
+    sys.exit(main())
