@@ -1,0 +1,196 @@
+//! The settings of a broker: the table of its keys, and the typed values that the rest of the crate reads.
+//!
+//! **Invariant:** every value here has passed its row's validation.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::sync::{Arc, LazyLock};
+
+use anabranch_protocol::NodeId;
+use tempfile::TempDir;
+
+use super::layers::Layers;
+use super::listeners::{Address, Listener};
+use super::table::{Key, table};
+use super::topic::TopicSettings;
+use super::value::{Or, Value};
+
+const MIB: u64 = 1 << 20;
+const NO_LIMIT: usize = i32::MAX as usize;
+
+table! {
+    /// What a broker's flags, variables, file and dynamic settings come to.
+    #[derive(Clone, Debug)]
+    struct Settings {
+        pub(crate) data_dir: PathBuf,
+        /// Never empty in a running broker.
+        pub(crate) listeners: Vec<Listener>,
+        pub(super) topic_defaults: TopicSettings,
+        pub(super) layers: Layers,
+        /// Keeps a temporary data directory for as long as the broker lives.
+        pub(super) temporary_dir: Option<Arc<TempDir>>,
+    }
+    fields {
+        /// This node's id. A data directory keeps the id with which it was made.
+        node_id: NodeId = "node.id", NodeId(0), NodeId(0)..;
+        /// The rack that clients are told this node is in.
+        broker_rack: Option<String> = "broker.rack", None, ..;
+        /// Where the admin API and the metrics are served.
+        admin_addr: Address = "admin.addr", Address { host: "127.0.0.1".into(), port: 9644 }, ..;
+
+        /// The largest request. A larger one costs its connection.
+        socket_request_max_bytes: usize = "socket.request.max.bytes", 104_857_600, 1..;
+        /// How many bytes of requests the node holds at once before it stops reading; -1 for no limit.
+        queued_max_request_bytes: i64 = "queued.max.request.bytes", 536_870_912, Or(-1, 1..);
+        /// How many client connections the node keeps open.
+        max_connections: usize = "max.connections", 100_000, .., live();
+        /// How many of those may come from one address.
+        max_connections_per_ip: usize = "max.connections.per.ip", NO_LIMIT, .., live();
+        /// A connection that is silent for this long is closed; -1 for never.
+        connections_max_idle_ms: i64 = "connections.max.idle.ms", 600_000, Or(-1, 1..);
+
+        /// Create a topic when a client asks about one that does not exist.
+        auto_create_topics_enable: bool = "auto.create.topics.enable", true, ..;
+        /// Let clients delete topics.
+        delete_topic_enable: bool = "delete.topic.enable", true, ..;
+        /// The partitions of a new topic that names no count.
+        num_partitions: i32 = "num.partitions", 1, 1..;
+        /// The copies of a new topic that names no count.
+        default_replication_factor: i32 = "default.replication.factor", 1, 1..=i16::MAX.into();
+        /// How many partitions a node holds. Creating more is refused.
+        max_partitions_per_node: usize = "max.partitions.per.node", 100_000, 1.., live();
+        /// The most partitions in one DescribeTopicPartitions response.
+        max_request_partition_size_limit: usize = "max.request.partition.size.limit", 2000, 1..;
+
+        /// The most bytes in one Fetch response, unless its first batch is larger.
+        fetch_max_bytes: usize = "fetch.max.bytes", 57_671_680, 1024..;
+        /// How many fetch sessions the node remembers.
+        max_incremental_fetch_session_cache_slots: usize = "max.incremental.fetch.session.cache.slots", 1000, ..;
+        /// The most that a batch may decompress to.
+        max_decompressed_batch_bytes: usize = "max.decompressed.batch.bytes", 104_857_600, 1024.., live();
+        /// How long a partition remembers an idempotent producer that has stopped writing.
+        producer_id_expiration_ms: i32 = "producer.id.expiration.ms", 86_400_000, 1.., live();
+
+        /// How often retention is applied.
+        log_retention_check_interval_ms: u64 = "log.retention.check.interval.ms", 300_000, 1..;
+        /// The size of the files that partitions share.
+        lane_segment_bytes: u64 = "lane.segment.bytes", 128 * MIB, MIB..=1024 * MIB;
+        /// Writes are refused while the disk has less room than this.
+        storage_min_free_bytes: u64 = "storage.min.free.bytes", 512 * MIB, .., live();
+        /// How long deleted records may stay on disk because they share a file with live ones.
+        storage_erase_deadline_ms: u64 = "storage.erase.deadline.ms", 86_400_000, ..;
+        /// How often the writes of topics with `write.caching` are synced.
+        write_caching_sync_interval_ms: u64 = "write.caching.sync.interval.ms", 1000, 1..;
+
+        /// How long an empty group waits for more members before its first assignment.
+        group_initial_rebalance_delay_ms: u32 = "group.initial.rebalance.delay.ms", 3000, ..;
+        /// The shortest session timeout that a member may ask for.
+        group_min_session_timeout_ms: i32 = "group.min.session.timeout.ms", 6000, ..;
+        /// The longest session timeout that a member may ask for.
+        group_max_session_timeout_ms: i32 = "group.max.session.timeout.ms", 1_800_000, ..;
+        /// The most members in a group.
+        group_max_size: usize = "group.max.size", NO_LIMIT, 1..;
+        /// The partitions of `__consumer_offsets`, fixed when it is created.
+        offsets_topic_num_partitions: i32 = "offsets.topic.num.partitions", 50, 1..;
+        /// How long committed offsets outlive their group's last member.
+        offsets_retention_minutes: u32 = "offsets.retention.minutes", 10_080, 1..;
+        /// How often expired offsets are removed.
+        offsets_retention_check_interval_ms: u64 = "offsets.retention.check.interval.ms", 600_000, 1..;
+        /// The longest text that may be committed with an offset.
+        offset_metadata_max_bytes: usize = "offset.metadata.max.bytes", 4096, ..;
+    }
+    no fields {
+        /// The data directory. A node has one: of a list, the first is used.
+        Vec<String> = "log.dirs", vec!["./anabranch-data".into()], ..;
+        /// Where clients connect, as `NAME://host:port`. No host means every interface, and port 0 any free port.
+        Vec<String> = "listeners", vec!["PLAINTEXT://127.0.0.1:9092".into()], ..;
+        /// The address that clients are given for a listener, where it is not the listener's own.
+        Option<Vec<String>> = "advertised.listeners", None, ..;
+        /// The protocol of each listener, as `NAME:PROTOCOL`. Only `PLAINTEXT` is served.
+        String = "listener.security.protocol.map",
+            "PLAINTEXT:PLAINTEXT,SSL:SSL,SASL_PLAINTEXT:SASL_PLAINTEXT,SASL_SSL:SASL_SSL".into(), ..;
+        /// The listeners that Kafka's controllers would use. They are not opened.
+        Option<Vec<String>> = "controller.listener.names", None, ..;
+
+        /// The default of a topic's `retention.ms`.
+        Option<i64> = "log.retention.ms", None, .., live();
+        /// The same in minutes, unless `log.retention.ms` is set.
+        Option<i32> = "log.retention.minutes", None, ..;
+        /// The same in hours, unless one of those is set.
+        i32 = "log.retention.hours", 168, ..;
+        /// The default of a topic's `flush.ms`.
+        Option<u64> = "log.flush.interval.ms", None, .., live();
+        /// The same, unless `log.flush.interval.ms` is set.
+        i64 = "log.flush.scheduler.interval.ms", i64::MAX, 0..;
+        /// The default of a topic's `segment.ms`.
+        Option<i64> = "log.roll.ms", None, .., live(), not_yet();
+        /// The same in hours, unless `log.roll.ms` is set.
+        i32 = "log.roll.hours", 168, 1.., not_yet();
+        /// The default of a topic's `segment.jitter.ms`.
+        Option<u64> = "log.roll.jitter.ms", None, .., live(), meaningless();
+        /// The same in hours, unless `log.roll.jitter.ms` is set.
+        i32 = "log.roll.jitter.hours", 0, 0.., meaningless();
+    }
+}
+
+/// The table's rows, then one for each default of a topic's setting that has no row of its own.
+static ALL_KEYS: LazyLock<Vec<Key>> = LazyLock::new(|| {
+    let inherited = TopicSettings::KEYS.iter().filter_map(|key| {
+        let name = *key.broker_names.first()?;
+        Settings::KEYS.iter().all(|row| row.name != name).then_some(Key { name, live: true, ..*key })
+    });
+    Settings::KEYS.iter().copied().chain(inherited).collect()
+});
+
+impl Settings {
+    /// These settings under the dynamic ones, in place of any that they had before. This broker's own win.
+    pub(crate) fn with_overrides(
+        &self,
+        cluster_defaults: &BTreeMap<String, String>,
+        this_broker: &BTreeMap<String, String>,
+    ) -> Self {
+        let layers =
+            Layers { this_broker: this_broker.clone(), cluster: cluster_defaults.clone(), ..self.layers.clone() };
+        Self {
+            data_dir: self.data_dir.clone(),
+            listeners: self.listeners.clone(),
+            temporary_dir: self.temporary_dir.clone(),
+            ..Self::from_layers(layers)
+        }
+    }
+
+    pub(super) fn from_layers(layers: Layers) -> Self {
+        let inherited = TopicSettings::KEYS.iter().filter_map(|key| Some((key.name, layers.topic_default(key)?)));
+        let mut settings = Self { topic_defaults: TopicSettings::default().with(inherited), ..Self::default() };
+        for key in Self::KEYS {
+            if let Some(text) = layers.get(key.name) {
+                settings.apply(key.name, text);
+            }
+        }
+        Self { layers, ..settings }
+    }
+
+    pub(super) fn keys() -> &'static [Key] {
+        &ALL_KEYS
+    }
+
+    pub(super) fn key(name: &str) -> Option<&'static Key> {
+        ALL_KEYS.iter().find(|key| key.name == name)
+    }
+
+    /// Says which settings contradict each other, if any do.
+    pub(super) fn conflict(&self) -> Option<String> {
+        let (min, max) = (self.group_min_session_timeout_ms, self.group_max_session_timeout_ms);
+        if min > max {
+            return Some(format!("group.min.session.timeout.ms ({min}) is above group.max.session.timeout.ms ({max})"));
+        }
+        let (queued, request) = (self.queued_max_request_bytes, self.socket_request_max_bytes);
+        if usize::try_from(queued).is_ok_and(|queued| queued < request) {
+            return Some(format!("queued.max.request.bytes ({queued}) is below socket.request.max.bytes ({request})"));
+        }
+        if self.topic_defaults.retention_ms == 0 {
+            return Some("a default retention of 0 would delete every record at once; -1 keeps them for ever".into());
+        }
+        self.topic_defaults.conflict()
+    }
+}

@@ -1,0 +1,204 @@
+//! Turns `listeners`, `advertised.listeners` and the protocol map into the sockets to open and the addresses to give.
+//!
+//! **Invariant:** a listener that should encrypt or authenticate is never opened in the clear.
+
+use std::fmt;
+use std::net::{IpAddr, Ipv6Addr};
+
+use super::value::{Expected, Kind, Value, list_items};
+
+/// A host's name or IP address, and a port. Port 0 asks for any free one.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Address {
+    /// An IPv6 address has no brackets here.
+    pub(crate) host: String,
+    pub(crate) port: u16,
+}
+
+impl Address {
+    fn is_wildcard(&self) -> bool {
+        self.host.parse::<IpAddr>().is_ok_and(|ip| ip.is_unspecified())
+    }
+}
+
+impl fmt::Display for Address {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { host, port } = self;
+        if host.contains(':') { write!(f, "[{host}]:{port}") } else { write!(f, "{host}:{port}") }
+    }
+}
+
+impl Value for Address {
+    const KIND: Kind = Kind::String;
+
+    fn parse(text: &str) -> Result<Self, Expected> {
+        const HOST_BYTES_MAX: usize = 253;
+        let (host, port) = text.rsplit_once(':').ok_or("host:port")?;
+        let port = port.parse().map_err(|_| "host:port, with a port from 0 to 65535")?;
+        let in_a_name = |c: char| c.is_ascii_alphanumeric() || "-._".contains(c);
+        let host = match host.strip_prefix('[').and_then(|host| host.strip_suffix(']')) {
+            Some(ip) if ip.parse::<Ipv6Addr>().is_ok() => ip,
+            None if host.is_empty() => "0.0.0.0",
+            None if host.len() <= HOST_BYTES_MAX && host.chars().all(in_a_name) => host,
+            _ => return Err("host:port, where the host is a name, an IPv4 address or an [IPv6] address".into()),
+        };
+        Ok(Self { host: host.into(), port })
+    }
+
+    fn show(&self) -> Option<String> {
+        Some(self.to_string())
+    }
+}
+
+/// A socket that serves the Kafka protocol in the clear.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Listener {
+    /// In upper case.
+    pub(crate) name: String,
+    pub(crate) bind: Address,
+    advertised: Address,
+}
+
+impl Listener {
+    /// The address to give clients, once the socket is bound to `bound_port`.
+    pub(crate) fn advertised(&self, bound_port: u16) -> Address {
+        let port = if self.advertised.port == 0 { bound_port } else { self.advertised.port };
+        Address { host: self.advertised.host.clone(), port }
+    }
+}
+
+/// The text of the four settings that describe listeners.
+pub(super) struct ListenerSettings<'a> {
+    pub(super) listeners: &'a str,
+    pub(super) advertised: &'a str,
+    pub(super) protocols: &'a str,
+    pub(super) controllers: &'a str,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub(super) enum ListenerError {
+    Invalid { key: &'static str, expected: Expected },
+    Protected { listener: String, protocol: String },
+}
+
+impl ListenerSettings<'_> {
+    /// The listeners for clients. One that binds every interface is advertised as `host_name`, unless told otherwise.
+    pub(super) fn resolve(&self, host_name: &str) -> Result<Vec<Listener>, ListenerError> {
+        let bound = self.for_clients("listeners", self.listeners)?;
+        let advertised = self.for_clients("advertised.listeners", self.advertised)?;
+        if bound.is_empty() {
+            return Err(invalid("listeners", "at least one listener that is not a controller's"));
+        }
+        for (name, _) in &bound {
+            let protocol = self.protocol_of(name)?;
+            if protocol != "PLAINTEXT" {
+                return Err(ListenerError::Protected { listener: name.clone(), protocol });
+            }
+        }
+        if let Some((name, _)) = advertised.iter().find(|(name, _)| bound.iter().all(|(bound, _)| bound != name)) {
+            return Err(invalid("advertised.listeners", format!("only names that are in listeners, not {name}")));
+        }
+        if self.advertised.contains("://0.0.0.0:") || self.advertised.contains("://[::]:") {
+            return Err(invalid("advertised.listeners", "an address that a client can reach, not a wildcard"));
+        }
+        let listener = |(name, bind): (String, Address)| {
+            let given = advertised.iter().find(|(other, _)| *other == name).map_or(&bind, |(_, address)| address);
+            let host = if given.is_wildcard() { host_name.into() } else { given.host.clone() };
+            Listener { advertised: Address { host, port: given.port }, name, bind }
+        };
+        Ok(bound.into_iter().map(listener).collect())
+    }
+
+    fn for_clients(&self, key: &'static str, list: &str) -> Result<Vec<(String, Address)>, ListenerError> {
+        let mut parsed: Vec<(String, Address)> = Vec::new();
+        for item in list_items(list).filter(|item| !item.is_empty()) {
+            let is_name = |name: &str| !name.is_empty() && name.chars().all(|c| c.is_ascii_graphic());
+            let (name, address) = item
+                .split_once("://")
+                .filter(|(name, _)| is_name(name))
+                .ok_or_else(|| invalid(key, "a list of NAME://host:port"))?;
+            let address = Address::parse(address).map_err(|expected| invalid(key, expected))?;
+            let name = name.to_ascii_uppercase();
+            if parsed.iter().any(|(other, _)| *other == name) {
+                return Err(invalid(key, format!("each name once, but {name} comes twice")));
+            }
+            parsed.push((name, address));
+        }
+        parsed.retain(|(name, _)| !list_items(self.controllers).any(|other| other.eq_ignore_ascii_case(name)));
+        Ok(parsed)
+    }
+
+    fn protocol_of(&self, listener: &str) -> Result<String, ListenerError> {
+        const KEY: &str = "listener.security.protocol.map";
+        const PROTOCOLS: [&str; 4] = ["PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"];
+        let mut found = None;
+        for item in list_items(self.protocols).filter(|item| !item.is_empty()) {
+            let (name, protocol) = item.split_once(':').ok_or_else(|| invalid(KEY, "a list of NAME:PROTOCOL"))?;
+            let protocol = protocol.trim().to_ascii_uppercase();
+            if !PROTOCOLS.contains(&protocol.as_str()) {
+                return Err(invalid(KEY, format!("only the protocols {}", PROTOCOLS.join(", "))));
+            }
+            if name.trim().eq_ignore_ascii_case(listener) && found.replace(protocol).is_some() {
+                return Err(invalid(KEY, format!("each name once, but {listener} comes twice")));
+            }
+        }
+        found.ok_or_else(|| invalid(KEY, format!("an entry for the listener {listener}")))
+    }
+}
+
+fn invalid(key: &'static str, expected: impl Into<Expected>) -> ListenerError {
+    ListenerError::Invalid { key, expected: expected.into() }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Each listener as `NAME bound -> advertised`, as if a port of 0 became 4000.
+    fn resolve(listeners: &str, advertised: &str) -> Result<Vec<String>, ListenerError> {
+        let protocols = "PLAINTEXT:PLAINTEXT, inside:plaintext,OUTSIDE:SASL_SSL,CONTROLLER:SSL";
+        let listeners = ListenerSettings { listeners, advertised, protocols, controllers: "CONTROLLER" };
+        let show = |it: &Listener| format!("{} {} -> {}", it.name, it.bind, it.advertised(4000));
+        Ok(listeners.resolve("this-host")?.iter().map(show).collect())
+    }
+
+    #[test]
+    fn a_listener_is_advertised_as_told_else_as_it_is_bound() {
+        for (listeners, advertised, expected) in [
+            ("PLAINTEXT://127.0.0.1:9092", "", "PLAINTEXT 127.0.0.1:9092 -> 127.0.0.1:9092"),
+            ("plaintext://[::1]:0", "", "PLAINTEXT [::1]:0 -> [::1]:4000"),
+            ("PLAINTEXT://:9092", "", "PLAINTEXT 0.0.0.0:9092 -> this-host:9092"),
+            ("PLAINTEXT://[::]:9092", "PLAINTEXT://:19092", "PLAINTEXT [::]:9092 -> this-host:19092"),
+            ("INSIDE://:1,CONTROLLER://:2", "inside://a.b:3,CONTROLLER://c:4", "INSIDE 0.0.0.0:1 -> a.b:3"),
+        ] {
+            assert_eq!(resolve(listeners, advertised).unwrap(), [expected]);
+        }
+    }
+
+    #[test]
+    fn a_listener_that_should_be_protected_is_not_opened() {
+        let error = resolve("INSIDE://:1,OUTSIDE://:2", "").unwrap_err();
+        assert_eq!(error, ListenerError::Protected { listener: "OUTSIDE".into(), protocol: "SASL_SSL".into() });
+    }
+
+    #[test]
+    fn a_mistake_names_the_setting_to_mend() {
+        for (listeners, advertised, expected_key) in [
+            ("localhost:9092", "", "listeners"),
+            ("PLAINTEXT://localhost", "", "listeners"),
+            ("PLAINTEXT://localhost:65536", "", "listeners"),
+            ("PLAINTEXT://::1:9092", "", "listeners"),
+            ("PLAINTEXT://:1,plaintext://:2", "", "listeners"),
+            ("CONTROLLER://:9093", "", "listeners"),
+            ("OTHER://:1", "", "listener.security.protocol.map"),
+            ("PLAINTEXT://:1", "INSIDE://a:1", "advertised.listeners"),
+            ("PLAINTEXT://:1", "PLAINTEXT://0.0.0.0:1", "advertised.listeners"),
+        ] {
+            let error = resolve(listeners, advertised).unwrap_err();
+            assert!(
+                matches!(error, ListenerError::Invalid { key, .. } if key == expected_key),
+                "{listeners}: {error:?}"
+            );
+        }
+    }
+}

@@ -1,0 +1,239 @@
+//! A node's data directory: whose it is, in which format, and that only one process uses it.
+//!
+//! **Invariant:** a directory that is refused is left exactly as it was found.
+//! **Invariant:** the identity is on disk, whole, before anything else is written, and never changes.
+
+use std::fs::{self, File, TryLockError};
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+
+use anabranch_protocol::{NodeId, TopicId};
+use serde::{Deserialize, Serialize};
+
+/// The layout that this release writes, and the newest that it reads.
+const FORMAT: u32 = 1;
+const IDENTITY_FILE: &str = "anabranch.json";
+const IDENTITY_DRAFT: &str = "anabranch.json.new";
+const KAFKA_FILES: [&str; 4] =
+    ["meta.properties", "__cluster_metadata-0", "recovery-point-offset-checkpoint", "replication-offset-checkpoint"];
+
+/// Why a data directory cannot be used.
+#[derive(Debug, thiserror::Error)]
+#[error("cannot use the data directory {}: {problem}", path.display())]
+pub struct DataDirError {
+    path: PathBuf,
+    problem: Problem,
+}
+
+#[derive(Debug, thiserror::Error)]
+enum Problem {
+    #[error("{0}")]
+    Io(#[from] io::Error),
+    #[error("another broker is using it")]
+    Locked,
+    #[error("it holds Apache Kafka's data")]
+    Kafka,
+    #[error("it holds {0:?} but no {IDENTITY_FILE}")]
+    NotOurs(String),
+    #[error("its {IDENTITY_FILE} is damaged: {0}")]
+    Damaged(#[from] serde_json::Error),
+    #[error("it is in format {0}, and this release reads up to format {FORMAT}")]
+    Newer(u32),
+    #[error("it belongs to node {owner}, and this is node {ours}")]
+    OtherNode { owner: i32, ours: i32 },
+}
+
+impl DataDirError {
+    /// What to do about it.
+    pub fn help(&self) -> String {
+        match self.problem {
+            Problem::Io(_) => "check the path and its permissions, or choose another with --data-dir".into(),
+            Problem::Locked => "stop the other broker, or choose another directory with --data-dir".into(),
+            Problem::Kafka => "Anabranch has a format of its own: choose an empty directory with --data-dir".into(),
+            Problem::NotOurs(_) => "choose an empty directory with --data-dir".into(),
+            Problem::Damaged(_) => "restore that file from a backup".into(),
+            Problem::Newer(_) => "run the release that last used it, or a later one".into(),
+            Problem::OtherNode { owner, .. } => format!("start with --node-id {owner}, or choose another directory"),
+        }
+    }
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+struct Identity {
+    format: u32,
+    node_id: i32,
+    cluster_id: String,
+    directory_id: u64,
+}
+
+/// Room on the file system that holds a data directory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Space {
+    /// What this process may still use.
+    pub(crate) free_bytes: u64,
+    pub(crate) total_bytes: u64,
+}
+
+/// An open data directory. It is locked until this is dropped, or the process ends.
+#[derive(Debug)]
+pub(crate) struct DataDir {
+    path: PathBuf,
+    /// The lock is on the directory itself: there is no file to write first, or to delete by mistake.
+    locked: File,
+    identity: Identity,
+}
+
+impl DataDir {
+    /// Opens the directory, or makes a new cluster's if it is missing or empty.
+    pub(crate) fn open(path: &Path, node_id: NodeId) -> Result<Self, DataDirError> {
+        Self::try_open(path, node_id.0).map_err(|problem| DataDirError { path: path.into(), problem })
+    }
+
+    fn try_open(path: &Path, node_id: i32) -> Result<Self, Problem> {
+        let path = std::path::absolute(path)?;
+        create_durably(&path)?;
+        let locked = File::open(&path)?;
+        locked.try_lock().map_err(|error| match error {
+            TryLockError::WouldBlock => Problem::Locked,
+            TryLockError::Error(error) => Problem::Io(error),
+        })?;
+        let identity = match fs::read(path.join(IDENTITY_FILE)) {
+            Ok(bytes) => Identity::parse(&bytes)?,
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Identity::create(&path, node_id)?,
+            Err(error) => return Err(error.into()),
+        };
+        if identity.node_id != node_id {
+            return Err(Problem::OtherNode { owner: identity.node_id, ours: node_id });
+        }
+        locked.sync_all()?; // Also when the identity was found: its writer may have died before this line.
+        Ok(Self { path, locked, identity })
+    }
+
+    /// An absolute path.
+    pub(crate) fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// In Kafka's form: 22 characters of URL-safe base64.
+    pub(crate) fn cluster_id(&self) -> &str {
+        &self.identity.cluster_id
+    }
+
+    /// Drawn when the directory was made, so that a wiped node is not taken for its former self.
+    pub(crate) fn directory_id(&self) -> u64 {
+        self.identity.directory_id
+    }
+
+    pub(crate) fn space(&self) -> io::Result<Space> {
+        let stats = rustix::fs::fstatvfs(&self.locked)?;
+        let bytes = |blocks: u64| blocks.saturating_mul(stats.f_frsize);
+        Ok(Space { free_bytes: bytes(stats.f_bavail), total_bytes: bytes(stats.f_blocks) })
+    }
+}
+
+impl Drop for DataDir {
+    fn drop(&mut self) {
+        // A child that another thread has just forked shares the descriptor, and would keep the lock a little longer.
+        let _ = self.locked.unlock();
+    }
+}
+
+impl Identity {
+    fn parse(bytes: &[u8]) -> Result<Self, Problem> {
+        /// All that every format has in common.
+        #[derive(Deserialize)]
+        struct Versioned {
+            format: u32,
+        }
+        match serde_json::from_slice::<Versioned>(bytes)?.format {
+            ..=FORMAT => Ok(serde_json::from_slice(bytes)?),
+            newer => Err(Problem::Newer(newer)),
+        }
+    }
+
+    fn create(dir: &Path, node_id: i32) -> Result<Self, Problem> {
+        if KAFKA_FILES.iter().any(|name| dir.join(name).exists()) {
+            return Err(Problem::Kafka);
+        }
+        // Logs without an identity would otherwise be adopted by a new cluster. Plain files cannot be mistaken for
+        // ours, so a configuration or a log of the process may lie here.
+        for entry in fs::read_dir(dir)? {
+            let entry = entry?;
+            let name = entry.file_name().to_string_lossy().into_owned();
+            if entry.path().is_dir() && name != "lost+found" && !name.starts_with('.') {
+                return Err(Problem::NotOurs(name));
+            }
+        }
+        // Kafka spells a cluster's id as it spells a topic's.
+        let cluster_id = TopicId::random().to_string();
+        let (high, low) = uuid::Uuid::new_v4().as_u64_pair();
+        let identity = Self { format: FORMAT, node_id, cluster_id, directory_id: high ^ low };
+        let mut draft = File::create(dir.join(IDENTITY_DRAFT))?;
+        writeln!(draft, "{}", serde_json::to_string_pretty(&identity)?)?;
+        draft.sync_all()?;
+        fs::rename(dir.join(IDENTITY_DRAFT), dir.join(IDENTITY_FILE))?;
+        Ok(identity)
+    }
+}
+
+/// Creates a directory and its missing parents so that they survive a power loss.
+fn create_durably(path: &Path) -> io::Result<()> {
+    let missing: Vec<_> = path.ancestors().take_while(|dir| !dir.exists()).collect();
+    if missing.is_empty() && !path.is_dir() {
+        return Err(io::ErrorKind::NotADirectory.into());
+    }
+    fs::create_dir_all(path)?;
+    missing.iter().filter_map(|dir| dir.parent()).try_for_each(|parent| File::open(parent)?.sync_all())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_directory_keeps_its_identity_and_admits_one_broker_at_a_time() {
+        let root = tempfile::tempdir().unwrap();
+        let path = root.path().join("a/b");
+        let first = DataDir::open(&path, NodeId(7)).unwrap();
+        let ids = (first.cluster_id().to_owned(), first.directory_id());
+        assert_eq!(ids.0.len(), 22);
+        assert!(matches!(DataDir::open(&path, NodeId(7)).unwrap_err().problem, Problem::Locked));
+        drop(first);
+
+        let again = DataDir::open(&path, NodeId(7)).unwrap();
+        assert_eq!((again.cluster_id().to_owned(), again.directory_id()), ids);
+        let space = again.space().unwrap();
+        assert!(0 < space.free_bytes && space.free_bytes <= space.total_bytes);
+        assert_ne!(DataDir::open(&root.path().join("c"), NodeId(7)).unwrap().cluster_id(), ids.0);
+    }
+
+    #[test]
+    fn a_first_start_that_was_cut_short_is_done_again() {
+        let dir = tempfile::tempdir().unwrap();
+        fs::write(dir.path().join(IDENTITY_DRAFT), "{\"form").unwrap();
+        fs::create_dir(dir.path().join("lost+found")).unwrap();
+        DataDir::open(dir.path(), NodeId(0)).unwrap();
+        assert!(dir.path().join(IDENTITY_FILE).exists() && !dir.path().join(IDENTITY_DRAFT).exists());
+    }
+
+    #[test]
+    fn a_directory_that_is_not_this_nodes_is_refused_untouched() {
+        let of_node_3 = r#"{"format":1,"node_id":3,"cluster_id":"c","directory_id":1}"#;
+        for (file, content, expected) in [
+            ("meta.properties", "version=1", "it holds Apache Kafka's data"),
+            ("lanes/0", "records", r#"it holds "lanes" but no anabranch.json"#),
+            (IDENTITY_FILE, r#"{"format":2}"#, "it is in format 2, and this release reads up to format 1"),
+            (IDENTITY_FILE, "", "its anabranch.json is damaged: EOF while parsing a value at line 1 column 0"),
+            (IDENTITY_FILE, of_node_3, "it belongs to node 3, and this is node 0"),
+        ] {
+            let dir = tempfile::tempdir().unwrap();
+            let file = dir.path().join(file);
+            fs::create_dir_all(file.parent().unwrap()).unwrap();
+            fs::write(&file, content).unwrap();
+
+            assert_eq!(DataDir::open(dir.path(), NodeId(0)).unwrap_err().problem.to_string(), expected);
+            assert_eq!(fs::read_dir(dir.path()).unwrap().count(), 1);
+            assert_eq!(fs::read_to_string(&file).unwrap(), content);
+        }
+    }
+}
