@@ -22,6 +22,8 @@ mod builder;
 mod edit;
 mod layout;
 mod record;
+#[cfg(test)]
+mod tests;
 mod varint;
 
 pub use builder::BatchBuilder;

@@ -7,6 +7,8 @@
 #[rustfmt::skip]
 mod generated;
 mod reserved;
+#[cfg(test)]
+mod tests;
 
 pub use generated::*;
 pub use reserved::*;
