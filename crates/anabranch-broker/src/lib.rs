@@ -5,3 +5,6 @@ mod data_dir;
 
 pub use config::{Config, ConfigError, Origin};
 pub use data_dir::DataDirError;
+
+mod coordinator;
+mod groups;

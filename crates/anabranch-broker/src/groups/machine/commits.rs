@@ -1,0 +1,160 @@
+//! Committing and fetching offsets.
+//!
+//! **Invariant:** an offset belongs to the topic that had its name when it was committed, never to a later one.
+//!
+//! The handlers have looked up each topic, so requests arrive with both its name and, if it exists, its id.
+
+use anabranch_protocol::messages::OffsetCommitRequest;
+use anabranch_protocol::messages::offset_commit_request::OffsetCommitRequestPartition;
+use anabranch_protocol::messages::offset_fetch_request::{OffsetFetchRequestGroup, OffsetFetchRequestTopics};
+use anabranch_protocol::messages::offset_fetch_response::{OffsetFetchResponsePartitions, OffsetFetchResponseTopics};
+use anabranch_protocol::{ErrorCode, LeaderEpoch, Offset, TopicId};
+
+use super::{Allowance, GroupMachine};
+use crate::groups::Step;
+use crate::groups::offsets::{Offsets, offset_bytes};
+use crate::groups::record::{CommittedOffset, NO_TIME, OffsetKey, Record};
+
+/// The most that one commit may write. Each record repeats the group's id, so a small request can ask for a lot.
+pub(in crate::groups) const COMMIT_BYTES_MAX: usize = 32 << 20;
+
+type Fetched = Result<Vec<OffsetFetchResponseTopics>, ErrorCode>;
+
+impl GroupMachine {
+    /// Gives one code for each partition, in the order of the request.
+    pub(crate) fn commit(
+        &mut self,
+        request: OffsetCommitRequest,
+        step: &mut Step,
+    ) -> Result<Vec<ErrorCode>, ErrorCode> {
+        self.admit_commit(&request, step)?;
+        let id = &request.group_id;
+        let expires_at_ms = match request.retention_time_ms {
+            NO_TIME => NO_TIME,
+            retention_ms => step.now.unix_ms.saturating_add(retention_ms),
+        };
+        let offsets = self.groups.get(id).map(|group| &group.offsets);
+        let mut results = Vec::new();
+        for topic in request.topics {
+            for partition in topic.partitions {
+                let metadata = partition.committed_metadata.unwrap_or_default();
+                let stored = offsets.and_then(|offsets| offsets.get(&topic.name, partition.partition_index));
+                if exceeds(&metadata, self.rules.offset_metadata_len_max) {
+                    results.push(ErrorCode::OFFSET_METADATA_TOO_LARGE);
+                } else if !step.room.allows(stored.map(|stored| stored.metadata.len()), metadata.len()) {
+                    results.push(ErrorCode::INVALID_COMMIT_OFFSET_SIZE);
+                } else {
+                    let key = OffsetKey {
+                        group: id.clone(),
+                        topic: topic.name.clone(),
+                        partition: partition.partition_index,
+                    };
+                    let committed = CommittedOffset {
+                        offset: partition.committed_offset,
+                        leader_epoch: partition.committed_leader_epoch,
+                        metadata,
+                        committed_at_ms: step.now.unix_ms,
+                        expires_at_ms,
+                        topic_id: topic.topic_id,
+                    };
+                    step.write(Record::Offset(key, Some(committed)));
+                    results.push(ErrorCode::NONE);
+                }
+            }
+        }
+        if results.contains(&ErrorCode::INVALID_COMMIT_OFFSET_SIZE) {
+            tracing::warn!(group = ?id, "refused an offset: groups and offsets take too much memory");
+        }
+        Ok(results)
+    }
+
+    fn admit_commit(&mut self, request: &OffsetCommitRequest, step: &Step) -> Result<(), ErrorCode> {
+        let (id, generation) = (&request.group_id, request.generation_id_or_member_epoch);
+        let admitted = self.update(id, |group, _| {
+            let instance_id = request.group_instance_id.as_deref();
+            group.membership.admit_commit(&request.member_id, instance_id, generation, step.now.instant)
+        });
+        // A commit from outside any generation makes its group.
+        admitted.unwrap_or(if generation < 0 { Ok(()) } else { Err(ErrorCode::GROUP_ID_NOT_FOUND) })?;
+
+        let sizes = request.topics.iter().flat_map(|topic| {
+            topic.partitions.iter().map(|OffsetCommitRequestPartition { committed_metadata, .. }| {
+                let metadata = committed_metadata.as_deref().unwrap_or_default();
+                offset_bytes(id, &topic.name, metadata)
+            })
+        });
+        if sizes.sum::<usize>() > COMMIT_BYTES_MAX { Err(ErrorCode::INVALID_COMMIT_OFFSET_SIZE) } else { Ok(()) }
+    }
+
+    /// Answers each of `requests`. One without topics gets all of its group's offsets.
+    pub(crate) fn fetch(
+        &self,
+        requests: Vec<OffsetFetchRequestGroup>,
+        id_of_topic: impl Fn(&str) -> TopicId,
+    ) -> Vec<Fetched> {
+        let mut allowance = self.allowance();
+        let no_offsets = Offsets::default();
+        let fetch = |request: OffsetFetchRequestGroup| {
+            let offsets = self.groups.get(&request.group_id).map_or(&no_offsets, |group| &group.offsets);
+            match request.topics {
+                Some(topics) => topics.into_iter().map(|topic| fetch_topic(offsets, topic, &mut allowance)).collect(),
+                None => allowance.spend(offsets.size_bytes()).map(|()| fetch_all(offsets, &id_of_topic)),
+            }
+        };
+        requests.into_iter().map(fetch).collect()
+    }
+}
+
+/// Kafka measures metadata as Java does, in UTF-16 units, though its setting says bytes.
+fn exceeds(metadata: &str, len_max: usize) -> bool {
+    metadata.len() > len_max && metadata.encode_utf16().count() > len_max
+}
+
+fn fetch_topic(
+    offsets: &Offsets,
+    topic: OffsetFetchRequestTopics,
+    allowance: &mut Allowance,
+) -> Result<OffsetFetchResponseTopics, ErrorCode> {
+    let fetch = |&index: &i32| {
+        let committed = offsets.get(&topic.name, index).filter(|committed| belongs_to(committed, topic.topic_id));
+        allowance.spend(committed.map_or(0, |committed| committed.metadata.len()))?;
+        Ok(committed.map_or_else(|| no_offset(index, ErrorCode::NONE), |committed| found_offset(index, committed)))
+    };
+    let partitions = topic.partition_indexes.iter().map(fetch).collect::<Result<_, ErrorCode>>()?;
+    Ok(OffsetFetchResponseTopics { name: topic.name, topic_id: topic.topic_id, partitions })
+}
+
+fn fetch_all(offsets: &Offsets, id_of_topic: impl Fn(&str) -> TopicId) -> Vec<OffsetFetchResponseTopics> {
+    let topics = offsets.topics().map(|(name, partitions)| {
+        let topic_id = id_of_topic(name);
+        let current = partitions.iter().filter(|(_, committed)| belongs_to(committed, topic_id));
+        let partitions = current.map(|(index, committed)| found_offset(*index, committed)).collect();
+        OffsetFetchResponseTopics { name: name.clone(), topic_id, partitions }
+    });
+    topics.filter(|topic| !topic.partitions.is_empty()).collect()
+}
+
+/// Without both ids it is taken to: a topic may be missing only because this node's metadata is behind.
+fn belongs_to(committed: &CommittedOffset, topic_id: TopicId) -> bool {
+    committed.topic_id.known().zip(topic_id.known()).is_none_or(|(stored, current)| stored == current)
+}
+
+fn found_offset(partition_index: i32, committed: &CommittedOffset) -> OffsetFetchResponsePartitions {
+    OffsetFetchResponsePartitions {
+        partition_index,
+        committed_offset: committed.offset,
+        committed_leader_epoch: committed.leader_epoch,
+        metadata: Some(committed.metadata.clone()),
+        error_code: ErrorCode::NONE,
+    }
+}
+
+pub(crate) fn no_offset(partition_index: i32, error_code: ErrorCode) -> OffsetFetchResponsePartitions {
+    OffsetFetchResponsePartitions {
+        partition_index,
+        committed_offset: Offset::NONE,
+        committed_leader_epoch: LeaderEpoch::NONE,
+        metadata: Some(String::new()),
+        error_code,
+    }
+}

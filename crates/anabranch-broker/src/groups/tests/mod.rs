@@ -1,0 +1,8 @@
+//! The rules of groups, as transcripts. [`transcript`] explains their language.
+
+mod membership;
+mod offsets;
+mod random;
+mod records;
+mod static_members;
+mod transcript;

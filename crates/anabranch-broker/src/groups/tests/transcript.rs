@@ -1,0 +1,416 @@
+//! Plays lines of `command => outcome` against a [`GroupMachine`], on a clock that moves only when told to.
+//!
+//! A command is a verb, then names, then `key=value` options. The outcome lists the answers that it released, to
+//! earlier requests too, or is `nothing`. A line without an outcome only sets the scene.
+//!
+//! `join a` is a first join, which gives the id `a`; `knock a` is one that gets `MEMBER_ID_REQUIRED`; `rejoin a` states
+//! the id. Requests carry the last generation that anyone was told. Sessions last 45 s and rebalances 60 s.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use anabranch_protocol::messages::join_group_request::JoinGroupRequestProtocol;
+use anabranch_protocol::messages::leave_group_request::MemberIdentity;
+use anabranch_protocol::messages::offset_commit_request::{OffsetCommitRequestPartition, OffsetCommitRequestTopic};
+use anabranch_protocol::messages::offset_delete_request::{OffsetDeleteRequestPartition, OffsetDeleteRequestTopic};
+use anabranch_protocol::messages::offset_fetch_request::{OffsetFetchRequestGroup, OffsetFetchRequestTopics};
+use anabranch_protocol::messages::sync_group_request::SyncGroupRequestAssignment;
+use anabranch_protocol::messages::{
+    ConsumerProtocolSubscription, HeartbeatRequest, JoinGroupRequest, JoinGroupResponse, OffsetCommitRequest,
+    SyncGroupRequest, SyncGroupResponse,
+};
+use anabranch_protocol::{ErrorCode, LeaderEpoch, Message, Offset, TopicId, Uuid};
+use bytes::Bytes;
+use futures_util::FutureExt;
+
+use crate::coordinator::{Now, Record as _, Reply, Responder, Room, StateMachine};
+use crate::groups::record::Record;
+use crate::groups::{GroupMachine, Join, Rules, Step};
+
+pub(super) fn check(transcript: &str) {
+    let mut stage = Stage::new();
+    for line in transcript.lines().map(str::trim).filter(|line| !line.is_empty()) {
+        match line.split_once("=>") {
+            Some((command, expected)) => assert_eq!(stage.play(command), expected.trim(), "at `{line}`"),
+            None => drop(stage.play(line)),
+        }
+    }
+}
+
+/// Plays `transcript` on a stable first generation of `a` and `b`, which `a` leads.
+pub(super) fn check_with_two_members(transcript: &str) {
+    check(&format!("join a\n join b\n advance 6s\n sync a a=left b=right\n sync b => b gets right\n {transcript}"));
+}
+
+struct Command<'a> {
+    names: Vec<&'a str>,
+    options: BTreeMap<&'a str, &'a str>,
+}
+
+impl Command<'_> {
+    fn text(&self, key: &str, default: &str) -> String {
+        expand(self.options.get(key).unwrap_or(&default))
+    }
+
+    fn list(&self, key: &str, default: &str) -> Vec<String> {
+        self.text(key, default).split(',').filter(|item| !item.is_empty()).map(str::to_owned).collect()
+    }
+
+    fn number(&self, key: &str, default: i32) -> i32 {
+        self.options.get(key).map_or(default, |number| number.parse().unwrap())
+    }
+
+    fn millis(&self, key: &str, default: &str) -> i32 {
+        duration(&self.text(key, default)).as_millis().try_into().unwrap()
+    }
+
+    fn group(&self) -> String {
+        self.text("group", "g")
+    }
+
+    fn instance(&self) -> Option<String> {
+        self.options.get("instance").map(|instance| instance.to_string())
+    }
+}
+
+/// `x*3` stands for `xxx`.
+fn expand(text: &str) -> String {
+    text.split_once('*').map_or(text.to_owned(), |(unit, count)| unit.repeat(count.parse().unwrap()))
+}
+
+fn duration(text: &str) -> Duration {
+    let (count, unit) = text.split_at(text.find(char::is_alphabetic).unwrap());
+    let units = BTreeMap::from([("ms", 1), ("s", 1000), ("m", 60_000), ("d", 86_400_000)]);
+    Duration::from_millis(count.parse::<u64>().unwrap() * units[unit])
+}
+
+/// Reads `topic/partition`.
+fn place(text: &str) -> (String, i32) {
+    text.split_once('/').map(|(topic, partition)| (topic.to_owned(), partition.parse().unwrap())).unwrap()
+}
+
+fn code(error: ErrorCode) -> String {
+    if error == ErrorCode::NONE { "ok".to_owned() } else { format!("{error:?}") }
+}
+
+fn codes(result: Result<Vec<ErrorCode>, ErrorCode>) -> Vec<String> {
+    result.unwrap_or_else(|error| vec![error]).into_iter().map(code).collect()
+}
+
+enum Waiting {
+    Join(Reply<JoinGroupResponse>),
+    Sync(Reply<SyncGroupResponse>),
+}
+
+pub(super) struct Stage {
+    pub(super) machine: GroupMachine,
+    rules: Rules,
+    room: Room,
+    now: Now,
+    pub(super) log: Vec<(Bytes, Option<Bytes>)>,
+    waiting: Vec<(String, Waiting)>,
+    generation: i32,
+    /// How often each topic has been replaced, which makes its id.
+    incarnations: BTreeMap<String, u128>,
+}
+
+impl Stage {
+    pub(super) fn new() -> Self {
+        let rules = Rules {
+            initial_rebalance_delay: Duration::from_secs(3),
+            session_timeouts_ms: 6000..=1_800_000,
+            members_max: usize::MAX,
+            offset_metadata_len_max: 4096,
+            offset_retention_ms: duration("7d").as_millis().try_into().unwrap(),
+        };
+        let mut stage = Self {
+            machine: GroupMachine::new(rules.clone()),
+            rules,
+            room: Room::ForNewEntries,
+            now: Now { instant: Instant::now(), unix_ms: 1_000_000 },
+            log: Vec::new(),
+            waiting: Vec::new(),
+            generation: 0,
+            incarnations: BTreeMap::new(),
+        };
+        stage.restart();
+        stage
+    }
+
+    pub(super) fn waiting_count(&self) -> usize {
+        self.waiting.len()
+    }
+
+    pub(super) fn play(&mut self, line: &str) -> String {
+        let mut words = line.split_whitespace();
+        let verb = words.next().unwrap();
+        let (options, names): (Vec<_>, _) = words.partition(|word| word.contains('='));
+        let command = Command { names, options: options.iter().filter_map(|option| option.split_once('=')).collect() };
+        let mut outcome = match verb {
+            "heartbeat" => vec![self.heartbeat(&command)],
+            "leave" => self.leave(&command),
+            "commit" => self.commit(&command),
+            "fetch" => self.fetch(&command),
+            "delete-offsets" => self.delete_offsets(&command),
+            "delete-group" => vec![code(self.step(|machine, step| machine.delete_group(&command.group(), step)))],
+            "describe" => vec![self.describe(&command)],
+            "list" => self.list(&command),
+            _ => {
+                self.act(verb, &command);
+                Vec::new()
+            }
+        };
+        self.advance(Duration::ZERO);
+        outcome.extend(self.released_answers());
+        if outcome.is_empty() { "nothing".to_owned() } else { outcome.join("; ") }
+    }
+
+    /// Runs a command that has no answer of its own, or whose answer may wait.
+    fn act(&mut self, verb: &str, command: &Command) {
+        match (verb, &command.names[..]) {
+            ("join" | "knock" | "rejoin", _) => self.join(verb, command),
+            ("sync", _) => self.sync(command),
+            ("advance", [time]) => self.advance(duration(time)),
+            ("expire", []) => self.step(|machine, step| machine.expire(step)),
+            ("replace-topic", [topic]) => *self.incarnations.entry(topic.to_string()).or_default() += 1,
+            ("forget-topic", [topic]) => {
+                let id = self.topic_id(topic);
+                let is_deleted =
+                    |name: &str, stored: Option<TopicId>| name == *topic && stored.is_none_or(|it| it == id);
+                self.step(|machine, step| machine.forget_topics(is_deleted, step));
+            }
+            ("room", ["for-growth"]) => self.room = Room::ForGrowth,
+            ("room", ["none"]) => self.room = Room::None,
+            ("restart", []) => {
+                self.rules.members_max = command.number("max-size", i32::MAX).try_into().unwrap();
+                self.rules.initial_rebalance_delay = duration(&command.text("delay", "3s"));
+                self.restart();
+            }
+            _ => panic!("unknown command `{verb}`"),
+        }
+    }
+
+    fn step<T>(&mut self, operation: impl FnOnce(&mut GroupMachine, &mut Step) -> T) -> T {
+        let mut step = Step::new(self.now, self.room);
+        let result = operation(&mut self.machine, &mut step);
+        let (records, answers) = step.finish();
+        for record in records {
+            self.log.push(record.encode().unwrap());
+            self.machine.replay(record);
+        }
+        answers.into_iter().for_each(|answer| answer.release(Ok(())));
+        result
+    }
+
+    fn restart(&mut self) {
+        self.machine = GroupMachine::new(self.rules.clone());
+        for (key, value) in &self.log {
+            self.machine.replay(Record::decode(key.clone(), value.clone()).unwrap().unwrap());
+        }
+        self.step(GroupMachine::resume);
+    }
+
+    fn advance(&mut self, time: Duration) {
+        let until = self.now.instant + time;
+        while let Some(wake_at) = self.machine.wake_at().filter(|wake_at| *wake_at <= until) {
+            self.set_clock(wake_at);
+            self.step(GroupMachine::handle_timeout);
+        }
+        self.set_clock(until);
+    }
+
+    fn set_clock(&mut self, instant: Instant) {
+        self.now.unix_ms += i64::try_from((instant - self.now.instant).as_millis()).unwrap();
+        self.now.instant = instant;
+    }
+
+    fn topic_id(&self, topic: &str) -> TopicId {
+        TopicId(Uuid::from_u128(1 + self.incarnations.get(topic).unwrap_or(&0)))
+    }
+
+    fn released_answers(&mut self) -> Vec<String> {
+        let mut answers = Vec::new();
+        self.waiting.retain_mut(|(name, waiting)| {
+            let answer = match waiting {
+                Waiting::Join(reply) => reply.now_or_never().map(|reply| show_join(reply?, &mut self.generation)),
+                Waiting::Sync(reply) => reply.now_or_never().map(|reply| show_sync(reply?)),
+            };
+            let Some(answer) = answer else { return true };
+            answers.push(format!("{name} {}", answer.unwrap_or_else(code)));
+            false
+        });
+        answers
+    }
+
+    fn join(&mut self, verb: &str, command: &Command) {
+        let name = command.names[0].to_owned();
+        let subscription = ConsumerProtocolSubscription { topics: command.list("topics", "t"), ..Default::default() };
+        let metadata = match command.options.get("metadata") {
+            Some(text) => Bytes::from(expand(text)),
+            None => subscription.encode_versioned(3).unwrap(),
+        };
+        let protocol = |name| JoinGroupRequestProtocol { name, metadata: metadata.clone() };
+        let request = JoinGroupRequest {
+            group_id: command.group(),
+            session_timeout_ms: command.millis("session", "45s"),
+            rebalance_timeout_ms: command.millis("rebalance", "60s"),
+            member_id: if verb == "rejoin" { name.clone() } else { String::new() },
+            group_instance_id: command.instance(),
+            protocol_type: command.text("type", "consumer"),
+            protocols: command.list("protocols", "range").into_iter().map(protocol).collect(),
+            reason: None,
+        };
+        let join = Join {
+            request,
+            client_id: "client".to_owned(),
+            client_host: "/127.0.0.1".to_owned(),
+            fresh_member_id: name.clone(),
+            can_retry_with_id: verb == "knock",
+            can_skip_assignment: command.number("version", 9) >= 9,
+        };
+        let (responder, reply) = Responder::new();
+        self.step(|machine, step| machine.join(join, responder, step));
+        self.waiting.push((name, Waiting::Join(reply)));
+    }
+
+    /// Each option that is named after a member is its share.
+    fn sync(&mut self, command: &Command) {
+        let share = |(member_id, share): (&&str, &&str)| SyncGroupRequestAssignment {
+            member_id: member_id.to_string(),
+            assignment: expand(share).into(),
+        };
+        let request = SyncGroupRequest {
+            group_id: command.group(),
+            generation_id: command.number("generation", self.generation),
+            member_id: command.names[0].to_owned(),
+            group_instance_id: command.instance(),
+            protocol_type: command.options.get("type").map(|name| name.to_string()),
+            protocol_name: command.options.get("protocol").map(|name| name.to_string()),
+            assignments: command.options.iter().map(share).collect(),
+        };
+        let (responder, reply) = Responder::new();
+        self.step(|machine, step| machine.sync(&request, responder, step));
+        self.waiting.push((request.member_id, Waiting::Sync(reply)));
+    }
+
+    fn heartbeat(&mut self, command: &Command) -> String {
+        let request = HeartbeatRequest {
+            group_id: command.group(),
+            generation_id: command.number("generation", self.generation),
+            member_id: command.names[0].to_owned(),
+            group_instance_id: command.instance(),
+        };
+        code(self.step(|machine, step| machine.heartbeat(&request, step)))
+    }
+
+    fn leave(&mut self, command: &Command) -> Vec<String> {
+        let names = if command.names.is_empty() { &[""] } else { &command.names[..] };
+        let identity = |name: &&str| MemberIdentity {
+            member_id: name.to_string(),
+            group_instance_id: command.instance(),
+            reason: None,
+        };
+        let leavers: Vec<_> = names.iter().map(identity).collect();
+        codes(Ok(self.step(|machine, step| machine.leave(&command.group(), &leavers, step))))
+    }
+
+    /// `commit a t/0=5` commits as the member `a`, and `commit t/0=5` from outside the group.
+    fn commit(&mut self, command: &Command) -> Vec<String> {
+        let topics = command.options.iter().filter(|(key, _)| key.contains('/')).map(|(key, offset)| {
+            let (name, partition_index) = place(key);
+            let partition = OffsetCommitRequestPartition {
+                partition_index,
+                committed_offset: Offset(offset.parse().unwrap()),
+                committed_leader_epoch: LeaderEpoch(command.number("epoch", -1)),
+                committed_metadata: command.options.get("metadata").map(|text| expand(text)),
+            };
+            let partitions = vec![partition; command.number("times", 1).try_into().unwrap()];
+            OffsetCommitRequestTopic { topic_id: self.topic_id(&name), name, partitions }
+        });
+        let member = command.names.first();
+        let request = OffsetCommitRequest {
+            group_id: command.group(),
+            generation_id_or_member_epoch: command.number("generation", member.map_or(-1, |_| self.generation)),
+            member_id: member.unwrap_or(&"").to_string(),
+            group_instance_id: command.instance(),
+            retention_time_ms: command.options.get("retention").map_or(-1, |_| command.millis("retention", "").into()),
+            topics: topics.collect(),
+        };
+        codes(self.step(|machine, step| machine.commit(request, step)))
+    }
+
+    /// Fetches the named partitions, or all.
+    fn fetch(&mut self, command: &Command) -> Vec<String> {
+        let topics = command.names.iter().map(|name| place(name)).map(|(name, index)| OffsetFetchRequestTopics {
+            topic_id: self.topic_id(&name),
+            name,
+            partition_indexes: vec![index; command.number("times", 1).try_into().unwrap()],
+        });
+        let topics = (!command.names.is_empty()).then(|| topics.collect());
+        let request = OffsetFetchRequestGroup { group_id: command.group(), topics, ..Default::default() };
+        let topics = match self.machine.fetch(vec![request], |topic| self.topic_id(topic)).remove(0) {
+            Ok(topics) => topics,
+            Err(error) => return vec![code(error)],
+        };
+        let mut shown = Vec::new();
+        for topic in topics {
+            for partition in topic.partitions {
+                let place = format!("{}/{}={}", topic.name, partition.partition_index, partition.committed_offset);
+                let epoch = partition.committed_leader_epoch.known().map(|epoch| format!(" epoch={epoch}"));
+                let metadata =
+                    partition.metadata.filter(|text| !text.is_empty()).map(|text| format!(" metadata={text}"));
+                shown.push(place + &epoch.unwrap_or_default() + &metadata.unwrap_or_default());
+            }
+        }
+        shown
+    }
+
+    fn delete_offsets(&mut self, command: &Command) -> Vec<String> {
+        let topic = |(name, partition_index)| OffsetDeleteRequestTopic {
+            name,
+            partitions: vec![OffsetDeleteRequestPartition { partition_index }],
+        };
+        let topics: Vec<_> = command.names.iter().map(|name| place(name)).map(topic).collect();
+        codes(self.step(|machine, step| machine.delete_offsets(&command.group(), &topics, step)))
+    }
+
+    fn describe(&self, command: &Command) -> String {
+        let group = match self.machine.describe(&[command.group()]).remove(0) {
+            Ok(group) => group,
+            Err(error) => return code(error),
+        };
+        let members: Vec<_> = group.members.iter().map(|member| member.member_id.as_str()).collect();
+        let shown = format!("{} {} [{}]", group.group_state, group.protocol_data, members.join(" "));
+        shown.replace("  ", " ")
+    }
+
+    fn list(&self, command: &Command) -> Vec<String> {
+        let groups = self.machine.list(&command.list("states", ""), &command.list("types", ""));
+        groups.into_iter().map(|group| format!("{} {}", group.group_id, group.group_state)).collect()
+    }
+}
+
+fn show_join(response: JoinGroupResponse, last_generation: &mut i32) -> Result<String, ErrorCode> {
+    if response.error_code != ErrorCode::NONE {
+        return Err(response.error_code);
+    }
+    *last_generation = response.generation_id;
+    let members: Vec<_> = response.members.iter().map(|member| member.member_id.as_str()).collect();
+    let role = if response.leader == response.member_id {
+        format!("leads [{}]", members.join(" "))
+    } else {
+        assert!(members.is_empty(), "only the leader learns of the members");
+        format!("follows {}", response.leader)
+    };
+    let protocol = response.protocol_name.filter(|name| name != "range").map(|name| format!(" by {name}"));
+    let skip = if response.skip_assignment { " without assigning" } else { "" };
+    Ok(format!("{role} in {}{}{skip}", response.generation_id, protocol.unwrap_or_default()))
+}
+
+fn show_sync(response: SyncGroupResponse) -> Result<String, ErrorCode> {
+    match response.error_code {
+        ErrorCode::NONE if response.assignment.is_empty() => Ok("gets nothing".to_owned()),
+        ErrorCode::NONE => Ok(format!("gets {}", String::from_utf8_lossy(&response.assignment))),
+        error => Err(error),
+    }
+}
