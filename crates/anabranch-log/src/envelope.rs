@@ -1,0 +1,49 @@
+//! The wrapping that every file starts with: magic (8 bytes), format version (4), CRC-32C of the body (4), body.
+
+use std::path::Path;
+
+use bytes::{Buf, BufMut, Bytes};
+use crc_fast::{CrcAlgorithm, Digest};
+
+use crate::{OpenError, ReadError};
+
+/// Says what kind of file follows.
+pub(crate) type Magic = [u8; 8];
+
+/// What the envelope adds to its body.
+pub(crate) const BYTES: usize = 16;
+
+const VERSION: u32 = 1;
+
+/// The CRC-32C of `parts`, end to end.
+pub(crate) fn checksum<'a>(parts: impl IntoIterator<Item = &'a [u8]>) -> u32 {
+    let mut digest = Digest::new(CrcAlgorithm::Crc32Iscsi);
+    parts.into_iter().for_each(|part| digest.update(part));
+    digest.finalize() as u32
+}
+
+pub(crate) fn seal(magic: Magic, body: &[u8]) -> Vec<u8> {
+    let mut sealed = Vec::with_capacity(BYTES + body.len());
+    sealed.put_slice(&magic);
+    sealed.put_u32_le(VERSION);
+    sealed.put_u32_le(checksum([body]));
+    sealed.put_slice(body);
+    sealed
+}
+
+/// Checks what was read from `path`, and gives its body.
+pub(crate) fn unseal(magic: Magic, mut sealed: Bytes, path: &Path) -> Result<Bytes, OpenError> {
+    if sealed.len() < BYTES || sealed.split_to(magic.len()) != magic[..] {
+        return Err(ReadError::damaged(path, "its header is not that of such a file").into());
+    }
+    match (sealed.get_u32_le(), sealed.get_u32_le()) {
+        (VERSION, crc) if crc == checksum([&sealed[..]]) => Ok(sealed),
+        (VERSION, _) => Err(ReadError::damaged(path, "its checksum does not match").into()),
+        (found, _) => Err(OpenError::Version { path: path.to_owned(), found }),
+    }
+}
+
+/// As [`unseal`], for a body that is a protobuf message.
+pub(crate) fn decode<M: prost::Message + Default>(magic: Magic, sealed: Bytes, path: &Path) -> Result<M, OpenError> {
+    M::decode(unseal(magic, sealed, path)?).map_err(|error| ReadError::damaged(path, error.to_string()).into())
+}

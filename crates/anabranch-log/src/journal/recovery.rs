@@ -1,0 +1,159 @@
+//! Finds the end of the journal after a stop of any kind, reading only what follows the manifest.
+//!
+//! The journal ends at the first byte that is not a sound frame. If any later frame says that this byte had been synced,
+//! it is damage, and nothing is touched. Otherwise it is a torn write that nobody was promised, and is cut off.
+
+use super::frame::{FRAME_HEADER_BYTES, FrameHeader, Frames, SEGMENT_HEADER_BYTES, SegmentHeader};
+use super::layout::Layout;
+use crate::directory::{Directory, Name};
+use crate::{FileId, OpenError, OpenFile, Place, ReadError, WriteError};
+
+const COPY_BYTES: u64 = 1 << 20;
+
+/// Extends the manifest's `layout` to the journal's true end, and makes all of that durable.
+pub(crate) fn recover(directory: &Directory, names: &[Name], mut layout: Layout) -> Result<Layout, OpenError> {
+    let (headers, stillborn) = read_headers(directory, names, &layout)?;
+    let mut synced = layout.end();
+
+    // Follow the frames for as long as each segment ends where the next one says that it does.
+    let mut followed = 0;
+    while let Some(header) = headers.get(followed) {
+        if layout.end().file < header.file {
+            if layout.end().position != header.previous_len {
+                break;
+            }
+            if layout.ids.next_index().is_some_and(|next| !(layout.ids.start()..=next).contains(&header.first_index)) {
+                let detail = format!("its first entry, {}, does not follow the segment before it", header.first_index);
+                return Err(ReadError::damaged(&directory.path_of(Name::Data(header.file)), detail).into());
+            }
+            layout.begin_segment(header);
+        }
+        followed += 1;
+        let len = headers.get(followed).map(|next| next.previous_len);
+        synced = synced.max(header.synced).max(follow_frames(directory, header, len, &mut layout)?);
+    }
+    let (kept, beyond) = headers.split_at(followed);
+
+    let end = layout.end();
+    for header in kept.last().into_iter().chain(beyond) {
+        let from = if header.file == end.file { end.position } else { SEGMENT_HEADER_BYTES };
+        synced = synced.max(furthest_claim(directory, header, from)?);
+    }
+    if synced > end {
+        let detail = format!("the entry at byte {} was synced, and is now unreadable", end.position);
+        return Err(ReadError::damaged(&directory.path_of(Name::Data(end.file)), detail).into());
+    }
+
+    // Newest first and one at a time, so that a crash here leaves no gap in the numbers.
+    for file in stillborn.into_iter().chain(beyond.iter().rev().map(|header| header.file)) {
+        directory.delete(Name::Data(file))?;
+        directory.sync_names()?;
+    }
+    for segment in layout.segments.iter().filter(|segment| segment.file() >= synced.file) {
+        let file = directory.open_file(Name::Data(segment.file()))?;
+        let from = if segment.file() == synced.file { synced.position } else { 0 };
+        let has_spare_bytes = file.size()? > u64::from(segment.len + FRAME_HEADER_BYTES);
+        if from == segment.len && !has_spare_bytes {
+            continue;
+        }
+        write_again(&file, from.into(), segment.len.into())?;
+        file.truncate(segment.len.into())?;
+        directory.sync(&file)?;
+        if segment.file() == end.file {
+            unless_disk_full(
+                file.write_at(&FrameHeader::mark(end).encode(segment.salt, end.position), end.position.into()),
+            )?;
+        }
+    }
+    Ok(layout)
+}
+
+/// The headers from the manifest's last segment on, and a last segment whose creation never finished.
+fn read_headers(
+    directory: &Directory,
+    names: &[Name],
+    layout: &Layout,
+) -> Result<(Vec<SegmentHeader>, Option<FileId>), OpenError> {
+    let known = layout.end().file;
+    let segments = names.iter().filter_map(|name| if let Name::Data(file) = name { Some(*file) } else { None });
+    let newest = segments.filter(|file| !file.is_pack()).fold(known, FileId::max);
+    let mut headers = Vec::new();
+    for id in (known.0.max(1)..=newest.0).map(FileId) {
+        let file = directory.open_file(Name::Data(id))?;
+        match SegmentHeader::read(&file, id) {
+            Ok(header) => headers.push(header),
+            Err(OpenError::Damaged { .. } | OpenError::Version { .. })
+                if id == newest && id > known && never_had_frames(&file)? =>
+            {
+                return Ok((headers, Some(id)));
+            }
+            Err(error) => return Err(error),
+        }
+    }
+    Ok((headers, None))
+}
+
+/// A segment grows past its header and the room for one frame header only after the header is durable.
+fn never_had_frames(file: &OpenFile) -> Result<bool, ReadError> {
+    match file.size()?.saturating_sub(SEGMENT_HEADER_BYTES.into()) {
+        0 => Ok(true),
+        len if len > FRAME_HEADER_BYTES.into() => Ok(false),
+        len => Ok(file.read_bytes(SEGMENT_HEADER_BYTES.into(), len as usize)?.iter().all(|&byte| byte == 0)),
+    }
+}
+
+/// Adds the sound entries that follow the end of `layout`, below `len`. Returns how far they say the journal was synced.
+fn follow_frames(
+    directory: &Directory,
+    segment: &SegmentHeader,
+    len: Option<u32>,
+    layout: &mut Layout,
+) -> Result<Place, OpenError> {
+    let file = directory.open_file(Name::Data(segment.file))?;
+    let size = u32::try_from(file.size()?).unwrap_or(u32::MAX);
+    let is_ours = layout.segment(segment.file).is_some_and(|known| known.salt == segment.salt);
+    if !is_ours || size < layout.end().position {
+        return Err(ReadError::damaged(file.path(), "it lacks entries that the manifest lists").into());
+    }
+    let mut frames = Frames::new(&file, segment.salt, len.unwrap_or(size).min(size));
+    let mut synced = segment.synced;
+    loop {
+        let position = layout.end().position;
+        let Some(header @ FrameHeader { entry: Some(id), .. }) = frames.header(position)? else { return Ok(synced) };
+        if frames.payload(position, &header)?.is_none() {
+            return Ok(synced);
+        }
+        if Some(id.index) != layout.ids.next_index() {
+            let detail = format!("entry {}, at byte {position}, is out of order", id.index);
+            return Err(ReadError::damaged(file.path(), detail).into());
+        }
+        synced = synced.max(header.synced);
+        layout.push(id, header.frame_len());
+    }
+}
+
+/// The furthest that the segment's header, or any frame from `position` on, says the journal was synced.
+fn furthest_claim(directory: &Directory, segment: &SegmentHeader, mut position: u32) -> Result<Place, ReadError> {
+    let file = directory.open_file(Name::Data(segment.file))?;
+    let mut frames = Frames::new(&file, segment.salt, u32::try_from(file.size()?).unwrap_or(u32::MAX));
+    let mut synced = segment.synced;
+    while let Some((found, header)) = frames.search(position)? {
+        synced = synced.max(header.synced);
+        position = found.saturating_add(header.frame_len());
+    }
+    Ok(synced)
+}
+
+/// After a failed sync Linux keeps pages readable that it will never write, and a later sync succeeds without them.
+fn write_again(file: &OpenFile, from: u64, to: u64) -> Result<(), OpenError> {
+    for position in (from..to).step_by(COPY_BYTES as usize) {
+        let bytes = file.read_bytes(position, COPY_BYTES.min(to - position) as usize)?;
+        unless_disk_full(file.write_at(&bytes, position))?;
+    }
+    Ok(())
+}
+
+/// A precaution that needs space must not keep a full disk from being opened, and so from being cleared.
+fn unless_disk_full(result: Result<(), WriteError>) -> Result<(), WriteError> {
+    result.or_else(|error| if error.is_disk_full() { Ok(()) } else { Err(error) })
+}

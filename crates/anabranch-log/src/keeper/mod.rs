@@ -1,0 +1,344 @@
+//! The background thread: it writes checkpoints, frees dead files and rewrites others, in that order of urgency.
+//!
+//! **Invariant:** only this thread changes the manifest and the sealed runs, so its changes never race with one another.
+
+mod manifest;
+mod policy;
+mod rewrite;
+mod state;
+mod store;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use bytes::Bytes;
+use parking_lot::{Condvar, Mutex};
+
+pub(crate) use self::manifest::Manifest;
+use self::policy::{Candidate, Conditions, Reason};
+use self::rewrite::{Rewrite, RewriteError};
+pub(crate) use self::store::{Draft, Store};
+use crate::journal::Done;
+use crate::{EntryId, FileId, Options, ReadError, Usage, WriteError};
+
+const IDLE_DELAY: Duration = Duration::from_secs(1);
+const RETRY_DELAY: Duration = Duration::from_millis(200);
+const REWRITE_RETRY_DELAY_MS: u64 = 5_000;
+
+/// The writer is busy if it wrote at this rate or more over the last sample.
+const BUSY_BYTES_PER_SECOND: u64 = 4 << 20;
+const SAMPLE_MS: u64 = 1_000;
+
+/// What was applied up to one entry, as the caller described it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Checkpoint {
+    /// The last entry that it covers. Those after it must be applied again.
+    pub applied: EntryId,
+    /// As given with the last checkpoint.
+    pub header: Bytes,
+    /// The sum of the changes of all checkpoints.
+    pub state: BTreeMap<Bytes, Bytes>,
+}
+
+/// Where the log's handles and the keeper leave things for one another.
+#[derive(Default)]
+pub(crate) struct Mailbox {
+    mail: Mutex<Mail>,
+    wake: Condvar,
+}
+
+#[derive(Default)]
+struct Mail {
+    /// Checkpoints that wait are merged, so there is at most one.
+    request: Option<Request>,
+    has_news: bool,
+    closed: bool,
+    checkpointed: Option<EntryId>,
+    usage: Usage,
+}
+
+struct Request {
+    draft: Draft,
+    waiting: Vec<Done>,
+}
+
+impl Request {
+    fn merge_into(self, earlier: &mut Option<Self>) {
+        match earlier {
+            Some(earlier) => {
+                earlier.draft.absorb(self.draft);
+                earlier.waiting.extend(self.waiting);
+            }
+            None => *earlier = Some(self),
+        }
+    }
+
+    fn answer(self, result: &Result<(), WriteError>) {
+        self.waiting.into_iter().for_each(|done| done(result.clone()));
+    }
+}
+
+impl Mailbox {
+    pub(crate) fn request_checkpoint(&self, draft: Draft, done: Done) {
+        let mut mail = self.mail.lock();
+        if mail.closed {
+            drop(mail);
+            return done(Err(WriteError::Closed));
+        }
+        Request { draft, waiting: vec![done] }.merge_into(&mut mail.request);
+        drop(mail);
+        self.notify();
+    }
+
+    pub(crate) fn notify(&self) {
+        self.mail.lock().has_news = true;
+        self.wake.notify_one();
+    }
+
+    pub(crate) fn close(&self) {
+        self.mail.lock().closed = true;
+        self.notify();
+    }
+
+    pub(crate) fn checkpointed(&self) -> Option<EntryId> {
+        self.mail.lock().checkpointed
+    }
+
+    pub(crate) fn usage(&self) -> Usage {
+        self.mail.lock().usage.clone()
+    }
+}
+
+/// What a step leaves to do.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Progress {
+    More,
+    /// Something failed that may succeed later.
+    Stuck,
+    Idle,
+}
+
+pub(crate) struct Keeper {
+    store: Store,
+    mailbox: Arc<Mailbox>,
+    options: Options,
+    request: Option<Request>,
+    rewrite: Option<Rewrite>,
+    rewrite_failed_at_ms: Option<u64>,
+    /// Files that cannot be rewritten. They stay as they are, for a person or a peer to repair.
+    damaged: BTreeSet<FileId>,
+    conditions: Conditions,
+    /// When the journal's written bytes were last looked at, and what they were.
+    sample: (u64, u64),
+    was_stuck: bool,
+    usage: Usage,
+}
+
+impl Keeper {
+    pub(crate) fn new(store: Store, mailbox: Arc<Mailbox>, options: Options) -> Self {
+        let mut keeper = Self {
+            store,
+            mailbox,
+            options,
+            request: None,
+            rewrite: None,
+            rewrite_failed_at_ms: None,
+            damaged: BTreeSet::new(),
+            conditions: Conditions::default(),
+            sample: (0, 0),
+            was_stuck: false,
+            usage: Usage::default(),
+        };
+        keeper.publish();
+        keeper
+    }
+
+    /// The keeper's thread.
+    pub(crate) fn run(mut self) {
+        let now_ms = || SystemTime::UNIX_EPOCH.elapsed().map_or(0, |elapsed| elapsed.as_millis() as u64);
+        let mailbox = self.mailbox.clone();
+        loop {
+            let delay = match self.step(now_ms()) {
+                Progress::More => Duration::ZERO,
+                Progress::Stuck => RETRY_DELAY,
+                Progress::Idle => IDLE_DELAY,
+            };
+            let mut mail = mailbox.mail.lock();
+            mailbox.wake.wait_while_for(&mut mail, |mail| !mail.has_news, delay);
+            mail.has_news = false;
+            if mail.closed {
+                drop(mail);
+                return self.finish(now_ms());
+            }
+        }
+    }
+
+    /// Does a bounded amount of work.
+    pub(crate) fn step(&mut self, now_ms: u64) -> Progress {
+        let checkpointed = self.write_checkpoint(now_ms);
+        if self.store.directory.check().is_err() {
+            return Progress::Idle;
+        }
+        let cut = self.store.cut();
+        let in_use = self.rewrite.as_ref().map(|rewrite| rewrite.inputs.clone()).unwrap_or_default();
+        let freed = if matches!(cut, Ok(true)) { Ok(()) } else { self.store.free(&in_use, now_ms) };
+        self.store.delete_unlisted();
+
+        let progress = match (checkpointed.and(freed), cut) {
+            (Err(error), _) => {
+                self.store.directory.make_room(&error);
+                self.abandon_rewrite(); // Its space is better spent on this.
+                self.stuck(&error)
+            }
+            (Ok(()), Err(error)) => self.stuck(&error),
+            (Ok(()), Ok(true)) => Progress::More,
+            (Ok(()), Ok(false)) if self.request.is_some() => Progress::Stuck,
+            (Ok(()), Ok(false)) => {
+                self.was_stuck = false;
+                if !self.store.journal.is_waiting_for_space() {
+                    self.store.directory.restore_ballast();
+                }
+                self.advance_rewrite(now_ms)
+            }
+        };
+        self.store.delete_unlisted();
+        self.publish();
+        progress
+    }
+
+    fn stuck(&mut self, error: &dyn std::error::Error) -> Progress {
+        if !std::mem::replace(&mut self.was_stuck, true) {
+            tracing::warn!(%error, "cannot write a checkpoint or free space for now");
+        }
+        Progress::Stuck
+    }
+
+    /// Answers the waiting request, unless it should be tried again.
+    fn write_checkpoint(&mut self, now_ms: u64) -> Result<(), WriteError> {
+        let new = self.mailbox.mail.lock().request.take();
+        new.into_iter().for_each(|new| new.merge_into(&mut self.request));
+        let Some(Request { draft, .. }) = &mut self.request else { return Ok(()) };
+        let healthy = self.store.directory.check();
+        if healthy.is_ok() && !self.store.journal.written(|layout| layout.ids.knows(draft.applied)) {
+            return Ok(());
+        }
+        let result = healthy.and_then(|()| self.store.checkpoint(draft, now_ms));
+        if result.is_ok() {
+            self.usage.checkpoints += 1;
+            self.publish();
+        }
+        if let Some(request) = self.request.take_if(|_| result.is_ok() || self.store.directory.check().is_err()) {
+            request.answer(&result);
+        }
+        result
+    }
+
+    fn advance_rewrite(&mut self, now_ms: u64) -> Progress {
+        self.sample_writer(now_ms);
+        if self.conditions.writer_is_busy
+            && self.rewrite.as_ref().is_some_and(|rewrite| rewrite.reason == Reason::Scatter)
+        {
+            self.abandon_rewrite();
+        }
+        // The distance, not the difference: a clock that is set back must not hold rewrites up.
+        if self.rewrite_failed_at_ms.is_some_and(|failed_at_ms| now_ms.abs_diff(failed_at_ms) < REWRITE_RETRY_DELAY_MS)
+        {
+            return Progress::Idle;
+        }
+        self.try_rewrite(now_ms).unwrap_or_else(|error| {
+            tracing::warn!(%error, "cannot rewrite files for now");
+            self.abandon_rewrite();
+            self.rewrite_failed_at_ms = Some(now_ms);
+            match error {
+                RewriteError::Write(error) => self.conditions.space_is_short = error.is_disk_full(),
+                RewriteError::Read(ReadError::Io { .. }) => {}
+                RewriteError::Read(ReadError::Damaged { path, .. }) => {
+                    let Store { manifest, directory, .. } = &self.store;
+                    let files = manifest.data_files.iter().map(|(&id, file)| (FileId(id), file));
+                    let named = files.filter(|(id, file)| file.names(*id).any(|name| directory.path_of(name) == path));
+                    self.damaged.extend(named.map(|(id, _)| id));
+                }
+            }
+            Progress::Idle
+        })
+    }
+
+    fn try_rewrite(&mut self, now_ms: u64) -> Result<Progress, RewriteError> {
+        if let Some(copied) = self.rewrite.take_if(|rewrite| rewrite.is_copied()) {
+            copied.finish(&mut self.store, now_ms)?;
+        } else if let Some(rewrite) = &mut self.rewrite {
+            self.usage.rewritten_bytes += rewrite.copy_some(&self.store, self.options.segment_bytes)? as u64;
+        } else {
+            let choice = policy::choose(&self.candidates(now_ms), self.conditions, &self.options);
+            self.conditions.space_is_short = false;
+            let has_room = |reason: &Reason| *reason == Reason::Reclaim || !self.store.directory.is_full();
+            let Some((reason, inputs)) = choice.filter(|(reason, _)| has_room(reason)) else {
+                return Ok(Progress::Idle);
+            };
+            self.rewrite = Some(Rewrite::begin(&mut self.store, reason, inputs)?);
+        }
+        Ok(Progress::More)
+    }
+
+    fn candidates(&self, now_ms: u64) -> Vec<Candidate> {
+        let Manifest { data_files, journal, .. } = &self.store.manifest;
+        let age = |then_ms: u64| Duration::from_millis(now_ms.saturating_sub(then_ms));
+        let files = data_files.iter().map(|(&id, file)| Candidate {
+            file: FileId(id),
+            len: file.len,
+            live: self.store.live(FileId(id)),
+            age: age(file.indexed_at_ms),
+            deleted_age: file.deleted_at_ms.map(age),
+        });
+        files
+            .filter(|candidate| journal.segment(candidate.file).is_none() && !self.damaged.contains(&candidate.file))
+            .collect()
+    }
+
+    fn sample_writer(&mut self, now_ms: u64) {
+        let (elapsed_ms, written) = (now_ms.abs_diff(self.sample.0), self.store.journal.written_bytes());
+        if elapsed_ms >= SAMPLE_MS {
+            self.conditions.writer_is_busy = (written - self.sample.1) / elapsed_ms * 1_000 >= BUSY_BYTES_PER_SECOND;
+            self.sample = (now_ms, written);
+        }
+    }
+
+    fn abandon_rewrite(&mut self) {
+        if let Some(rewrite) = self.rewrite.take() {
+            rewrite.abandon(&self.store);
+        }
+    }
+
+    fn publish(&mut self) {
+        self.store.measure(&mut self.usage);
+        let mut mail = self.mailbox.mail.lock();
+        (mail.checkpointed, mail.usage) = (self.store.manifest.applied.map(EntryId::from), self.usage.clone());
+    }
+
+    /// Writes the last checkpoint of a closed log, whose writer has finished.
+    pub(crate) fn finish(&mut self, now_ms: u64) {
+        self.abandon_rewrite();
+        let mut result = self.write_checkpoint(now_ms);
+        if result.as_ref().is_err_and(|error| self.store.directory.make_room(error)) {
+            result = self.write_checkpoint(now_ms);
+        }
+        if let Err(error) = result {
+            let error = self.store.directory.fail(error);
+            self.request.take().into_iter().for_each(|request| request.answer(&Err(error.clone())));
+        } else if let Err(error) = self.store.free(&BTreeSet::new(), now_ms) {
+            tracing::warn!(%error, "cannot free space before closing");
+        }
+        self.store.delete_unlisted();
+    }
+}
+
+impl Drop for Keeper {
+    /// Nobody waits for ever on a keeper that is gone, even by a panic in a callback.
+    fn drop(&mut self) {
+        self.store.journal.close();
+        self.mailbox.close();
+        let late = self.mailbox.mail.lock().request.take();
+        self.request.take().into_iter().chain(late).for_each(|request| request.answer(&Err(WriteError::Closed)));
+    }
+}
