@@ -7,6 +7,7 @@ use std::io::{self, IoSlice};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
 use bytes::Bytes;
 use parking_lot::Mutex;
@@ -14,6 +15,9 @@ use quick_cache::sync::Cache;
 
 use crate::error::is_disk_full;
 use crate::{Disk, DiskDirectory, DiskFile, FileId, OpenError, Options, ReadError, WriteError};
+
+/// How often a write that waits for space or for a file descriptor tries again.
+pub(crate) const SHORTAGE_RETRY_DELAY: Duration = Duration::from_millis(100);
 
 /// The name of one of the log's files.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]

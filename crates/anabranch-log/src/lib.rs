@@ -36,6 +36,8 @@ mod keeper;
 mod log;
 mod options;
 mod read;
+#[cfg(test)]
+mod tests;
 
 pub use directory::OpenFile;
 pub use disk::{Disk, DiskDirectory, DiskFile, RealDisk, SimulatedDisk};

@@ -11,7 +11,7 @@ use bytes::Bytes;
 use parking_lot::Mutex;
 
 use crate::catalog::{Catalog, Patience, REMOVED};
-use crate::directory::{Directory, Name};
+use crate::directory::{Directory, Name, SHORTAGE_RETRY_DELAY};
 use crate::envelope::{self, Magic};
 use crate::journal::{self, Ids, Journal, Writer};
 use crate::keeper::{Draft, Keeper, Mailbox, Manifest, Store};
@@ -21,6 +21,7 @@ use crate::{
 };
 
 const VOTE_MAGIC: Magic = *b"ANABVOTE";
+const KEEPER_THREAD: &str = "log-keeper";
 
 /// One Raft group's journal, and the partitions whose batches lie in it. Clones are the same log.
 ///
@@ -85,7 +86,7 @@ impl Log {
         let journal = log.0.journal.clone();
         log.spawn("log-writer", move || writer.run())?;
         log.spawn("log-timer", move || journal.sync_periodically())?;
-        log.spawn("log-keeper", move || keeper.run())?;
+        log.spawn(KEEPER_THREAD, move || keeper.run())?;
         Ok((log, checkpoint))
     }
 
@@ -157,7 +158,7 @@ impl Inner {
         let mut threads = self.threads.lock();
         // A callback that drops the last handle gets here on one of the threads, which cannot wait for itself.
         threads.retain(|thread| thread.thread().id() != thread::current().id());
-        let keeper = threads.pop_if(|thread| thread.thread().name() == Some("log-keeper"));
+        let keeper = threads.pop_if(|thread| thread.thread().name() == Some(KEEPER_THREAD));
         let mut panicked = threads.drain(..).filter_map(|thread| thread.join().err()).count() > 0;
         self.mailbox.close();
         panicked |= keeper.is_some_and(|keeper| keeper.join().is_err());
@@ -237,15 +238,26 @@ impl Log {
         Ok(())
     }
 
-    /// Replaces the vote, durably. Blocks.
+    /// Replaces the vote, durably. Blocks, and on a full disk until there is room or the log is closed.
     pub fn save_vote(&self, vote: &[u8]) -> Result<(), WriteError> {
+        loop {
+            match self.try_save_vote(vote) {
+                Err(error) if error.is_shortage() && self.failure().is_none() => {
+                    if !self.0.directory.make_room(&error) {
+                        thread::sleep(SHORTAGE_RETRY_DELAY);
+                    }
+                }
+                result => return result,
+            }
+        }
+    }
+
+    pub(crate) fn try_save_vote(&self, vote: &[u8]) -> Result<(), WriteError> {
         let closed = self.0.voting_closed.lock();
         if *closed {
             return Err(WriteError::Closed);
         }
-        let (directory, sealed) = (&self.0.directory, envelope::seal(VOTE_MAGIC, vote));
-        let save = || directory.replace(Name::Vote, &sealed);
-        save().or_else(|error| if directory.make_room(&error) { save() } else { Err(error) })?;
+        self.0.directory.replace(Name::Vote, &envelope::seal(VOTE_MAGIC, vote))?;
         *self.0.vote.lock() = Some(Bytes::copy_from_slice(vote));
         Ok(())
     }
@@ -318,11 +330,12 @@ impl Log {
         self.0.mailbox.checkpointed()
     }
 
-    /// Whether deleted batches are waiting for a checkpoint that no new segment has brought. Ask about once a second.
+    /// Whether freeing space waits for a checkpoint that no new entry has made due. Ask about once a second.
     ///
     /// If so, take a checkpoint; or [`roll`](Self::roll) and append an entry, which makes one due.
     pub fn wants_roll(&self, now: Instant) -> bool {
-        self.0.catalog.partitions.write().awaits_checkpoint(now, self.0.options.reclaim_delay)
+        let trims_wait = self.0.catalog.partitions.write().awaits_checkpoint(now, self.0.options.reclaim_delay);
+        trims_wait || self.0.journal.awaits_checkpoint()
     }
 
     /// Ends the newest segment, unless it is empty.
@@ -375,5 +388,13 @@ impl Log {
     /// The highest start that leaves at least `bytes` in the partition. `None` if it holds fewer, or nothing. Blocks.
     pub fn offset_keeping(&self, key: PartitionKey, bytes: u64) -> Result<Option<i64>, ReadError> {
         self.0.catalog.offset_keeping(key, bytes)
+    }
+}
+
+#[cfg(test)]
+impl Log {
+    /// Does what the sync timer does.
+    pub(crate) fn tick_timer(&self) -> Result<(), WriteError> {
+        self.0.journal.sync()
     }
 }

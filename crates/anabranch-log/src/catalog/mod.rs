@@ -43,7 +43,6 @@ impl Catalog {
     ) -> Result<Vec<Located>, ReadError> {
         self.despite_deletions(|| {
             let (mut extents, mut bytes, mut files) = (Vec::<Extent>::new(), 0, 0);
-            let mut next_offset = from_offset;
             self.visit(
                 key,
                 from_offset,
@@ -56,9 +55,8 @@ impl Catalog {
                     if extent.base_offset >= below_offset || !fits {
                         return Break(());
                     }
-                    next_offset = extent.last_offset() + 1;
                     extents.push(*extent);
-                    if next_offset < below_offset { Continue(()) } else { Break(()) }
+                    if extent.last_offset() + 1 < below_offset { Continue(()) } else { Break(()) }
                 },
             )?;
             self.with_files(&extents, patience)

@@ -105,14 +105,18 @@ impl State {
 /// Gathers entries up to a size, and the first whatever its size.
 struct Gathered {
     entries: Vec<StoredEntry>,
-    bytes_left: usize,
+    bytes: usize,
+    bytes_max: usize,
 }
 
 impl Gathered {
+    fn new(bytes_max: usize) -> Self {
+        Self { entries: Vec::new(), bytes: 0, bytes_max }
+    }
+
     fn admit(&mut self, payload_len: usize) -> bool {
-        let fits = payload_len <= self.bytes_left || self.entries.is_empty();
-        self.bytes_left = self.bytes_left.saturating_sub(payload_len);
-        fits
+        self.bytes += payload_len;
+        self.bytes <= self.bytes_max || self.entries.is_empty()
     }
 
     fn extend<'a>(&mut self, entries: impl Iterator<Item = &'a StoredEntry>) {
@@ -265,6 +269,13 @@ impl Journal {
         state.written.segment(place.file).is_some_and(|segment| uncovered < segment.first_index)
     }
 
+    /// Whether all ended segments are applied, yet not checkpointed, and no entry has come along to make that due.
+    pub(crate) fn awaits_checkpoint(&self) -> bool {
+        let state = self.state.lock();
+        let uncovered = state.checkpoint_end.max(state.accepted.start());
+        uncovered < state.applied_end && state.applied_end == state.segment_first_index
+    }
+
     pub(crate) fn applied(&self, index: u64) {
         let mut state = self.state.lock();
         state.applied_end = state.applied_end.max(index.saturating_add(1));
@@ -284,7 +295,7 @@ impl Journal {
     }
 
     pub(crate) fn recent_entries(&self, range: Range<u64>, bytes_max: usize) -> Option<Vec<StoredEntry>> {
-        let mut gathered = Gathered { entries: Vec::new(), bytes_left: bytes_max };
+        let mut gathered = Gathered::new(bytes_max);
         let state = self.state.lock();
         let range = state.clip(range);
         if !range.is_empty() {
@@ -294,7 +305,7 @@ impl Journal {
     }
 
     pub(crate) fn entries(&self, range: Range<u64>, bytes_max: usize) -> Result<Vec<StoredEntry>, ReadError> {
-        let mut gathered = Gathered { entries: Vec::new(), bytes_left: bytes_max };
+        let mut gathered = Gathered::new(bytes_max);
         // One look decides all that is returned, so that a truncation cannot splice two histories together.
         let (mut on_disk, mut in_memory) = (Vec::new(), Vec::new());
         {
@@ -313,7 +324,7 @@ impl Journal {
                 });
             }
             if !range.is_empty() {
-                let mut recent = Gathered { entries: Vec::new(), bytes_left: bytes_max };
+                let mut recent = Gathered::new(bytes_max);
                 recent.extend(state.tail_range(&range).into_iter().flatten());
                 in_memory = recent.entries;
             }

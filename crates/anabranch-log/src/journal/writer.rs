@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 
 use super::frame::{FRAME_HEADER_BYTES, FrameHeader, SEGMENT_HEADER_BYTES, SegmentHeader};
 use super::{Done, Job, Journal, State, frame_len};
-use crate::directory::Name;
+use crate::directory::{Name, SHORTAGE_RETRY_DELAY};
 use crate::{FileId, OpenFile, Place, StoredEntry, WriteError};
 
 /// A segment doubles its space within these bounds: an idle log stays small, and a busy one seldom allocates.
@@ -20,8 +20,6 @@ const ALLOCATION_BYTES_MAX: u32 = 16 << 20;
 
 /// How long the writer waits for an entry to carry the news of a sync, before it writes a mark to carry it.
 const MARK_DELAY: Duration = Duration::from_millis(100);
-
-const SHORTAGE_RETRY_DELAY: Duration = Duration::from_millis(100);
 
 /// With this many segments unsynced the writer syncs them itself, and so slows to the pace of the disk.
 const UNSYNCED_SEGMENTS_MAX: usize = 16;
@@ -42,13 +40,13 @@ struct ActiveSegment {
 }
 
 impl ActiveSegment {
-    /// Makes room for frames up to `len`, and for a mark after them.
-    fn reserve(&mut self, len: u32, segment_bytes: u32) -> Result<(), WriteError> {
+    /// Makes room for frames up to `len`, and for a mark after them. It takes more if it can, up to `ample_max`.
+    fn reserve(&mut self, len: u32, ample_max: u32) -> Result<(), WriteError> {
         let needed = len + FRAME_HEADER_BYTES;
         if needed <= self.allocated {
             return Ok(());
         }
-        let ample = (needed + needed.clamp(ALLOCATION_BYTES_MIN, ALLOCATION_BYTES_MAX)).min(segment_bytes).max(needed);
+        let ample = (needed + needed.clamp(ALLOCATION_BYTES_MIN, ALLOCATION_BYTES_MAX)).min(ample_max).max(needed);
         let allocate = |len: u32| self.file.allocate(self.allocated.into(), len.into()).map(|()| len);
         self.allocated =
             allocate(ample).or_else(|error| if error.is_disk_full() { allocate(needed) } else { Err(error) })?;
@@ -104,10 +102,10 @@ impl Writer {
         if wrote.as_ref().is_err_and(|error| journal.directory.make_room(error)) {
             wrote = journal.directory.check().and_then(|()| self.write_jobs(&mut reports));
         }
-        if let Err(error) = wrote.as_ref().map_err(Clone::clone)
+        if let Err(error) = &wrote
             && !error.is_shortage()
         {
-            journal.directory.fail(error);
+            journal.directory.fail(error.clone());
         }
 
         let mut state = journal.state.lock();
@@ -163,7 +161,9 @@ impl Writer {
         let entries: Vec<_> = self.jobs.iter().take(count).filter_map(Job::entry).collect();
         let Some(active) = self.active.as_mut().filter(|_| !entries.is_empty()) else { return Ok(()) };
         let bytes: usize = entries.iter().map(|entry| frame_len(&entry.payload)).sum();
-        active.reserve(active.len + bytes as u32, self.journal.options.segment_bytes)?;
+        // What the ballast gave back is for the checkpoint too, so none of it is set aside for later entries.
+        let ample_max = if self.journal.directory.is_full() { 0 } else { self.journal.options.segment_bytes };
+        active.reserve(active.len + bytes as u32, ample_max)?;
 
         let synced = self.journal.state.lock().synced;
         let header = |entry: &&StoredEntry| {

@@ -1,0 +1,9 @@
+//! Tests of the whole log. All but `threads` drive the background work by hand on a simulated disk, so a seed replays.
+
+mod damage;
+mod journal;
+mod model;
+mod rig;
+mod simulation;
+mod space;
+mod threads;
