@@ -200,13 +200,12 @@ def cluster(
     *,
     nodes: int = 1,
     listeners: Mapping[str, str] | None = None,
-    wrapper: Sequence[str] = (),
 ) -> Iterator[list[Broker]]:
     """Runs `nodes` brokers until the block ends. `listeners` maps the names of further ones to their protocols."""
     brokers = [Broker(product, directory / f"node-{n}", n, listeners or {}) for n in range(nodes)]
     with ExitStack() as running:
         for broker in brokers:
-            broker.peers, broker.settings, broker.wrapper = brokers, dict(settings), list(wrapper)
+            broker.peers, broker.settings = brokers, dict(settings)
             running.callback(broker.kill)
             broker.launch()
         for broker in brokers:
