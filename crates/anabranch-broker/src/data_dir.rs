@@ -129,12 +129,17 @@ impl DataDir {
         let bytes = |blocks: u64| blocks.saturating_mul(stats.f_frsize);
         Ok(Space { free_bytes: bytes(stats.f_bavail), total_bytes: bytes(stats.f_blocks) })
     }
+
+    /// Lets another broker have the directory, once this one's logs are closed.
+    pub(crate) fn release(&self) {
+        // A child that another thread has just forked shares the descriptor, and would keep the lock a little longer.
+        let _ = self.locked.unlock();
+    }
 }
 
 impl Drop for DataDir {
     fn drop(&mut self) {
-        // A child that another thread has just forked shares the descriptor, and would keep the lock a little longer.
-        let _ = self.locked.unlock();
+        self.release();
     }
 }
 

@@ -1,10 +1,27 @@
 //! A Kafka-compatible broker that runs in its own process or inside yours.
+//!
+//! Give [`Broker::start`] a [`Config`]. For a test, [`Config::temporary`] needs no port, directory or container.
 
+mod api;
+mod blocking;
+mod broker;
+mod clock;
 mod config;
+mod coordinator;
 mod data_dir;
+mod fetch;
+mod groups;
+mod lane;
+mod metadata;
+mod metrics;
+mod node;
+mod partitions;
+mod produce;
+mod replication;
+mod server;
+mod storage;
+mod stored;
 
+pub use broker::{Broker, StartError, StorageError};
 pub use config::{Config, ConfigError, Origin};
 pub use data_dir::DataDirError;
-
-mod coordinator;
-mod groups;

@@ -75,8 +75,9 @@ table! {
         log_retention_check_interval_ms: u64 = "log.retention.check.interval.ms", 300_000, 1..;
         /// The size of the files that partitions share.
         lane_segment_bytes: u64 = "lane.segment.bytes", 128 * MIB, MIB..=1024 * MIB;
-        /// Writes are refused while the disk has less room than this.
-        storage_min_free_bytes: u64 = "storage.min.free.bytes", 512 * MIB, .., live();
+        /// Producers are refused while the disk has less room than this. Unset, it is 512 MiB, or an eighth of a
+        /// smaller disk.
+        storage_min_free_bytes: Option<u64> = "storage.min.free.bytes", None, .., live();
         /// How long deleted records may stay on disk because they share a file with live ones.
         storage_erase_deadline_ms: u64 = "storage.erase.deadline.ms", 86_400_000, ..;
         /// How often the writes of topics with `write.caching` are synced.

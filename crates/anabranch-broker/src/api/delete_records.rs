@@ -1,0 +1,50 @@
+//! DeleteRecords, 0 to 2: moves partitions' starts forward.
+
+use anabranch_protocol::messages::delete_records_request::DeleteRecordsPartition;
+use anabranch_protocol::messages::delete_records_response::{DeleteRecordsPartitionResult, DeleteRecordsTopicResult};
+use anabranch_protocol::messages::{DeleteRecordsRequest, DeleteRecordsResponse};
+use anabranch_protocol::{ErrorCode, Offset};
+use futures_util::{StreamExt, stream};
+
+use super::Context;
+
+/// How many trims of one request share a sync.
+const TRIMS_AT_ONCE_MAX: usize = 1024;
+const TO_THE_END: Offset = Offset(-1);
+
+pub(super) async fn handle(cx: Context, request: DeleteRecordsRequest) -> DeleteRecordsResponse {
+    let mut topics = Vec::new();
+    for topic in request.topics {
+        let trims = stream::iter(topic.partitions).map(|partition| answer(&cx, &topic.name, partition));
+        let partitions = trims.buffered(TRIMS_AT_ONCE_MAX).collect().await;
+        topics.push(DeleteRecordsTopicResult { name: topic.name, partitions });
+    }
+    DeleteRecordsResponse { throttle_time_ms: 0, topics }
+}
+
+async fn answer(cx: &Context, topic: &str, asked: DeleteRecordsPartition) -> DeleteRecordsPartitionResult {
+    let result = trim(cx, topic, &asked).await;
+    DeleteRecordsPartitionResult {
+        partition_index: asked.partition_index,
+        low_watermark: result.unwrap_or(Offset::NONE),
+        error_code: result.err().unwrap_or_default(),
+    }
+}
+
+async fn trim(cx: &Context, topic: &str, asked: &DeleteRecordsPartition) -> Result<Offset, ErrorCode> {
+    let topic = cx.node.metadata.image().topic(topic).cloned().ok_or(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION)?;
+    if topic.is_internal() {
+        return Err(ErrorCode::INVALID_TOPIC_EXCEPTION);
+    }
+    let partition = cx.node.partitions.leader(&topic, asked.partition_index)?;
+    let policy = topic.settings.cleanup_policy;
+    if policy.compact && !policy.delete {
+        return Err(ErrorCode::POLICY_VIOLATION);
+    }
+    let end = partition.watermarks().end;
+    match asked.offset {
+        TO_THE_END => partition.trim_before(end).await,
+        offset if (Offset(0)..=end).contains(&offset) => partition.trim_before(offset).await,
+        _ => Err(ErrorCode::OFFSET_OUT_OF_RANGE),
+    }
+}

@@ -1,0 +1,117 @@
+//! Fetch, 4 to 18: batches from some partitions, waiting for them if there are too few.
+//!
+//! 7 adds sessions, 9 leader epochs, 10 zstd, 12 divergence, and 13 names topics by id. What later versions add is for
+//! Kafka's own replicas.
+
+use std::time::{Duration, Instant};
+
+use anabranch_protocol::messages::fetch_response::{EpochEndOffset, FetchableTopicResponse, PartitionData};
+use anabranch_protocol::messages::{FetchRequest, FetchResponse};
+use anabranch_protocol::{ErrorCode, Offset, Records, TopicId};
+
+use super::{Answer, Context};
+use crate::fetch::{self, Content, Limits, Planned, SessionRequest, Slice, TopicRef, Wanted};
+
+const READ_COMMITTED: i8 = 1;
+
+pub(super) async fn handle(cx: Context, request: FetchRequest) -> Answer<FetchResponse> {
+    let fetches = &cx.node.fetches;
+    let limits = Limits {
+        bytes_min: request.min_bytes.max(0) as usize,
+        bytes_max: request.max_bytes.max(0) as usize,
+        wait: Duration::from_millis(request.max_wait_ms.max(0) as u64),
+        reads_zstd: cx.version >= 10,
+    };
+    let read_committed = request.isolation_level == READ_COMMITTED;
+    let from_replica = request.replica_id.known().or(request.replica_state.replica_id.known()).is_some();
+    let turn = match fetches.sessions.lock().begin(session_request(request, cx.version), Instant::now()) {
+        Ok(turn) => turn,
+        Err(error_code) => return FetchResponse { error_code, ..Default::default() }.into(),
+    };
+    let mut plans = match from_replica {
+        // Replicas follow through Raft, so whoever claims to be one is none of ours.
+        true => turn.wanted.iter().map(|_| Err(ErrorCode::NOT_LEADER_OR_FOLLOWER)).collect(),
+        false => fetch::plan(&cx.node, &turn.wanted, &limits, &cx.leaving).await,
+    };
+    let (contents, memory) = fetch::load(fetches, &mut plans).await;
+
+    let mut transfers = Vec::new();
+    let to_records = |content| match content {
+        Content::Copied(bytes) => Records::from(bytes),
+        Content::Transfer(transfer, len) => {
+            transfers.push(transfer);
+            Records::deferred(len)
+        }
+    };
+    let records: Vec<_> = contents.into_iter().map(to_records).collect();
+    let result = |(plan, records): (&Planned, &Records)| match plan {
+        Ok(slice) => (Some(slice.watermarks), !records.is_empty() || slice.divergence.is_some()),
+        Err(_) => (None, false),
+    };
+    let results: Vec<_> = plans.iter().zip(&records).map(result).collect();
+    let mentioned = fetches.sessions.lock().finish(&turn, &results);
+
+    let mut response = FetchResponse { session_id: turn.id, ..Default::default() };
+    let mut last_topic = None;
+    for (((wanted, plan), records), _) in turn.wanted.iter().zip(plans).zip(records).zip(mentioned).filter(|it| it.1) {
+        if last_topic.replace(&wanted.topic) != Some(&wanted.topic) {
+            response.responses.push(topic_response(&wanted.topic));
+        }
+        if let Some(topic) = response.responses.last_mut() {
+            topic.partitions.push(partition_response(wanted.index, plan, records, read_committed));
+        }
+    }
+    Answer { transfers, memory, ..response.into() }
+}
+
+fn session_request(request: FetchRequest, version: i16) -> SessionRequest {
+    let names_by_id = version >= 13;
+    let refer = |name: String, id: TopicId| if names_by_id { TopicRef::Id(id) } else { TopicRef::Name(name.into()) };
+    let wanted = request.topics.into_iter().flat_map(|asked| {
+        let topic = refer(asked.topic, asked.topic_id);
+        asked.partitions.into_iter().map(move |partition| Wanted {
+            topic: topic.clone(),
+            index: partition.partition,
+            offset: partition.fetch_offset,
+            bytes_max: partition.partition_max_bytes.max(0) as usize,
+            leader_epoch: partition.current_leader_epoch,
+            last_fetched_epoch: partition.last_fetched_epoch,
+        })
+    });
+    let forgotten = request.forgotten_topics_data.into_iter().flat_map(|forgotten| {
+        let topic = refer(forgotten.topic, forgotten.topic_id);
+        forgotten.partitions.into_iter().map(move |index| (topic.clone(), index))
+    });
+    let (id, epoch) = (request.session_id, request.session_epoch);
+    SessionRequest { id, epoch, names_by_id, wanted: wanted.collect(), forgotten: forgotten.collect() }
+}
+
+fn topic_response(topic: &TopicRef) -> FetchableTopicResponse {
+    match topic {
+        TopicRef::Name(name) => FetchableTopicResponse { topic: name.to_string(), ..Default::default() },
+        TopicRef::Id(id) => FetchableTopicResponse { topic_id: *id, ..Default::default() },
+    }
+}
+
+fn partition_response(partition_index: i32, plan: Planned, records: Records, read_committed: bool) -> PartitionData {
+    let len = records.len();
+    // librdkafka refuses null records, even beside an error.
+    let empty =
+        PartitionData { partition_index, high_watermark: Offset::NONE, records: Some(records), ..Default::default() };
+    match plan {
+        Err(error_code) => PartitionData { error_code, ..empty },
+        Ok(Slice { topic, watermarks, divergence, .. }) => {
+            topic.traffic.fetched_bytes.inc_by(len as u64);
+            PartitionData {
+                high_watermark: watermarks.end,
+                last_stable_offset: watermarks.end,
+                log_start_offset: watermarks.start,
+                diverging_epoch: divergence
+                    .map(|(epoch, end_offset)| EpochEndOffset { epoch: epoch.0, end_offset })
+                    .unwrap_or_default(),
+                aborted_transactions: read_committed.then(Vec::new),
+                ..empty
+            }
+        }
+    }
+}

@@ -1,0 +1,26 @@
+//! InitProducerId, 0 to 5: gives an idempotent producer its id. There is no transaction coordinator to give others.
+
+use anabranch_protocol::messages::{InitProducerIdRequest, InitProducerIdResponse};
+use anabranch_protocol::{ErrorCode, ProducerId};
+
+use super::Context;
+
+pub(super) async fn handle(cx: Context, request: InitProducerIdRequest) -> InitProducerIdResponse {
+    let (error_code, producer_id, producer_epoch) = match new_id(&cx, &request).await {
+        Ok(id) => (ErrorCode::NONE, id, 0),
+        Err(error) => (error, ProducerId::NONE, -1),
+    };
+    InitProducerIdResponse { error_code, producer_id, producer_epoch, ..Default::default() }
+}
+
+async fn new_id(cx: &Context, request: &InitProducerIdRequest) -> Result<ProducerId, ErrorCode> {
+    if (request.producer_id == ProducerId::NONE) != (request.producer_epoch == -1) {
+        return Err(ErrorCode::INVALID_REQUEST);
+    }
+    match request.transactional_id.as_deref() {
+        None => cx.node.producer_ids.take(&cx.node.metadata).await,
+        Some("") => Err(ErrorCode::INVALID_REQUEST),
+        // Final for a client, where a coordinator's errors would have it try for ever.
+        Some(_) => Err(ErrorCode::UNSUPPORTED_VERSION),
+    }
+}

@@ -1,0 +1,147 @@
+//! Produce, 3 to 13: appends one batch to each of some partitions.
+//!
+//! 7 allows zstd, 8 names the records at fault, and 13 names topics by id.
+
+use std::sync::Arc;
+
+use anabranch_protocol::batch::Batch;
+use anabranch_protocol::messages::produce_request::{PartitionProduceData, TopicProduceData};
+use anabranch_protocol::messages::produce_response::{
+    BatchIndexAndErrorMessage, PartitionProduceResponse, TopicProduceResponse,
+};
+use anabranch_protocol::messages::{ProduceRequest, ProduceResponse};
+use anabranch_protocol::{Compression, ErrorCode, Offset, Records};
+
+use super::{Answer, Context};
+use crate::clock;
+use crate::lane::{AppendError, Appended};
+use crate::metadata::Topic;
+use crate::partitions::{Appends, Partition};
+use crate::produce::{Inspector, Rejection};
+
+const ACKS_NONE: i16 = 0;
+const ACKS_ALL: i16 = -1;
+
+/// A topic's partitions, each with the size of its batch if that was queued.
+struct Queued {
+    topic: Option<Arc<Topic>>,
+    response: TopicProduceResponse,
+    partitions: Vec<(i32, Result<Size, Box<Rejection>>)>,
+}
+
+struct Size {
+    bytes: usize,
+    records: i32,
+}
+
+pub(super) async fn start(cx: Context, request: ProduceRequest) -> impl Future<Output = Answer<ProduceResponse>> {
+    let (image, now_ms) = (cx.node.metadata.image(), clock::unix_ms());
+    let mut inspector = Inspector::new(now_ms, image.settings().max_decompressed_batch_bytes);
+    let (mut appends, mut topics) = (Appends::default(), Vec::with_capacity(request.topic_data.len()));
+    let batches = request.topic_data.iter().flat_map(|topic| &topic.partition_data);
+    // Decided once for the request, so that its batches share one fate.
+    let has_room = cx.node.partitions.admits(batches.flat_map(|data| &data.records).map(Records::len).sum(), &image);
+    for TopicProduceData { name, topic_id, partition_data } in request.topic_data {
+        let topic = match cx.version {
+            ..13 => image.topic(&name).ok_or(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION),
+            _ => image.topic_by_id(topic_id).ok_or(ErrorCode::UNKNOWN_TOPIC_ID),
+        };
+        let mut partitions = Vec::with_capacity(partition_data.len());
+        for PartitionProduceData { index, records } in partition_data {
+            let queued = async {
+                let topic = topic?;
+                let partition = writable(&cx, topic, index, request.acks)?;
+                let batch = inspector.inspect(records.unwrap_or_default().into_bytes(), topic).await?;
+                check_against_request(&batch, cx.version)?;
+                if !has_room {
+                    return Err(rejection(AppendError::DiskFull));
+                }
+                let size = Size { bytes: batch.bytes().len(), records: batch.record_count() };
+                let durability = partition.durability(size.records, &topic.settings, image.settings());
+                appends.push(&partition, batch.into_bytes(), durability);
+                Ok(size)
+            };
+            partitions.push((index, queued.await.map_err(Box::new)));
+        }
+        let response = TopicProduceResponse { name, topic_id, partition_responses: Vec::new() };
+        topics.push(Queued { topic: topic.ok().cloned(), response, partitions });
+    }
+    let outcomes = appends.submit(now_ms);
+    async move {
+        let mut outcomes = outcomes.await.into_iter();
+        let responses = topics.into_iter().map(|topic| topic.answer(&mut outcomes)).collect();
+        Answer { wanted: request.acks != ACKS_NONE, ..ProduceResponse { responses, ..Default::default() }.into() }
+    }
+}
+
+fn writable(cx: &Context, topic: &Topic, index: i32, acks: i16) -> Result<Partition, Rejection> {
+    let partition = cx.node.partitions.leader(topic, index)?;
+    if !(ACKS_ALL..=1).contains(&acks) {
+        return Err(Rejection::new(ErrorCode::INVALID_REQUIRED_ACKS, format!("acks must be -1, 0 or 1, not {acks}")));
+    }
+    if topic.is_internal() {
+        return Err(Rejection::new(ErrorCode::INVALID_TOPIC_EXCEPTION, "only the broker writes to an internal topic"));
+    }
+    Ok(partition)
+}
+
+fn check_against_request(batch: &Batch, version: i16) -> Result<(), Rejection> {
+    if version < 7 && batch.compression() == Ok(Compression::Zstd) {
+        return Err(Rejection::new(ErrorCode::UNSUPPORTED_COMPRESSION_TYPE, "zstd needs Produce version 7 or later"));
+    }
+    if batch.is_transactional() {
+        return Err(Rejection::new(ErrorCode::INVALID_TXN_STATE, "the producer has no open transaction"));
+    }
+    Ok(())
+}
+
+fn rejection(error: AppendError) -> Rejection {
+    Rejection::new(error.into(), error)
+}
+
+impl Queued {
+    fn answer(self, outcomes: &mut impl Iterator<Item = Result<Appended, AppendError>>) -> TopicProduceResponse {
+        let (mut bytes, mut records) = (0, 0);
+        let answer = |(index, queued): (i32, Result<Size, Box<Rejection>>)| {
+            let result = queued.map_err(|rejection| *rejection).and_then(|size| {
+                let appended = outcomes.next().ok_or(ErrorCode::UNKNOWN_SERVER_ERROR)?.map_err(rejection)?;
+                if !appended.is_retry {
+                    (bytes, records) = (bytes + size.bytes as u64, records + size.records as u64);
+                }
+                Ok(appended)
+            });
+            partition_response(index, result)
+        };
+        let partition_responses = self.partitions.into_iter().map(answer).collect();
+        if let Some(topic) = self.topic {
+            topic.traffic.produced_bytes.inc_by(bytes);
+            topic.traffic.produced_records.inc_by(records);
+        }
+        TopicProduceResponse { partition_responses, ..self.response }
+    }
+}
+
+fn partition_response(index: i32, result: Result<Appended, Rejection>) -> PartitionProduceResponse {
+    match result {
+        Ok(Appended { base_offset, append_time_ms, start, .. }) => PartitionProduceResponse {
+            index,
+            base_offset,
+            log_append_time_ms: append_time_ms.unwrap_or(-1),
+            log_start_offset: start,
+            ..Default::default()
+        },
+        Err(Rejection { code, message, records }) => PartitionProduceResponse {
+            index,
+            error_code: code,
+            base_offset: Offset::NONE,
+            error_message: message,
+            record_errors: (records.into_iter())
+                .map(|(batch_index, message)| BatchIndexAndErrorMessage {
+                    batch_index,
+                    batch_index_error_message: Some(message),
+                })
+                .collect(),
+            ..Default::default()
+        },
+    }
+}

@@ -1,0 +1,163 @@
+//! Starts a node, runs its tasks, and stops it.
+
+use std::io;
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use tokio::net::TcpListener;
+use tokio::sync::watch;
+use tokio_util::sync::{CancellationToken, DropGuard};
+
+use crate::config::{Address, Config, ConfigError};
+use crate::data_dir::{DataDir, DataDirError};
+use crate::metrics::Metrics;
+use crate::node::Node;
+use crate::partitions::enforce_retention;
+use crate::replication::GroupError;
+use crate::server::{self, BoundListener};
+use crate::{api, blocking};
+
+/// Why a broker did not start.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum StartError {
+    /// A setting is wrong.
+    #[error(transparent)]
+    Config(#[from] ConfigError),
+    /// The data directory cannot be used.
+    #[error(transparent)]
+    DataDir(#[from] DataDirError),
+    /// A socket cannot be opened.
+    #[error("cannot listen on {address}: {}", describe_bind_error(cause))]
+    #[non_exhaustive]
+    Listen {
+        /// As it was given.
+        address: String,
+        /// The flag of `anabranch serve` that chooses it.
+        flag: &'static str,
+        /// What the system said.
+        cause: io::Error,
+    },
+    /// A log is damaged, or its disk fails.
+    #[error(transparent)]
+    Storage(#[from] StorageError),
+}
+
+impl StartError {
+    /// What to do about it, where the message does not say.
+    pub fn help(&self) -> Option<String> {
+        match self {
+            Self::Config(error) => error.help(),
+            Self::DataDir(error) => Some(error.help()),
+            Self::Listen { flag, cause, .. } if cause.kind() == io::ErrorKind::AddrInUse => {
+                Some(format!("stop the other broker, or choose another with {flag}"))
+            }
+            Self::Listen { flag, .. } => Some(format!("choose another address with {flag}")),
+            Self::Storage(_) => Some("check the disk; if a file is damaged or gone, restore it from a backup".into()),
+        }
+    }
+}
+
+fn describe_bind_error(cause: &io::Error) -> String {
+    match cause.kind() {
+        io::ErrorKind::AddrInUse => "the address is in use".into(),
+        io::ErrorKind::AddrNotAvailable => "this machine does not have that address".into(),
+        _ => cause.to_string(),
+    }
+}
+
+/// A log cannot be read or written. The message names it and the cause.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error(transparent)]
+pub struct StorageError(GroupError);
+
+/// A running broker. Dropping it stops it in the background; [`shutdown`](Self::shutdown) also waits for that.
+///
+/// ```
+/// # use anabranch_broker::{Broker, Config};
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// let broker = Broker::start(Config::temporary()?).await?;
+/// println!("point any Kafka client at {}", broker.kafka_addr());
+/// broker.shutdown().await?;
+/// # Ok(()) }
+/// ```
+#[derive(Debug)]
+pub struct Broker {
+    kafka_addr: SocketAddr,
+    stop: DropGuard,
+    stopped: watch::Receiver<Option<Result<(), StorageError>>>,
+}
+
+impl Broker {
+    /// Recovers the data directory, or makes it, and returns once clients are served. It needs a tokio runtime.
+    pub async fn start(config: Config) -> Result<Self, StartError> {
+        let settings = config.resolve()?;
+        let (path, node_id) = (settings.data_dir.clone(), settings.node_id);
+        let data_dir = blocking::run(move || DataDir::open(&path, node_id)).await?;
+        let mut listeners = Vec::new();
+        for listener in &settings.listeners {
+            let (socket, local) = listen(&listener.bind, "--kafka-addr").await?;
+            listeners.push(BoundListener { socket, local, advertised: listener.advertised(local.port()) });
+        }
+        let kafka_addr = listeners[0].local;
+
+        let node = Node::open(settings, data_dir, Metrics::new(api::is_served)).await.map_err(StorageError)?;
+        let stop = CancellationToken::new();
+        let (report, stopped) = watch::channel(None);
+        tokio::spawn({
+            let (node, stop) = (node.clone(), stop.clone());
+            async move { report.send_replace(Some(run(node, listeners, stop).await.map_err(StorageError))) }
+        });
+        Ok(Self { kafka_addr, stop: stop.drop_guard(), stopped })
+    }
+
+    /// Where the first listener takes Kafka clients.
+    pub fn kafka_addr(&self) -> SocketAddr {
+        self.kafka_addr
+    }
+
+    /// Resolves if the broker stops by itself, which it does when a log can no longer be trusted with writes.
+    pub async fn failed(&self) -> StorageError {
+        match wait_until_stopped(self.stopped.clone()).await {
+            Err(error) => error,
+            Ok(()) => std::future::pending().await,
+        }
+    }
+
+    /// Answers the requests in hand, syncs and checkpoints the logs, and frees the ports and the data directory.
+    pub async fn shutdown(self) -> Result<(), StorageError> {
+        drop(self.stop);
+        wait_until_stopped(self.stopped).await
+    }
+}
+
+async fn listen(address: &Address, flag: &'static str) -> Result<(TcpListener, SocketAddr), StartError> {
+    server::listen(address).await.map_err(|cause| StartError::Listen { address: address.to_string(), flag, cause })
+}
+
+async fn wait_until_stopped(
+    mut stopped: watch::Receiver<Option<Result<(), StorageError>>>,
+) -> Result<(), StorageError> {
+    let result = stopped.wait_for(Option::is_some).await.ok().and_then(|result| result.clone());
+    result.unwrap_or(Ok(()))
+}
+
+/// Runs the node until it is told to stop or a log fails. Connections end first, since they need all the rest.
+async fn run(node: Arc<Node>, listeners: Vec<BoundListener>, stop: CancellationToken) -> Result<(), GroupError> {
+    let mut serving = std::pin::pin!(server::serve(node.clone(), listeners, stop.clone()));
+    let failure = tokio::select! {
+        () = &mut serving => None,
+        failure = node.partitions.follow(&node.metadata) => Some(failure),
+        Err(failure) = node.metadata.closed() => Some(failure),
+        () = enforce_retention(&node.partitions, &node.metadata) => None,
+    };
+    if let Some(failure) = &failure {
+        tracing::error!(%failure, "stopping");
+        stop.cancel();
+        serving.await;
+    }
+    let closed = node.close().await;
+    node.data_dir.release();
+    failure.map_or(closed, Err)
+}

@@ -1,0 +1,53 @@
+//! Serves consumers: which batches a fetch gets, how long it waits for them, and what its session remembers.
+
+mod load;
+mod plan;
+mod session;
+
+use std::sync::Arc;
+
+use anabranch_protocol::{LeaderEpoch, Offset, TopicId};
+use parking_lot::Mutex;
+use tokio::sync::Semaphore;
+
+pub(crate) use self::load::{Content, load};
+pub(crate) use self::plan::{Limits, Planned, Slice, plan};
+pub(crate) use self::session::{SessionRequest, Sessions};
+
+/// The memory of all fetch responses that are being sent. Past it they get small, but none waits.
+const RESPONSES_BYTES_MAX: usize = 256 << 20;
+
+/// What the fetches of one node share.
+pub(crate) struct Fetches {
+    pub(crate) sessions: Mutex<Sessions>,
+    memory: Arc<Semaphore>,
+}
+
+impl Fetches {
+    pub(crate) fn new(sessions_max: usize) -> Self {
+        Self {
+            sessions: Mutex::new(Sessions::new(sessions_max)),
+            memory: Arc::new(Semaphore::new(RESPONSES_BYTES_MAX)),
+        }
+    }
+}
+
+/// A topic as a request names it.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum TopicRef {
+    Name(Arc<str>),
+    Id(TopicId),
+}
+
+/// What a consumer wants of one partition.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Wanted {
+    pub(crate) topic: TopicRef,
+    pub(crate) index: i32,
+    pub(crate) offset: Offset,
+    pub(crate) bytes_max: usize,
+    /// The leader's epoch, as the consumer believes it to be.
+    pub(crate) leader_epoch: LeaderEpoch,
+    /// The epoch of the last record that the consumer has, if it wants to be told of a divergence.
+    pub(crate) last_fetched_epoch: LeaderEpoch,
+}

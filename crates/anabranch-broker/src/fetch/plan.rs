@@ -1,0 +1,133 @@
+//! Decides which batches answer a fetch, and waits until there are enough. No batch is read here.
+//!
+//! **Invariant:** a partition's batches start with the one that holds the offset asked for, and lie below its `end`.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anabranch_log::Located;
+use anabranch_protocol::{ErrorCode, LeaderEpoch, Offset};
+use tokio::sync::Notify;
+use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
+
+use super::{TopicRef, Wanted};
+use crate::config::CompressionType;
+use crate::lane::Watermarks;
+use crate::metadata::{Image, Topic};
+use crate::node::Node;
+use crate::partitions::Partition;
+
+/// However long a client asks for, an empty answer comes after this.
+const WAIT_MAX: Duration = Duration::from_secs(300);
+
+/// What a request says of the whole fetch.
+pub(crate) struct Limits {
+    pub(crate) bytes_min: usize,
+    pub(crate) bytes_max: usize,
+    pub(crate) wait: Duration,
+    pub(crate) reads_zstd: bool,
+}
+
+/// The part of a partition that a fetch gets.
+pub(crate) struct Slice {
+    pub(crate) topic: Arc<Topic>,
+    partition: Partition,
+    pub(crate) watermarks: Watermarks,
+    pub(super) batches: Vec<Located>,
+    /// Where the consumer's last epoch really ended, if it has read past that.
+    pub(crate) divergence: Option<(LeaderEpoch, Offset)>,
+}
+
+pub(crate) type Planned = Result<Slice, ErrorCode>;
+
+impl Slice {
+    pub(super) fn bytes(&self) -> usize {
+        self.batches.iter().map(|batch| batch.extent.len as usize).sum()
+    }
+}
+
+/// A plan for each of `wanted`, once they come to `bytes_min`, one has failed, the wait is over or `leaving` is set.
+pub(crate) async fn plan(node: &Node, wanted: &[Wanted], limits: &Limits, leaving: &CancellationToken) -> Vec<Planned> {
+    let deadline = Instant::now() + limits.wait.min(WAIT_MAX);
+    let mut may_wait = !limits.wait.is_zero() && !wanted.is_empty();
+    let waiter = Arc::new(Notify::new());
+    loop {
+        let (plans, enough) = plan_now(node, wanted, limits).await;
+        if enough || !may_wait {
+            return plans;
+        }
+        plans.into_iter().flatten().for_each(|slice| slice.partition.notify_on_change(slice.watermarks, &waiter));
+        may_wait = tokio::select! {
+            () = waiter.notified() => Instant::now() < deadline,
+            () = tokio::time::sleep_until(deadline) => false,
+            () = leaving.cancelled() => false,
+        };
+    }
+}
+
+async fn plan_now(node: &Node, wanted: &[Wanted], limits: &Limits) -> (Vec<Planned>, bool) {
+    let image = node.metadata.image();
+    let bytes_max = limits.bytes_max.min(image.settings().fetch_max_bytes);
+    let mut plans = Vec::with_capacity(wanted.len());
+    let (mut bytes, mut available, mut urgent) = (0, 0, false);
+    for wanted in wanted {
+        let room = wanted.bytes_max.min(bytes_max.saturating_sub(bytes));
+        // The response's first batch comes whatever its size, or a consumer could never get past it.
+        let plan = plan_partition(node, &image, wanted, room, bytes == 0, limits.reads_zstd).await;
+        match &plan {
+            Ok(slice) => {
+                let reached =
+                    slice.batches.last().map_or(wanted.offset, |last| Offset(last.extent.last_offset()).next());
+                let taken = slice.bytes();
+                bytes += taken;
+                // A partition that has more than fits has all that was asked of it.
+                available += if reached < slice.watermarks.end { taken.max(wanted.bytes_max) } else { taken };
+                urgent |= slice.divergence.is_some();
+            }
+            Err(_) => urgent = true,
+        }
+        plans.push(plan);
+    }
+    (plans, urgent || available >= limits.bytes_min.min(bytes_max.max(1)))
+}
+
+async fn plan_partition(
+    node: &Node,
+    image: &Image,
+    wanted: &Wanted,
+    room: usize,
+    is_first: bool,
+    reads_zstd: bool,
+) -> Planned {
+    let topic = match &wanted.topic {
+        TopicRef::Name(name) => image.topic(name).ok_or(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION)?,
+        TopicRef::Id(id) => image.topic_by_id(*id).ok_or(ErrorCode::UNKNOWN_TOPIC_ID)?,
+    };
+    let partition = node.partitions.leader_at(topic, wanted.index, wanted.leader_epoch)?;
+    if !reads_zstd && topic.settings.compression_type == CompressionType::Zstd {
+        return Err(ErrorCode::UNSUPPORTED_COMPRESSION_TYPE);
+    }
+    let watermarks = partition.watermarks();
+    let mut slice = Slice { topic: topic.clone(), partition, watermarks, batches: Vec::new(), divergence: None };
+    if let Some(last_epoch) = wanted.last_fetched_epoch.known() {
+        let (epoch, end) = slice.partition.end_of_epoch(last_epoch).ok_or(ErrorCode::OFFSET_OUT_OF_RANGE)?;
+        if wanted.offset >= watermarks.start && (epoch < last_epoch || end < wanted.offset) {
+            return Ok(Slice { divergence: Some((epoch, end)), ..slice });
+        }
+    }
+    if !(watermarks.start..=watermarks.end).contains(&wanted.offset) {
+        return Err(ErrorCode::OFFSET_OUT_OF_RANGE);
+    }
+    if wanted.offset < watermarks.end && (is_first || room > 0) {
+        slice.batches = slice.partition.locate(wanted.offset, watermarks.end, room).await?;
+        // A trim meanwhile would have made the log skip records in silence.
+        if slice.partition.watermarks().start > wanted.offset {
+            return Err(ErrorCode::OFFSET_OUT_OF_RANGE);
+        }
+        if !is_first && slice.bytes() > room {
+            slice.batches.clear();
+        }
+    }
+    Ok(slice)
+}

@@ -1,0 +1,177 @@
+//! Applies a lane's log to its partitions, and tells the log where each batch lies.
+//!
+//! **Invariant:** a partition's key is never given to another.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use anabranch_log::{Extent, Log, PartitionKey};
+use anabranch_protocol::batch::Batch;
+use anabranch_protocol::{Offset, TopicId};
+use bytes::Bytes;
+use foldhash::{HashMap, HashSet};
+use parking_lot::RwLock;
+use prost::{Message, Oneof};
+
+use super::command::{self, Action, Append, Create, Trim};
+use super::state::{PartitionState, StoredPartition};
+use super::{AppendError, Outcomes, Replica};
+use crate::replication::{Change, Committed, Machine, Term, Unreadable};
+
+/// A lane's partitions, by topic and index.
+pub(super) type Directory = RwLock<HashMap<TopicId, BTreeMap<i32, Arc<Replica>>>>;
+
+const NEXT_KEY: Bytes = Bytes::from_static(b"next");
+
+/// One value of a checkpoint. A field number keeps its meaning for ever.
+#[derive(Message)]
+struct StoredValue {
+    #[prost(oneof = "Stored", tags = "1, 2")]
+    value: Option<Stored>,
+}
+
+#[derive(Oneof)]
+enum Stored {
+    #[prost(uint64, tag = 1)]
+    NextKey(u64),
+    #[prost(message, tag = 2)]
+    Partition(StoredPartition),
+}
+
+pub(super) struct LaneMachine {
+    log: Log,
+    directory: Arc<Directory>,
+    replicas: HashMap<PartitionKey, Arc<Replica>>,
+    next_key: u64,
+    changed: HashSet<PartitionKey>,
+}
+
+impl LaneMachine {
+    pub(super) fn new(log: Log, directory: Arc<Directory>) -> Self {
+        Self { log, directory, replicas: HashMap::default(), next_key: 0, changed: HashSet::default() }
+    }
+
+    fn append(&mut self, append: Append, mut entry: Committed) -> Result<Outcomes, Unreadable> {
+        let mut outcomes = Vec::with_capacity(append.keys.len());
+        for (key, len) in append.keys.into_iter().map(PartitionKey).zip(append.lens) {
+            let batch = Batch::parse(entry.payload.take(len as usize)?).map_err(|it| Unreadable(it.to_string()))?;
+            let place = entry.place;
+            entry.place = place.advanced(len as usize);
+            let Some(replica) = self.replicas.get(&key) else {
+                outcomes.push(Err(AppendError::Deleted));
+                continue;
+            };
+            // The lock is held until the log knows the batch, so a reader that sees the new end can find it.
+            let mut state = replica.lock();
+            let outcome = state.append(&batch, entry.term, append.now_ms);
+            if let Some(appended) = outcome.ok().filter(|appended| !appended.is_retry) {
+                let extent = Extent {
+                    base_offset: appended.base_offset.0,
+                    last_offset_delta: batch.last_offset_delta(),
+                    leader_epoch: state.leader_epoch(entry.term).0,
+                    // Retention would take a batch that has no time for an ancient one.
+                    max_timestamp: if batch.max_timestamp() < 0 { append.now_ms } else { batch.max_timestamp() },
+                    place,
+                    len,
+                };
+                self.log.record([(key, extent)]);
+                drop(state);
+                self.changed.insert(key);
+                replica.wake();
+            }
+            outcomes.push(outcome.map_err(Into::into));
+        }
+        Ok(outcomes)
+    }
+
+    fn create(&mut self, create: Create, term: Term) {
+        for new in create.topics {
+            let topic = new.topic.get();
+            for index in new.indexes {
+                if self.directory.read().get(&topic).is_none_or(|replicas| !replicas.contains_key(&index)) {
+                    let key = PartitionKey(self.next_key);
+                    self.next_key += 1;
+                    self.insert(key, PartitionState::new(topic, index, create.created_in, term));
+                    self.changed.insert(key);
+                }
+            }
+        }
+    }
+
+    fn insert(&mut self, key: PartitionKey, state: PartitionState) {
+        let (topic, index) = (state.topic, state.index);
+        let replica = Arc::new(Replica::new(key, state));
+        self.directory.write().entry(topic).or_default().insert(index, replica.clone());
+        self.replicas.insert(key, replica);
+    }
+
+    fn delete(&mut self, topic: TopicId) {
+        let replicas = self.directory.write().remove(&topic);
+        for replica in replicas.unwrap_or_default().into_values() {
+            self.replicas.remove(&replica.key);
+            self.log.remove(replica.key);
+            self.changed.insert(replica.key);
+            replica.delete();
+        }
+    }
+
+    fn trim(&mut self, trim: Trim) {
+        for (key, offset) in trim.keys.into_iter().map(PartitionKey).zip(trim.offsets) {
+            let Some(replica) = self.replicas.get(&key) else { continue };
+            let mut state = replica.lock();
+            state.trim(Offset(offset));
+            self.log.trim(key, state.watermarks.start.0);
+            drop(state);
+            self.changed.insert(key);
+            replica.wake();
+        }
+    }
+
+    fn expire_producers(&mut self, before_ms: i64) {
+        for (&key, replica) in &self.replicas {
+            let producers = &mut replica.lock().producers;
+            if producers.any_idle_since(before_ms) {
+                producers.expire(before_ms);
+                self.changed.insert(key);
+            }
+        }
+    }
+}
+
+impl Machine for LaneMachine {
+    type Outcome = Outcomes;
+
+    fn restore(&mut self, value: Bytes) -> Result<(), Unreadable> {
+        match StoredValue::decode(value)?.value {
+            Some(Stored::NextKey(key)) => self.next_key = key,
+            Some(Stored::Partition(stored)) => {
+                let (key, state) = PartitionState::load(stored);
+                self.insert(key, state);
+            }
+            None => return Err(Unreadable("a lane's checkpoint holds a value of an unknown kind".into())),
+        }
+        Ok(())
+    }
+
+    fn apply(&mut self, mut entry: Committed) -> Result<Outcomes, Unreadable> {
+        let (action, len) = command::decode(&mut entry.payload)?;
+        entry.place = entry.place.advanced(len);
+        match action {
+            Action::Append(append) => return self.append(append, entry),
+            Action::Create(create) => self.create(create, entry.term),
+            Action::Delete(delete) => delete.topics.into_iter().for_each(|topic| self.delete(topic.get())),
+            Action::Trim(trim) => self.trim(trim),
+            Action::ExpireProducers(before_ms) => self.expire_producers(before_ms),
+        }
+        Ok(Vec::new())
+    }
+
+    fn changes(&mut self) -> Vec<Change> {
+        let encode = |value| Bytes::from(StoredValue { value: Some(value) }.encode_to_vec());
+        let partitions = self.changed.drain().map(|key| {
+            let stored = self.replicas.get(&key).map(|replica| Stored::Partition(replica.lock().store(key)));
+            (Bytes::copy_from_slice(&key.0.to_be_bytes()), stored.map(encode))
+        });
+        partitions.chain([(NEXT_KEY, Some(encode(Stored::NextKey(self.next_key))))]).collect()
+    }
+}

@@ -1,0 +1,110 @@
+//! A lane: one Raft group whose log holds the batches of every partition that is placed on it.
+//!
+//! Offsets are given, and producers' sequences checked, when an entry is applied. Whatever depends on a clock or on
+//! the metadata is decided by the leader and travels in a command.
+//!
+//! This module knows nothing of topics' names or settings, of sockets or of the clock.
+
+mod command;
+mod epochs;
+mod machine;
+mod producers;
+mod replica;
+mod state;
+
+use std::sync::Arc;
+
+use anabranch_log::{Log, PartitionKey};
+use anabranch_protocol::{Offset, TopicId};
+use bytes::Bytes;
+
+use self::command::{Action, Append, Create, Delete, NewPartitions, Trim};
+use self::machine::{Directory, LaneMachine};
+pub(crate) use self::replica::Replica;
+pub(crate) use self::state::{AppendError, Appended, Watermarks};
+use crate::replication::{Durability, Group, GroupError, GroupOptions, ProposeError, Term};
+
+/// What became of each batch of an entry.
+pub(crate) type Outcomes = Vec<Result<Appended, AppendError>>;
+
+pub(crate) struct Lane {
+    group: Group<Outcomes>,
+    directory: Arc<Directory>,
+}
+
+impl Lane {
+    pub(crate) async fn open(options: GroupOptions) -> Result<Self, GroupError> {
+        let directory = Arc::new(Directory::default());
+        let group = Group::open(options, |log| LaneMachine::new(log.clone(), directory.clone())).await?;
+        Ok(Self { group, directory })
+    }
+
+    pub(crate) fn log(&self) -> &Log {
+        self.group.log()
+    }
+
+    pub(crate) fn serving_term(&self) -> Option<Term> {
+        self.group.serving_term()
+    }
+
+    pub(crate) fn replica(&self, topic: TopicId, index: i32) -> Option<Arc<Replica>> {
+        self.directory.read().get(&topic)?.get(&index).cloned()
+    }
+
+    /// Each topic that has partitions here, with a version of the metadata in which it existed.
+    pub(crate) fn topics(&self) -> Vec<(TopicId, u64)> {
+        let directory = self.directory.read();
+        directory.iter().filter_map(|(&id, replicas)| Some((id, replicas.values().next()?.lock().created_in))).collect()
+    }
+
+    /// Queues one entry that appends each of `batches`, already validated, to the partition with the matching key.
+    pub(crate) fn append(
+        &self,
+        term: Term,
+        keys: Vec<PartitionKey>,
+        batches: Vec<Bytes>,
+        now_ms: i64,
+        durability: Durability,
+    ) -> impl Future<Output = Result<Outcomes, ProposeError>> + Send + use<> {
+        let keys = keys.into_iter().map(|key| key.0).collect();
+        let lens = batches.iter().map(|batch| batch.len() as u32).collect();
+        self.group.propose(term, command::encode(Action::Append(Append { now_ms, keys, lens }), batches), durability)
+    }
+
+    /// Makes those of these partitions that do not exist, as version `created_in` of the metadata asks.
+    pub(crate) async fn create(&self, topics: Vec<(TopicId, Vec<i32>)>, created_in: u64) -> Result<(), ProposeError> {
+        let topics = topics.into_iter().map(|(id, indexes)| NewPartitions { topic: id.into(), indexes }).collect();
+        self.command(Action::Create(Create { created_in, topics })).await
+    }
+
+    pub(crate) async fn delete(&self, topics: Vec<TopicId>) -> Result<(), ProposeError> {
+        self.command(Action::Delete(Delete { topics: topics.into_iter().map(Into::into).collect() })).await
+    }
+
+    /// Moves the start of each of these partitions up to its offset.
+    pub(crate) async fn trim(&self, starts: Vec<(PartitionKey, Offset)>) -> Result<(), ProposeError> {
+        let (keys, offsets) = starts.into_iter().map(|(key, offset)| (key.0, offset.0)).unzip();
+        self.command(Action::Trim(Trim { keys, offsets })).await
+    }
+
+    /// Forgets the producers that have not written since `before_ms`. It costs no entry if there are none.
+    pub(crate) async fn expire_producers(&self, before_ms: i64) -> Result<(), ProposeError> {
+        let is_due = |replica: &Arc<Replica>| replica.lock().producers.any_idle_since(before_ms);
+        let any_due = self.directory.read().values().any(|replicas| replicas.values().any(is_due));
+        if any_due { self.command(Action::ExpireProducers(before_ms)).await } else { Ok(()) }
+    }
+
+    /// Resolves once the lane has stopped, with the reason if it failed.
+    pub(crate) fn closed(&self) -> impl Future<Output = Result<(), GroupError>> + Send + use<> {
+        self.group.closed()
+    }
+
+    pub(crate) async fn close(&self) -> Result<(), GroupError> {
+        self.group.close().await
+    }
+
+    async fn command(&self, action: Action) -> Result<(), ProposeError> {
+        let term = self.serving_term().ok_or(ProposeError::NotLeader)?;
+        self.group.propose(term, command::encode(action, Vec::new()), Durability::Synced).await.map(drop)
+    }
+}

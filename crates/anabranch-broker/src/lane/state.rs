@@ -1,0 +1,161 @@
+//! One partition's replicated state: which offsets exist, who wrote them, and how that is stored in a checkpoint.
+//!
+//! **Invariant:** `start <= end`.
+//! **Invariant:** it changes only by applying its lane's log, so every replica gives a batch the same offset.
+
+use std::collections::BTreeMap;
+
+use anabranch_log::PartitionKey;
+use anabranch_protocol::batch::{Batch, TimestampType};
+use anabranch_protocol::{ErrorCode, LeaderEpoch, Offset, TopicId};
+use prost::Message;
+
+use super::epochs::Epochs;
+use super::producers::{Producer, Producers, SequenceError};
+use crate::replication::{ProposeError, Term};
+use crate::stored::StoredTopicId;
+
+/// The offsets that bound what a consumer may read.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Watermarks {
+    pub(crate) start: Offset,
+    /// The offset of the next record. All below it are committed.
+    pub(crate) end: Offset,
+}
+
+/// Where a batch is. For a retry, that is where it went the first time.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Appended {
+    pub(crate) base_offset: Offset,
+    /// The broker's time, if that is what the batch carries.
+    pub(crate) append_time_ms: Option<i64>,
+    pub(crate) start: Offset,
+    pub(crate) is_retry: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub(crate) enum AppendError {
+    #[error("the partition was deleted")]
+    Deleted,
+    #[error("the broker's disk is full")]
+    DiskFull,
+    #[error(transparent)]
+    Sequence(#[from] SequenceError),
+    #[error(transparent)]
+    Propose(#[from] ProposeError),
+}
+
+impl From<AppendError> for ErrorCode {
+    fn from(error: AppendError) -> Self {
+        match error {
+            AppendError::Deleted => Self::UNKNOWN_TOPIC_OR_PARTITION,
+            AppendError::DiskFull => Self::KAFKA_STORAGE_ERROR,
+            AppendError::Sequence(SequenceError::StaleEpoch { .. }) => Self::INVALID_PRODUCER_EPOCH,
+            AppendError::Sequence(SequenceError::OutOfOrder { .. }) => Self::OUT_OF_ORDER_SEQUENCE_NUMBER,
+            AppendError::Propose(error) => error.into(),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct PartitionState {
+    pub(super) topic: TopicId,
+    pub(super) index: i32,
+    /// The version of the metadata that asked for it.
+    pub(super) created_in: u64,
+    /// Its leader epoch is its lane's term plus this.
+    epoch_base: i64,
+    pub(crate) watermarks: Watermarks,
+    pub(crate) epochs: Epochs,
+    pub(super) producers: Producers,
+}
+
+impl PartitionState {
+    /// An empty partition, whose epoch is 0 in `term`.
+    pub(super) fn new(topic: TopicId, index: i32, created_in: u64, term: Term) -> Self {
+        Self {
+            topic,
+            index,
+            created_in,
+            epoch_base: -(term.0 as i64),
+            watermarks: Watermarks { start: Offset(0), end: Offset(0) },
+            epochs: Epochs::default(),
+            producers: Producers::default(),
+        }
+    }
+
+    pub(crate) fn leader_epoch(&self, term: Term) -> LeaderEpoch {
+        LeaderEpoch(i32::try_from(term.0 as i64 + self.epoch_base).unwrap_or(i32::MAX))
+    }
+
+    pub(super) fn append(&mut self, batch: &Batch, term: Term, now_ms: i64) -> Result<Appended, SequenceError> {
+        let Watermarks { start, end } = self.watermarks;
+        let first = self.producers.admit(batch, end, now_ms)?;
+        if first.is_none() {
+            self.epochs.note_append(self.leader_epoch(term), end);
+            self.watermarks.end = end + i64::from(batch.last_offset_delta()) + 1;
+        }
+        let (base_offset, time) =
+            first.map_or((end, batch.max_timestamp()), |it| (Offset(it.base_offset), it.max_timestamp));
+        let append_time_ms = (batch.timestamp_type() == TimestampType::LogAppendTime).then_some(time);
+        Ok(Appended { base_offset, append_time_ms, start, is_retry: first.is_some() })
+    }
+
+    /// Moves the start toward `offset`: never back, and never past the end.
+    pub(super) fn trim(&mut self, offset: Offset) {
+        self.watermarks.start = offset.clamp(self.watermarks.start, self.watermarks.end);
+        self.epochs.trim(self.watermarks.start);
+    }
+
+    pub(super) fn store(&self, key: PartitionKey) -> StoredPartition {
+        StoredPartition {
+            key: key.0,
+            topic: self.topic.into(),
+            index: self.index,
+            created_in: self.created_in,
+            epoch_base: self.epoch_base,
+            start: self.watermarks.start.0,
+            end: self.watermarks.end.0,
+            epochs: self.epochs.0.iter().map(|(epoch, first)| (epoch.0, first.0)).collect(),
+            producers: self.producers.0.clone(),
+        }
+    }
+
+    pub(super) fn load(stored: StoredPartition) -> (PartitionKey, Self) {
+        let state = Self {
+            topic: stored.topic.get(),
+            index: stored.index,
+            created_in: stored.created_in,
+            epoch_base: stored.epoch_base,
+            watermarks: Watermarks { start: Offset(stored.start), end: Offset(stored.end) },
+            epochs: Epochs(
+                stored.epochs.into_iter().map(|(epoch, first)| (LeaderEpoch(epoch), Offset(first))).collect(),
+            ),
+            producers: Producers(stored.producers),
+        };
+        (PartitionKey(stored.key), state)
+    }
+}
+
+/// A field number keeps its meaning for ever.
+#[derive(Message)]
+pub(super) struct StoredPartition {
+    #[prost(uint64, tag = 1)]
+    key: u64,
+    #[prost(message, required, tag = 2)]
+    topic: StoredTopicId,
+    #[prost(int32, tag = 3)]
+    index: i32,
+    #[prost(uint64, tag = 4)]
+    created_in: u64,
+    #[prost(sint64, tag = 5)]
+    epoch_base: i64,
+    #[prost(int64, tag = 6)]
+    start: i64,
+    #[prost(int64, tag = 7)]
+    end: i64,
+    #[prost(btree_map = "int32, int64", tag = 8)]
+    epochs: BTreeMap<i32, i64>,
+    #[prost(btree_map = "int64, message", tag = 9)]
+    producers: BTreeMap<i64, Producer>,
+}

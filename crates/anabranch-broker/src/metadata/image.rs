@@ -1,0 +1,187 @@
+//! The metadata at one moment, with the settings that follow from it on this node.
+//!
+//! **Invariant:** it changes only by [`Image::replay`].
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::Arc;
+
+use anabranch_protocol::{NodeId, ProducerId, TopicId};
+use foldhash::HashMap;
+
+use super::record::{Fact, TopicRecord};
+use crate::config::{Settings, TopicSettings};
+use crate::metrics::Traffic;
+
+/// Settings as a user gave them.
+pub(crate) type Configs = BTreeMap<String, String>;
+
+const INTERNAL_TOPICS: [&str; 3] = ["__consumer_offsets", "__transaction_state", "__share_group_state"];
+static NO_CONFIGS: Configs = Configs::new();
+
+/// Names a lane for ever.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct LaneId(pub(crate) u32);
+
+impl fmt::Display for LaneId {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(formatter)
+    }
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct LaneInfo {
+    pub(crate) replicas: Vec<NodeId>,
+    /// Whether it is for topics with `write.caching`.
+    pub(crate) cached: bool,
+    /// Whether its log was made. From then on, a missing log is lost data.
+    pub(crate) founded: bool,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Topic {
+    pub(crate) id: TopicId,
+    pub(crate) name: Arc<str>,
+    /// The topic's own settings.
+    pub(crate) configs: Configs,
+    /// What those and this broker's defaults come to.
+    pub(crate) settings: TopicSettings,
+    /// The lane of each partition.
+    pub(crate) lanes: Vec<LaneId>,
+    /// This node's counters, which last as long as the topic.
+    pub(crate) traffic: Arc<Traffic>,
+}
+
+impl Topic {
+    pub(crate) fn partition_count(&self) -> i32 {
+        self.lanes.len() as i32
+    }
+
+    /// The lane of partition `index`, if the topic has such a partition.
+    pub(crate) fn lane(&self, index: i32) -> Option<LaneId> {
+        self.lanes.get(usize::try_from(index).ok()?).copied()
+    }
+
+    /// Whether it is a coordinator's, which clients may read but not write.
+    pub(crate) fn is_internal(&self) -> bool {
+        INTERNAL_TOPICS.contains(&&*self.name)
+    }
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Image {
+    version: u64,
+    settings: Arc<Settings>,
+    topics_by_name: BTreeMap<Arc<str>, Arc<Topic>>,
+    topics_by_id: HashMap<TopicId, Arc<Topic>>,
+    partition_count: usize,
+    lanes: BTreeMap<LaneId, LaneInfo>,
+    broker_configs: BTreeMap<Option<NodeId>, Configs>,
+    next_producer_id: ProducerId,
+}
+
+impl Image {
+    pub(super) fn new(settings: Settings) -> Self {
+        Self {
+            version: 0,
+            settings: Arc::new(settings),
+            topics_by_name: BTreeMap::new(),
+            topics_by_id: HashMap::default(),
+            partition_count: 0,
+            lanes: BTreeMap::new(),
+            broker_configs: BTreeMap::new(),
+            next_producer_id: ProducerId(0),
+        }
+    }
+
+    /// Counts the changes so far.
+    pub(crate) fn version(&self) -> u64 {
+        self.version
+    }
+
+    /// This node's settings, with the dynamic ones.
+    pub(crate) fn settings(&self) -> &Arc<Settings> {
+        &self.settings
+    }
+
+    pub(crate) fn topic(&self, name: &str) -> Option<&Arc<Topic>> {
+        self.topics_by_name.get(name)
+    }
+
+    pub(crate) fn topic_by_id(&self, id: TopicId) -> Option<&Arc<Topic>> {
+        self.topics_by_id.get(&id)
+    }
+
+    /// Every topic, by name.
+    pub(crate) fn topics(&self) -> impl Iterator<Item = &Arc<Topic>> {
+        self.topics_by_name.values()
+    }
+
+    /// The partitions of all topics.
+    pub(crate) fn partition_count(&self) -> usize {
+        self.partition_count
+    }
+
+    pub(crate) fn lanes(&self) -> &BTreeMap<LaneId, LaneInfo> {
+        &self.lanes
+    }
+
+    /// The nodes that hold the partitions of `lane`.
+    pub(crate) fn replicas(&self, lane: LaneId) -> &[NodeId] {
+        self.lanes.get(&lane).map_or(&[], |lane| &lane.replicas)
+    }
+
+    /// The dynamic settings of one broker, or with `None` the defaults of all.
+    pub(crate) fn broker_configs(&self, node: Option<NodeId>) -> &Configs {
+        self.broker_configs.get(&node).unwrap_or(&NO_CONFIGS)
+    }
+
+    pub(super) fn next_producer_id(&self) -> ProducerId {
+        self.next_producer_id
+    }
+
+    pub(super) fn replay(&mut self, fact: Fact) {
+        match fact {
+            Fact::Version(version) => self.version = version,
+            Fact::Topic(TopicRecord { id, name, configs, lanes }) => {
+                let traffic = self.remove_topic(id.get()).map(|topic| topic.traffic.clone()).unwrap_or_default();
+                let settings = TopicSettings::resolve(&self.settings, &configs);
+                let lanes = lanes.into_iter().map(LaneId).collect();
+                self.insert_topic(Topic { id: id.get(), name: name.into(), configs, settings, lanes, traffic });
+            }
+            Fact::TopicDeleted(id) => drop(self.remove_topic(id.get())),
+            Fact::Lane(lane) => {
+                let replicas = lane.replicas.into_iter().map(NodeId).collect();
+                self.lanes.insert(LaneId(lane.id), LaneInfo { replicas, cached: lane.cached, founded: lane.founded });
+            }
+            Fact::BrokerConfigs(record) => {
+                self.broker_configs.insert(record.node.map(NodeId), record.configs);
+                self.resolve_settings();
+            }
+            Fact::NextProducerId(id) => self.next_producer_id = ProducerId(id),
+        }
+    }
+
+    fn resolve_settings(&mut self) {
+        let own = self.broker_configs(Some(self.settings.node_id));
+        self.settings = Arc::new(self.settings.with_overrides(self.broker_configs(None), own));
+        self.partition_count = 0;
+        for topic in std::mem::take(&mut self.topics_by_name).into_values() {
+            let settings = TopicSettings::resolve(&self.settings, &topic.configs);
+            self.insert_topic(Topic { settings, ..Topic::clone(&topic) });
+        }
+    }
+
+    fn insert_topic(&mut self, topic: Topic) {
+        let topic = Arc::new(topic);
+        self.partition_count += topic.lanes.len();
+        self.topics_by_name.insert(topic.name.clone(), topic.clone());
+        self.topics_by_id.insert(topic.id, topic);
+    }
+
+    fn remove_topic(&mut self, id: TopicId) -> Option<Arc<Topic>> {
+        let topic = self.topics_by_id.remove(&id)?;
+        self.partition_count -= topic.lanes.len();
+        self.topics_by_name.remove(&topic.name)
+    }
+}

@@ -1,0 +1,68 @@
+//! Applies the metadata log, and publishes each image that results.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use prost::Message;
+use tokio::sync::watch;
+
+use super::Image;
+use super::record::{Command, Fact, Record};
+use crate::replication::{Change, Committed, Machine, Unreadable};
+
+pub(super) enum Verdict {
+    Applied,
+    /// Another change came first.
+    Stale,
+}
+
+pub(super) struct MetadataMachine {
+    image: watch::Sender<Arc<Image>>,
+    changes: BTreeMap<Bytes, Option<Bytes>>,
+}
+
+impl MetadataMachine {
+    pub(super) fn new(image: watch::Sender<Arc<Image>>) -> Self {
+        Self { image, changes: BTreeMap::new() }
+    }
+
+    fn publish(&self, facts: impl IntoIterator<Item = Fact>) {
+        self.image.send_modify(|image| {
+            let image = Arc::make_mut(image);
+            facts.into_iter().for_each(|fact| image.replay(fact));
+        });
+    }
+}
+
+fn known(record: Record) -> Result<Fact, Unreadable> {
+    record.fact.ok_or_else(|| Unreadable("a metadata record is of an unknown kind".into()))
+}
+
+impl Machine for MetadataMachine {
+    type Outcome = Verdict;
+
+    fn restore(&mut self, value: Bytes) -> Result<(), Unreadable> {
+        self.publish([known(Record::decode(value)?)?]);
+        Ok(())
+    }
+
+    fn apply(&mut self, mut entry: Committed) -> Result<Verdict, Unreadable> {
+        let Command { based_on, records } = Command::decode(entry.payload.take_all()?)?;
+        if based_on != self.image.borrow().version() {
+            return Ok(Verdict::Stale);
+        }
+        let mut facts = records.into_iter().map(known).collect::<Result<Vec<_>, _>>()?;
+        facts.push(Fact::Version(based_on + 1));
+        for fact in &facts {
+            let value = (!fact.is_removal()).then(|| Record { fact: Some(fact.clone()) }.encode_to_vec().into());
+            self.changes.insert(fact.key(), value);
+        }
+        self.publish(facts);
+        Ok(Verdict::Applied)
+    }
+
+    fn changes(&mut self) -> Vec<Change> {
+        std::mem::take(&mut self.changes).into_iter().collect()
+    }
+}

@@ -1,0 +1,96 @@
+//! How metadata is stored. A record states one thing in full, so the log and a checkpoint hold the same records.
+//!
+//! **Invariant:** a field number keeps its meaning for ever.
+
+use std::collections::BTreeMap;
+
+use bytes::Bytes;
+use prost::{Message, Oneof};
+
+use crate::stored::StoredTopicId;
+
+/// One entry of the metadata log.
+#[derive(Message)]
+pub(super) struct Command {
+    /// The version of the image on which the records were decided. Under any other they are dropped.
+    #[prost(uint64, tag = 1)]
+    pub(super) based_on: u64,
+    #[prost(message, repeated, tag = 2)]
+    pub(super) records: Vec<Record>,
+}
+
+#[derive(Clone, Message)]
+pub(super) struct Record {
+    #[prost(oneof = "Fact", tags = "1, 2, 3, 4, 5, 6")]
+    pub(super) fact: Option<Fact>,
+}
+
+#[derive(Clone, Oneof)]
+pub(super) enum Fact {
+    #[prost(uint64, tag = 1)]
+    Version(u64),
+    #[prost(message, tag = 2)]
+    Topic(TopicRecord),
+    #[prost(message, tag = 3)]
+    TopicDeleted(StoredTopicId),
+    #[prost(message, tag = 4)]
+    Lane(LaneRecord),
+    #[prost(message, tag = 5)]
+    BrokerConfigs(BrokerConfigsRecord),
+    #[prost(int64, tag = 6)]
+    NextProducerId(i64),
+}
+
+#[derive(Clone, Message)]
+pub(super) struct TopicRecord {
+    #[prost(message, required, tag = 1)]
+    pub(super) id: StoredTopicId,
+    #[prost(string, tag = 2)]
+    pub(super) name: String,
+    #[prost(btree_map = "string, string", tag = 3)]
+    pub(super) configs: BTreeMap<String, String>,
+    /// The lane of each partition.
+    #[prost(uint32, repeated, tag = 4)]
+    pub(super) lanes: Vec<u32>,
+}
+
+#[derive(Clone, Message)]
+pub(super) struct LaneRecord {
+    #[prost(uint32, tag = 1)]
+    pub(super) id: u32,
+    #[prost(int32, repeated, tag = 2)]
+    pub(super) replicas: Vec<i32>,
+    #[prost(bool, tag = 3)]
+    pub(super) cached: bool,
+    #[prost(bool, tag = 4)]
+    pub(super) founded: bool,
+}
+
+#[derive(Clone, Message)]
+pub(super) struct BrokerConfigsRecord {
+    /// None for the defaults of every broker.
+    #[prost(int32, optional, tag = 1)]
+    pub(super) node: Option<i32>,
+    #[prost(btree_map = "string, string", tag = 2)]
+    pub(super) configs: BTreeMap<String, String>,
+}
+
+impl Fact {
+    /// What it is about. A fact replaces the last one with the same key.
+    pub(super) fn key(&self) -> Bytes {
+        let key = match self {
+            Self::Version(_) => "version".to_owned(),
+            Self::Topic(TopicRecord { id, .. }) | Self::TopicDeleted(id) => format!("topic/{}", id.get()),
+            Self::Lane(lane) => format!("lane/{}", lane.id),
+            Self::BrokerConfigs(BrokerConfigsRecord { node: Some(node), .. }) => format!("configs/{node}"),
+            Self::BrokerConfigs(_) => "configs".to_owned(),
+            Self::NextProducerId(_) => "producer-id".to_owned(),
+        };
+        key.into()
+    }
+
+    /// Whether it leaves nothing to remember under its key.
+    pub(super) fn is_removal(&self) -> bool {
+        matches!(self, Self::TopicDeleted(_))
+    }
+}

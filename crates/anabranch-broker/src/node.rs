@@ -1,0 +1,74 @@
+//! What every request on this node shares.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anabranch_protocol::{ErrorCode, NodeId};
+
+use crate::config::Settings;
+use crate::data_dir::DataDir;
+use crate::fetch::Fetches;
+use crate::metadata::{Draft, Metadata};
+use crate::metrics::Metrics;
+use crate::partitions::Partitions;
+use crate::produce::ProducerIds;
+use crate::replication::GroupError;
+use crate::storage::Storage;
+
+/// How long a change to the metadata may take to become durable and reach the lanes.
+const CHANGE_WAIT_MAX: Duration = Duration::from_secs(30);
+
+pub(crate) struct Node {
+    pub(crate) id: NodeId,
+    pub(crate) metadata: Metadata,
+    pub(crate) partitions: Partitions,
+    pub(crate) fetches: Fetches,
+    pub(crate) producer_ids: ProducerIds,
+    pub(crate) metrics: Metrics,
+    /// Last, so that its lock outlasts the logs.
+    pub(crate) data_dir: Arc<DataDir>,
+}
+
+impl Node {
+    /// Recovers the metadata and every lane.
+    pub(crate) async fn open(settings: Settings, data_dir: DataDir, metrics: Metrics) -> Result<Arc<Self>, GroupError> {
+        let (id, data_dir) = (settings.node_id, Arc::new(data_dir));
+        let storage = Storage::new(&data_dir, &settings);
+        let fetches = Fetches::new(settings.max_incremental_fetch_session_cache_slots);
+        let node = Arc::new(Self {
+            id,
+            metadata: Metadata::open(storage.metadata(), settings).await?,
+            partitions: Partitions::new(storage, data_dir.clone()),
+            fetches,
+            producer_ids: ProducerIds::default(),
+            metrics,
+            data_dir,
+        });
+        if let Err(error) = node.partitions.recover(&node.metadata.image()).await {
+            // The first error is the one to report.
+            let _ = node.close().await;
+            return Err(error);
+        }
+        Ok(node)
+    }
+
+    /// The settings as they are now, with the dynamic ones.
+    pub(crate) fn settings(&self) -> Arc<Settings> {
+        self.metadata.image().settings().clone()
+    }
+
+    /// As [`Metadata::change`], but also waits until this node's partitions show the result.
+    pub(crate) async fn change_metadata<T>(&self, decide: impl FnMut(&mut Draft) -> T) -> Result<T, ErrorCode> {
+        let change = async {
+            let decision = self.metadata.change(decide).await?;
+            self.partitions.reconciled(&self.metadata.image()).await;
+            Ok(decision)
+        };
+        tokio::time::timeout(CHANGE_WAIT_MAX, change).await.unwrap_or(Err(ErrorCode::REQUEST_TIMED_OUT))
+    }
+
+    pub(crate) async fn close(&self) -> Result<(), GroupError> {
+        let (lanes, metadata) = tokio::join!(self.partitions.close(), self.metadata.close());
+        lanes.and(metadata)
+    }
+}

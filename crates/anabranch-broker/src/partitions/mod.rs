@@ -1,0 +1,86 @@
+//! The partitions that this node holds: it keeps its lanes in step with the metadata, and finds a partition in them.
+
+mod append;
+mod disk_guard;
+mod partition;
+mod reconcile;
+mod retention;
+mod timestamps;
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use anabranch_protocol::{ErrorCode, LeaderEpoch};
+use parking_lot::RwLock;
+use tokio::sync::watch;
+
+pub(crate) use self::append::Appends;
+use self::disk_guard::DiskGuard;
+pub(crate) use self::partition::{Partition, storage_error};
+pub(crate) use self::retention::enforce_retention;
+pub(crate) use self::timestamps::Found;
+use crate::data_dir::DataDir;
+use crate::lane::Lane;
+use crate::metadata::{Image, LaneId, Topic};
+use crate::replication::GroupError;
+use crate::storage::Storage;
+
+pub(crate) struct Partitions {
+    storage: Storage,
+    lanes: RwLock<BTreeMap<LaneId, Arc<Lane>>>,
+    /// The version of the metadata that the lanes have caught up with.
+    reconciled: watch::Sender<u64>,
+    disk: DiskGuard,
+}
+
+impl Partitions {
+    pub(crate) fn new(storage: Storage, data_dir: Arc<DataDir>) -> Self {
+        Self { storage, lanes: RwLock::default(), reconciled: watch::Sender::new(0), disk: DiskGuard::new(data_dir) }
+    }
+
+    /// Partition `index` of `topic`, if this node leads it.
+    pub(crate) fn leader(&self, topic: &Topic, index: i32) -> Result<Partition, ErrorCode> {
+        let lane = topic.lane(index).ok_or(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION)?;
+        let lane = self.lanes.read().get(&lane).cloned();
+        lane.and_then(|lane| Partition::led(lane, topic.id, index)).ok_or(ErrorCode::NOT_LEADER_OR_FOLLOWER)
+    }
+
+    /// The same, for a client that believes the leader's epoch to be `believed`, or has no belief if that is negative.
+    pub(crate) fn leader_at(&self, topic: &Topic, index: i32, believed: LeaderEpoch) -> Result<Partition, ErrorCode> {
+        let partition = self.leader(topic, index)?;
+        match believed.known().map(|believed| believed.cmp(&partition.leader_epoch())) {
+            Some(std::cmp::Ordering::Less) => Err(ErrorCode::FENCED_LEADER_EPOCH),
+            Some(std::cmp::Ordering::Greater) => Err(ErrorCode::UNKNOWN_LEADER_EPOCH),
+            _ => Ok(partition),
+        }
+    }
+
+    /// Whether the disk has room for `bytes` more of producers' records. Commands and commits may use the reserve.
+    pub(crate) fn admits(&self, bytes: usize, image: &Image) -> bool {
+        self.disk.admits(bytes, image.settings().storage_min_free_bytes, || {
+            let lanes = self.lanes.read();
+            let queued = |lane: &Arc<Lane>| (!lane.log().is_full()).then(|| lane.log().usage().queued_bytes);
+            lanes.values().map(queued).sum()
+        })
+    }
+
+    /// Resolves once the partitions of `image` exist here, and those that it lacks are gone.
+    pub(crate) async fn reconciled(&self, image: &Image) {
+        // The sender lives as long as `self`.
+        let _ = self.reconciled.subscribe().wait_for(|&version| version >= image.version()).await;
+    }
+
+    pub(crate) fn lanes(&self) -> Vec<(LaneId, Arc<Lane>)> {
+        self.lanes.read().iter().map(|(&id, lane)| (id, lane.clone())).collect()
+    }
+
+    pub(crate) async fn close(&self) -> Result<(), GroupError> {
+        let lanes = self.lanes();
+        futures_util::future::join_all(lanes.iter().map(|(_, lane)| lane.close())).await.into_iter().collect()
+    }
+
+    fn lane_directory(&self, id: LaneId) -> PathBuf {
+        self.storage.lanes_directory().join(id.to_string())
+    }
+}

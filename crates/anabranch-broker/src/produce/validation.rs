@@ -1,0 +1,209 @@
+//! Holds a producer's batch to Kafka's rules and the topic's settings, and makes it what the topic stores.
+//!
+//! **Invariant:** a batch that passes has a right CRC, count, offset deltas and latest time, so nothing later checks.
+//!
+//! This module knows nothing of the log, sockets or the clock.
+
+use anabranch_protocol::batch::{self, Batch, BatchBuilder, BatchError, BatchMut, Batches, Record, RecordData};
+use anabranch_protocol::{Compression, DecompressError, ErrorCode, Offset};
+use bytes::Bytes;
+
+use crate::config::{CompressionType, TimestampType, TopicSettings};
+
+/// How many of a batch's faulty records a response names.
+const RECORD_ERRORS_MAX: usize = 1000;
+const NO_TIMESTAMP: i64 = -1;
+
+/// Why a batch was not stored.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Rejection {
+    pub(crate) code: ErrorCode,
+    pub(crate) message: Option<String>,
+    /// The records at fault, by their index in the batch.
+    pub(crate) records: Vec<(i32, String)>,
+}
+
+impl Rejection {
+    pub(crate) fn new(code: ErrorCode, message: impl ToString) -> Self {
+        Self { code, message: Some(message.to_string()), records: Vec::new() }
+    }
+}
+
+impl From<ErrorCode> for Rejection {
+    fn from(code: ErrorCode) -> Self {
+        Self { code, message: None, records: Vec::new() }
+    }
+}
+
+#[derive(Debug)]
+pub(super) enum Failure {
+    Rejected(Rejection),
+    DecompressesPast(usize),
+}
+
+impl From<Failure> for Rejection {
+    fn from(failure: Failure) -> Self {
+        match failure {
+            Failure::Rejected(rejection) => rejection,
+            Failure::DecompressesPast(limit) => Self::new(
+                ErrorCode::MESSAGE_TOO_LARGE,
+                format!("the batch decompresses to more than {limit} bytes (max.decompressed.batch.bytes)"),
+            ),
+        }
+    }
+}
+
+impl From<BatchError> for Failure {
+    fn from(error: BatchError) -> Self {
+        let code = match error {
+            BatchError::Decompress(DecompressError::TooLarge(limit)) => return Self::DecompressesPast(limit),
+            BatchError::BadCrc { .. } | BatchError::BadLength(_) => ErrorCode::CORRUPT_MESSAGE,
+            BatchError::UnsupportedMagic(magic) if !(0..2).contains(&magic) => ErrorCode::CORRUPT_MESSAGE,
+            _ => ErrorCode::INVALID_RECORD,
+        };
+        Self::Rejected(Rejection::new(code, error))
+    }
+}
+
+pub(super) struct Checked {
+    pub(super) batch: Batch,
+    pub(super) walked_bytes: usize,
+}
+
+fn reject<T>(code: ErrorCode, message: impl ToString) -> Result<T, Failure> {
+    Err(Failure::Rejected(Rejection::new(code, message)))
+}
+
+/// The one batch in `records`, with its header checked.
+pub(super) fn sole_batch(records: Bytes, topic: &TopicSettings) -> Result<Batch, Failure> {
+    let invalid = |message: &str| reject(ErrorCode::INVALID_RECORD, message);
+    let mut batches = Batches::new(records);
+    let Some(batch) = batches.next().transpose()? else { return invalid("there is no whole batch") };
+    if batches.next().is_some() {
+        return invalid("a request may hold only one batch for each partition");
+    }
+    if batch.base_offset() != Offset(0) {
+        return invalid("a producer's batch must have the base offset 0");
+    }
+    check_size(&batch, topic)?;
+    batch.verify_crc()?;
+    if batch.record_count() < 1 || batch.record_count() - 1 != batch.last_offset_delta() {
+        return invalid("the batch must have records, and as many as its offsets cover");
+    }
+    if batch.is_control() {
+        return invalid("a producer may not write markers");
+    }
+    if batch.producer_id().known().is_some() && (batch.base_sequence() < 0 || batch.producer_epoch() < 0) {
+        return invalid("a batch with a producer id needs an epoch and a sequence number");
+    }
+    Ok(batch)
+}
+
+fn check_size(batch: &Batch, topic: &TopicSettings) -> Result<(), Failure> {
+    let (len, len_max) = (batch.bytes().len(), topic.max_message_bytes);
+    if len > len_max {
+        return reject(
+            ErrorCode::MESSAGE_TOO_LARGE,
+            format!("the batch has {len} bytes, and max.message.bytes is {len_max}"),
+        );
+    }
+    Ok(())
+}
+
+/// Checks each record. The batch comes back untouched unless the topic, or a careless producer, needs it changed.
+pub(super) fn check(batch: &Batch, topic: &TopicSettings, now_ms: i64, bytes_max: usize) -> Result<Checked, Failure> {
+    let (sent_codec, data) = (batch.compression()?, batch.decompress(bytes_max)?);
+    let (mut max_timestamp, mut numbered_well) = (NO_TIMESTAMP, true);
+    let mut rejection: Option<Rejection> = None;
+    for (index, record) in (0..).zip(&data) {
+        let record = record?;
+        max_timestamp = max_timestamp.max(record.timestamp);
+        numbered_well &= record.offset_delta == index;
+        if let Some((code, message)) = fault_in(&record, batch, topic, now_ms) {
+            let rejection = rejection.get_or_insert_with(|| Rejection::new(code, format!("record {index}: {message}")));
+            if code == ErrorCode::INVALID_TIMESTAMP {
+                rejection.code = code;
+            }
+            rejection.records.push((index, message));
+            if rejection.records.len() == RECORD_ERRORS_MAX {
+                break;
+            }
+        }
+    }
+    if let Some(rejection) = rejection {
+        return Err(Failure::Rejected(rejection));
+    }
+
+    let (codec, level) = stored_codec(topic).unwrap_or((sent_codec, None));
+    let stamped = topic.message_timestamp_type == TimestampType::LogAppendTime;
+    let edited = match (numbered_well, codec == sent_codec) {
+        (true, true) if !stamped && batch.max_timestamp() == max_timestamp => {
+            return Ok(Checked { batch: batch.clone(), walked_bytes: data.bytes().len() });
+        }
+        (true, true) => Ok(batch.clone().edit()),
+        (true, false) => BatchMut::recompress(batch, &data, codec, level),
+        (false, _) => renumber(batch, &data, codec, level),
+    };
+    let mut edited =
+        edited.or_else(|error| reject(ErrorCode::UNKNOWN_SERVER_ERROR, format!("cannot compress: {error}")))?;
+    if stamped {
+        edited.set_append_time(now_ms)
+    } else {
+        edited.set_max_timestamp(max_timestamp)
+    };
+    let batch = edited.freeze();
+    check_size(&batch, topic)?;
+    Ok(Checked { batch, walked_bytes: data.bytes().len() })
+}
+
+#[inline]
+fn fault_in(record: &Record, batch: &Batch, topic: &TopicSettings, now_ms: i64) -> Option<(ErrorCode, String)> {
+    if topic.cleanup_policy.compact && record.key.is_none() {
+        return Some((ErrorCode::INVALID_RECORD, "a compacted topic takes only records that have a key".into()));
+    }
+    let len = record.key.map_or(0, <[u8]>::len) + record.value.map_or(0, <[u8]>::len) + record.headers.bytes().len();
+    if len > topic.max_decompressed_message_bytes && batch.compression() != Ok(Compression::None) {
+        let len_max = topic.max_decompressed_message_bytes;
+        return Some((
+            ErrorCode::INVALID_RECORD,
+            format!("it is larger than max.decompressed.message.bytes, {len_max}"),
+        ));
+    }
+    if batch.timestamp_type() == batch::TimestampType::LogAppendTime {
+        return Some((ErrorCode::INVALID_TIMESTAMP, "only the broker may stamp a batch with its append time".into()));
+    }
+    let earliest = now_ms.saturating_sub(topic.message_timestamp_before_max_ms);
+    let latest = now_ms.saturating_add(topic.message_timestamp_after_max_ms);
+    let counts = topic.message_timestamp_type == TimestampType::CreateTime && record.timestamp != NO_TIMESTAMP;
+    (counts && !(earliest..=latest).contains(&record.timestamp)).then(|| {
+        (
+            ErrorCode::INVALID_TIMESTAMP,
+            format!("its timestamp, {}, is outside {earliest} to {latest}", record.timestamp),
+        )
+    })
+}
+
+fn stored_codec(topic: &TopicSettings) -> Option<(Compression, Option<i32>)> {
+    match topic.compression_type {
+        CompressionType::Producer => None,
+        CompressionType::Uncompressed => Some((Compression::None, None)),
+        CompressionType::Gzip => Some((Compression::Gzip, Some(topic.compression_gzip_level))),
+        CompressionType::Snappy => Some((Compression::Snappy, None)),
+        CompressionType::Lz4 => Some((Compression::Lz4, None)),
+        CompressionType::Zstd => Some((Compression::Zstd, Some(topic.compression_zstd_level))),
+    }
+}
+
+/// Some producers leave every offset delta at 0. Stored like that, their records would share an offset.
+fn renumber(batch: &Batch, data: &RecordData, codec: Compression, level: Option<i32>) -> std::io::Result<BatchMut> {
+    let mut builder = BatchBuilder::new();
+    for record in data.iter().flatten() {
+        builder.push(record.timestamp, record.key, record.value, &Vec::from_iter(record.headers));
+    }
+    let mut renumbered = builder.finish(codec, level)?;
+    renumbered.set_producer(batch.producer_id(), batch.producer_epoch(), batch.base_sequence());
+    if batch.is_transactional() {
+        renumbered.set_transactional();
+    }
+    Ok(renumbered)
+}

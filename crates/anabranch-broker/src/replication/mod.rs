@@ -1,0 +1,92 @@
+//! Raft groups. A [`Group`] orders proposals, keeps them in its log, and applies them to a [`Machine`].
+//!
+//! **Invariant:** openraft's types leave neither this module nor memory: `format.rs` says what is on disk.
+//! **Invariant:** a group serves only in a term of which it has applied an entry, so it never shows a stale state.
+//!
+//! This module does not know what a proposal means.
+
+mod applier;
+mod format;
+mod group;
+mod network;
+mod payload;
+mod storage;
+#[cfg(test)]
+mod tests;
+mod types;
+
+use anabranch_log::Place;
+use anabranch_protocol::ErrorCode;
+use bytes::Bytes;
+
+pub(crate) use self::group::{Group, GroupError, GroupOptions};
+pub(crate) use self::payload::Payload;
+pub(crate) use self::types::RaftId;
+
+/// A period in which a group has at most one leader.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Term(pub(crate) u64);
+
+/// When an entry counts as held by a replica.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Durability {
+    Synced,
+    Cached,
+}
+
+/// An entry that is committed and readable in the local log.
+pub(crate) struct Committed {
+    pub(crate) term: Term,
+    pub(crate) payload: Payload,
+    /// Where the payload's first byte lies.
+    pub(crate) place: Place,
+}
+
+/// A key of a machine's state, and its value unless it is gone.
+pub(crate) type Change = (Bytes, Option<Bytes>);
+
+/// State that changes only by applying a group's log, and so is the same on every replica.
+pub(crate) trait Machine: Send + 'static {
+    /// What the proposer of an entry learns.
+    type Outcome: Send + Sync + 'static;
+
+    /// Takes the value of one key of a checkpoint.
+    fn restore(&mut self, value: Bytes) -> Result<(), Unreadable>;
+
+    /// Must not read a clock, a setting or another group.
+    fn apply(&mut self, entry: Committed) -> Result<Self::Outcome, Unreadable>;
+
+    /// What has changed since the last call, for a checkpoint.
+    fn changes(&mut self) -> Vec<Change>;
+}
+
+/// Stored bytes that this release cannot interpret. To skip them would make replicas differ, so the group stops.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}; a later release may have written it")]
+pub(crate) struct Unreadable(pub(crate) String);
+
+impl From<prost::DecodeError> for Unreadable {
+    fn from(error: prost::DecodeError) -> Self {
+        Self(error.to_string())
+    }
+}
+
+/// Why a proposal has no outcome.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub(crate) enum ProposeError {
+    /// It may or may not take effect under a later leader.
+    #[error("this node does not lead the group")]
+    NotLeader,
+    /// It did not take effect.
+    #[error("too many proposals are waiting")]
+    Overloaded,
+}
+
+impl From<ProposeError> for ErrorCode {
+    fn from(error: ProposeError) -> Self {
+        match error {
+            ProposeError::NotLeader => Self::NOT_LEADER_OR_FOLLOWER,
+            ProposeError::Overloaded => Self::REQUEST_TIMED_OUT,
+        }
+    }
+}

@@ -1,0 +1,113 @@
+//! Cuts what a connection receives into frames.
+//!
+//! **Invariant:** memory follows the bytes that the connection has sent, never a length that it claims.
+
+use std::io;
+
+use bytes::{Buf, BufMut, Bytes, BytesMut};
+use tokio::net::TcpStream;
+
+use super::budget::{Budget, Charge};
+
+const LENGTH_BYTES: usize = size_of::<i32>();
+/// Frames up to this size come through a shared buffer, several in a read. A larger one gets its own.
+const SHARED_BYTES: usize = 16 << 10;
+/// A frame's buffer may run ahead of its bytes by as much as the connection has sent so far, up to this or to double.
+const AHEAD_BYTES_MAX: usize = 4 << 20;
+
+#[derive(Debug, thiserror::Error)]
+#[error("a request of {0} bytes is outside 0 to {1} (socket.request.max.bytes); is this a Kafka client, without TLS?")]
+pub(super) struct BadLength(i32, usize);
+
+/// A whole frame, without its length.
+pub(super) struct Received {
+    pub(super) bytes: Bytes,
+    pub(super) charge: Charge,
+}
+
+struct Large {
+    len: usize,
+    bytes: Vec<u8>,
+    charge: Charge,
+    charged_bytes: usize,
+}
+
+pub(super) struct Inbox {
+    shared: BytesMut,
+    large: Option<Large>,
+    received_bytes: usize,
+    frame_bytes_max: usize,
+    budget: Budget,
+}
+
+impl Inbox {
+    pub(super) fn new(frame_bytes_max: usize, budget: Budget) -> Self {
+        Self { shared: BytesMut::new(), large: None, received_bytes: 0, frame_bytes_max, budget }
+    }
+
+    /// The next frame, if all of it is here.
+    pub(super) fn take(&mut self) -> Result<Option<Received>, BadLength> {
+        if self.large.is_some() {
+            let whole = self.large.take_if(|large| large.bytes.len() == large.len);
+            return Ok(whole.map(|large| Received { bytes: large.bytes.into(), charge: large.charge }));
+        }
+        let Some((length, body)) = self.shared.split_first_chunk::<LENGTH_BYTES>() else { return Ok(None) };
+        let claimed = i32::from_be_bytes(*length);
+        let len = usize::try_from(claimed).ok().filter(|&len| len <= self.frame_bytes_max);
+        let len = len.ok_or(BadLength(claimed, self.frame_bytes_max))?;
+        if let Some(frame) = body.get(..len) {
+            // A copy, so that whoever keeps a few bytes of it does not keep the whole buffer.
+            let bytes = Bytes::copy_from_slice(frame);
+            self.shared.advance(LENGTH_BYTES + len);
+            return Ok(Some(Received { bytes, charge: Charge::default() }));
+        }
+        if LENGTH_BYTES + len > SHARED_BYTES {
+            self.large = Some(Large { len, bytes: body.to_vec(), charge: Charge::default(), charged_bytes: 0 });
+            self.shared.clear();
+        }
+        Ok(None)
+    }
+
+    /// Whether there is somewhere to read to.
+    pub(super) fn has_room(&self) -> bool {
+        self.large.as_ref().map_or(self.shared.len() < SHARED_BYTES, |large| large.bytes.len() < large.len)
+    }
+
+    /// Whether a frame that holds part of the budget is waiting for the client.
+    pub(super) fn awaits_large_frame(&self) -> bool {
+        self.large.as_ref().is_some_and(|large| large.bytes.len() < large.charged_bytes)
+    }
+
+    /// Reads once, and gives 0 at the end of the stream. It is cancel-safe.
+    pub(super) async fn fill(&mut self, stream: &TcpStream) -> io::Result<usize> {
+        loop {
+            stream.readable().await?;
+            let read = match &mut self.large {
+                Some(large) => {
+                    if large.bytes.len() >= large.charged_bytes {
+                        let ahead = self.received_bytes.min(AHEAD_BYTES_MAX).max(large.bytes.len()).max(SHARED_BYTES);
+                        let capacity = large.len.min(large.bytes.len() + ahead);
+                        self.budget.grow(&mut large.charge, capacity - large.charged_bytes).await;
+                        large.bytes.reserve_exact(capacity - large.bytes.len());
+                        large.charged_bytes = capacity;
+                    }
+                    let room = large.charged_bytes - large.bytes.len();
+                    stream.try_read_buf(&mut (&mut large.bytes).limit(room))
+                }
+                None => {
+                    let room = SHARED_BYTES - self.shared.len();
+                    self.shared.reserve(room);
+                    stream.try_read_buf(&mut (&mut self.shared).limit(room))
+                }
+            };
+            match read {
+                // An idle connection keeps no buffer.
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock && self.shared.is_empty() => {
+                    self.shared = BytesMut::new();
+                }
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
+                read => return read.inspect(|&len| self.received_bytes = self.received_bytes.saturating_add(len)),
+            }
+        }
+    }
+}

@@ -1,0 +1,83 @@
+//! Framing, unknown keys and the limits on connections.
+
+use anabranch_protocol::messages::{ApiVersionsRequest, InitProducerIdRequest};
+use anabranch_protocol::{ApiKey, ErrorCode, decode_response};
+use tokio::io::AsyncWriteExt;
+
+use crate::harness::{Connection, TestBroker, eventually};
+
+fn header_only(key: i16, version: i16) -> Vec<u8> {
+    [&10_i32.to_be_bytes()[..], &key.to_be_bytes(), &version.to_be_bytes(), &[0, 0, 0, 7, 0xff, 0xff]].concat()
+}
+
+async fn is_served(connection: &mut Connection) -> bool {
+    let sent = connection.stream.write_all(&header_only(ApiKey::API_VERSIONS.0, 0)).await;
+    sent.is_ok() && connection.read_frame().await.is_some()
+}
+
+#[tokio::test]
+async fn a_bad_frame_costs_only_its_own_connection() {
+    let broker = TestBroker::start().await;
+    let mut bystander = broker.connect().await;
+    let unsupported = [(-1, 0), (5000, 0), (15_000, 0), (15_001, 0), (i16::MIN, 0), (i16::MAX, 0), (0, 2), (1, 99)];
+    let mut frames = unsupported.map(|(key, version)| header_only(key, version)).to_vec();
+    frames.push(header_only(ApiKey::FETCH.0, 4));
+    frames.extend([-1, 0, 104_857_601].map(|length: i32| length.to_be_bytes().to_vec()));
+    for frame in frames {
+        let mut connection = broker.connect().await;
+        connection.stream.write_all(&frame).await.unwrap();
+        assert_eq!(connection.read_frame().await, None, "{frame:?}");
+        assert!(is_served(&mut bystander).await);
+    }
+}
+
+#[tokio::test]
+async fn requests_before_a_bad_frame_are_answered() {
+    let broker = TestBroker::start().await;
+    let mut connection = broker.connect().await;
+    connection.send(4, InitProducerIdRequest::default()).await;
+    connection.stream.write_all(&header_only(ApiKey::PRODUCE.0, 3)).await.unwrap();
+    assert_eq!(connection.receive::<InitProducerIdRequest>().await.error_code, ErrorCode::NONE);
+    assert_eq!(connection.read_frame().await, None);
+}
+
+#[tokio::test]
+async fn a_too_new_api_versions_is_answered_at_version_0_and_the_connection_stays() {
+    let broker = TestBroker::start().await;
+    let mut connection = broker.connect().await;
+    connection.stream.write_all(&header_only(ApiKey::API_VERSIONS.0, 99)).await.unwrap();
+    let (id, response) = decode_response::<ApiVersionsRequest>(connection.read_frame().await.unwrap(), 0).unwrap();
+    assert_eq!((id, response.error_code, response.api_keys[0].max_version), (7, ErrorCode::UNSUPPORTED_VERSION, 5));
+
+    let apis = connection.ask_at(0, ApiVersionsRequest::default()).await.api_keys;
+    assert_eq!((apis[0].api_key, apis[0].min_version, apis[0].max_version), (ApiKey::PRODUCE.0, 0, 13));
+    assert!(apis.iter().all(|api| api.api_key < ApiKey::RESERVED_FIRST.0));
+}
+
+#[tokio::test]
+async fn a_connection_past_the_limit_is_closed_until_another_leaves() {
+    for limit in ["max.connections", "max.connections.per.ip"] {
+        let broker = TestBroker::start_with(&[(limit, "1")]).await;
+        let mut first = broker.connect().await;
+        assert!(is_served(&mut first).await);
+        assert!(!is_served(&mut broker.connect().await).await);
+        drop(first);
+        eventually("the seat is free", async || is_served(&mut broker.connect().await).await).await;
+    }
+}
+
+#[tokio::test]
+async fn an_idle_connection_is_closed() {
+    let broker = TestBroker::start_with(&[("connections.max.idle.ms", "50")]).await;
+    assert_eq!(broker.connect().await.read_frame().await, None);
+}
+
+#[tokio::test]
+async fn a_producer_id_is_never_given_again_after_a_restart() {
+    let (mut broker, mut ids) = (TestBroker::start().await, Vec::new());
+    for _ in 0..3 {
+        ids.push(broker.connect().await.ask(InitProducerIdRequest::default()).await.producer_id.0);
+        broker = broker.restart().await;
+    }
+    assert_eq!(ids, [0, 1000, 2000]);
+}

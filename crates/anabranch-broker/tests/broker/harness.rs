@@ -1,0 +1,101 @@
+//! A broker in this process, and a client that sends exactly what a test says.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use anabranch_broker::{Broker, Config};
+use anabranch_protocol::{Request, decode_response, encode_request};
+use bytes::Bytes;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
+use tokio::time::{sleep, timeout};
+
+/// Only a hang takes this long.
+pub(crate) const PATIENCE: Duration = Duration::from_secs(60);
+
+pub(crate) struct TestBroker {
+    pub(crate) broker: Broker,
+    pub(crate) config: Config,
+}
+
+impl TestBroker {
+    pub(crate) async fn start() -> Self {
+        Self::start_with(&[]).await
+    }
+
+    pub(crate) async fn start_with(settings: &[(&str, &str)]) -> Self {
+        let config = settings.iter().fold(Config::temporary().unwrap(), |config, (key, value)| config.set(*key, value));
+        Self { broker: Broker::start(config.clone()).await.unwrap(), config }
+    }
+
+    /// Stops cleanly and starts on the same data, on other ports.
+    pub(crate) async fn restart(self) -> Self {
+        self.broker.shutdown().await.unwrap();
+        Self { broker: Broker::start(self.config.clone()).await.unwrap(), config: self.config }
+    }
+
+    pub(crate) async fn connect(&self) -> Connection {
+        let stream = TcpStream::connect(self.broker.kafka_addr()).await.unwrap();
+        stream.set_nodelay(true).unwrap();
+        Connection { stream, next_id: 0, unanswered: VecDeque::new() }
+    }
+}
+
+pub(crate) struct Connection {
+    pub(crate) stream: TcpStream,
+    next_id: i32,
+    unanswered: VecDeque<(i32, i16)>,
+}
+
+impl Connection {
+    /// Asks at the newest version.
+    pub(crate) async fn ask<R: Request>(&mut self, request: R) -> R::Response {
+        self.ask_at(R::VERSIONS.max, request).await
+    }
+
+    pub(crate) async fn ask_at<R: Request>(&mut self, version: i16, request: R) -> R::Response {
+        self.send(version, request).await;
+        self.receive::<R>().await
+    }
+
+    /// Sends a request whose response a later [`receive`](Self::receive) takes.
+    pub(crate) async fn send<R: Request>(&mut self, version: i16, request: R) {
+        self.unanswered.push_back((self.next_id, version));
+        self.send_unanswered(version, request).await;
+    }
+
+    pub(crate) async fn send_unanswered<R: Request>(&mut self, version: i16, request: R) {
+        let frame = encode_request(&request, version, self.next_id, Some("test")).unwrap();
+        self.next_id += 1;
+        self.stream.write_all(&frame.into_bytes()).await.unwrap();
+    }
+
+    /// The next response, which must be to the oldest unanswered request.
+    pub(crate) async fn receive<R: Request>(&mut self) -> R::Response {
+        let (id, version) = self.unanswered.pop_front().unwrap();
+        let frame = self.read_frame().await.expect("the broker closed the connection");
+        let (answered_id, response) = decode_response::<R>(frame, version).unwrap();
+        assert_eq!(answered_id, id, "responses are out of order");
+        response
+    }
+
+    /// The next frame, or `None` if the broker has closed the connection.
+    pub(crate) async fn read_frame(&mut self) -> Option<Bytes> {
+        let read = async {
+            let mut frame = vec![0; self.stream.read_u32().await.ok()? as usize];
+            self.stream.read_exact(&mut frame).await.ok()?;
+            Some(frame.into())
+        };
+        timeout(PATIENCE, read).await.expect("the broker neither answered nor closed")
+    }
+}
+
+/// Tries `condition` until it holds.
+pub(crate) async fn eventually(what: &str, mut condition: impl AsyncFnMut() -> bool) {
+    let wait = async {
+        while !condition().await {
+            sleep(Duration::from_millis(20)).await;
+        }
+    };
+    assert!(timeout(PATIENCE, wait).await.is_ok(), "never happened: {what}");
+}

@@ -1,0 +1,5 @@
+//! The broker from outside: raw requests to one that runs in this process.
+#![allow(clippy::unwrap_used, reason = "a test fails by panicking")]
+
+mod connections;
+mod harness;
