@@ -9,6 +9,7 @@ use tokio::time::Instant;
 use crate::cluster::{Cluster, Topics};
 use crate::config::{CLIENT_ID_BYTES_MAX, ClientConfig};
 use crate::connection::Dialer;
+use crate::consumer::ConsumerConfig;
 use crate::security::SecurityConfig;
 use crate::settings::{Configurable, capped, route};
 use crate::{ConnectionCounters, RequestError, Sasl, SettingError, Tls};
@@ -24,7 +25,9 @@ pub struct Client {
 
 /// The settings from which a client's producers and consumers start.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Defaults {}
+pub(crate) struct Defaults {
+    pub(crate) consumer: ConsumerConfig,
+}
 
 /// Why there is no [`Client`].
 #[derive(Clone, Debug, thiserror::Error)]
@@ -167,7 +170,8 @@ impl ClientBuilder {
     /// Applies a setting under its usual Kafka name. A producer's or consumer's setting becomes the default of those
     /// that this client makes, so one list of settings can serve a whole program.
     pub fn set(mut self, key: &str, value: &str) -> Result<Self, SettingError> {
-        let outcomes = [self.config.set(key, value), self.security.set(key, value)];
+        let outcomes =
+            [self.config.set(key, value), self.security.set(key, value), self.defaults.consumer.set(key, value)];
         route(key, outcomes).map(|()| self)
     }
 

@@ -6,6 +6,7 @@ mod cluster;
 mod codec;
 mod config;
 mod connection;
+pub mod consumer;
 mod counters;
 mod error;
 mod header;
