@@ -52,7 +52,7 @@ pub(super) async fn start(cx: Context, request: ProduceRequest) -> impl Future<O
                 let topic = topic?;
                 let partition = writable(&cx, topic, index, request.acks)?;
                 let batch = inspector.inspect(records.unwrap_or_default().into_bytes(), topic).await?;
-                check_against_request(&batch, cx.version)?;
+                check_against_request(&batch, cx.version, request.transactional_id.is_some())?;
                 if !has_room {
                     return Err(rejection(AppendError::DiskFull));
                 }
@@ -85,14 +85,15 @@ fn writable(cx: &Context, topic: &Topic, index: i32, acks: i16) -> Result<Partit
     Ok(partition)
 }
 
-fn check_against_request(batch: &Batch, version: i16) -> Result<(), Rejection> {
+fn check_against_request(batch: &Batch, version: i16, names_transaction: bool) -> Result<(), Rejection> {
     if version < 7 && batch.compression() == Ok(Compression::Zstd) {
         return Err(Rejection::new(ErrorCode::UNSUPPORTED_COMPRESSION_TYPE, "zstd needs Produce version 7 or later"));
     }
-    if batch.is_transactional() {
-        return Err(Rejection::new(ErrorCode::INVALID_TXN_STATE, "the producer has no open transaction"));
+    match (batch.is_transactional(), names_transaction) {
+        (false, _) => Ok(()),
+        (true, true) => Err(Rejection::new(ErrorCode::INVALID_TXN_STATE, "the producer has no open transaction")),
+        (true, false) => Err(ErrorCode::TRANSACTIONAL_ID_AUTHORIZATION_FAILED.into()),
     }
-    Ok(())
 }
 
 fn rejection(error: AppendError) -> Rejection {

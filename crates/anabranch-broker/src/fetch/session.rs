@@ -156,3 +156,45 @@ impl Session {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use anabranch_protocol::{LeaderEpoch, Offset};
+
+    use super::*;
+
+    fn request(id: i32, epoch: i32, indexes: std::ops::Range<i32>) -> SessionRequest {
+        let (topic, none) = (TopicRef::Name("t".into()), LeaderEpoch::NONE);
+        let template =
+            Wanted { topic, index: 0, offset: Offset(0), bytes_max: 1, leader_epoch: none, last_fetched_epoch: none };
+        let wanted = indexes.map(|index| Wanted { index, ..template.clone() }).collect();
+        SessionRequest { id, epoch, names_by_id: false, wanted, forgotten: Vec::new() }
+    }
+
+    #[test]
+    fn a_newcomer_gets_the_last_slot_only_once_its_holder_has_gone_idle() {
+        let (mut sessions, start) = (Sessions::new(1), Instant::now());
+        let first = sessions.begin(request(0, 0, 0..2), start).unwrap().id;
+        let just_before = start + IDLE_BEFORE_EVICTION - Duration::from_millis(1);
+        let refused = sessions.begin(request(0, 0, 0..3), just_before).unwrap();
+        assert_eq!((refused.id, refused.wanted.len()), (NO_SESSION, 3));
+
+        let later = start + IDLE_BEFORE_EVICTION;
+        assert_ne!(sessions.begin(request(0, 0, 0..3), later).unwrap().id, NO_SESSION);
+        assert_eq!(sessions.begin(request(first, 1, 0..0), later).err(), Some(ErrorCode::FETCH_SESSION_ID_NOT_FOUND));
+        assert_eq!(sessions.partition_count, 3);
+    }
+
+    #[test]
+    fn partitions_that_were_served_go_last_and_keep_what_they_were_told() {
+        let (mut sessions, now) = (Sessions::new(1), Instant::now());
+        let ends_at = |end| Some(Watermarks { start: Offset(0), end: Offset(end) });
+        let turn = sessions.begin(request(0, 0, 0..3), now).unwrap();
+        assert_eq!(sessions.finish(&turn, &[(ends_at(5), true), (ends_at(6), false), (ends_at(7), false)]), [true; 3]);
+
+        let turn = sessions.begin(request(turn.id, 1, 0..0), now).unwrap();
+        assert_eq!(Vec::from_iter(turn.wanted.iter().map(|wanted| wanted.index)), [1, 2, 0]);
+        let results = [(ends_at(6), false), (ends_at(8), false), (ends_at(5), false)];
+        assert_eq!(sessions.finish(&turn, &results), [false, true, false]);
+    }
+}

@@ -11,6 +11,8 @@ mod machine;
 mod producers;
 mod replica;
 mod state;
+#[cfg(test)]
+mod tests;
 
 use std::sync::Arc;
 

@@ -72,10 +72,7 @@ impl Producers {
             max_timestamp: batch.max_timestamp(),
         };
         let Some(producer) = self.0.get_mut(&id) else {
-            // An unknown producer may have expired, so any sequence will do, unless nothing was ever written here.
-            if offset == Offset(0) && sent != 0 {
-                return Err(SequenceError::OutOfOrder { sent, expected: 0 });
-            }
+            // An unknown producer may have expired, so any sequence will do.
             self.make_room();
             self.0.insert(id, Producer { epoch, last_write_ms: now_ms, batches: vec![written] });
             return Ok(None);

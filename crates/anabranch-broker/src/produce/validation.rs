@@ -4,7 +4,7 @@
 //!
 //! This module knows nothing of the log, sockets or the clock.
 
-use anabranch_protocol::batch::{self, Batch, BatchBuilder, BatchError, BatchMut, Batches, Record, RecordData};
+use anabranch_protocol::batch::{self, Batch, BatchError, BatchMut, Batches, Record};
 use anabranch_protocol::{Compression, DecompressError, ErrorCode, Offset};
 use bytes::Bytes;
 
@@ -96,30 +96,36 @@ pub(super) fn sole_batch(records: Bytes, topic: &TopicSettings) -> Result<Batch,
     if batch.producer_id().known().is_some() && (batch.base_sequence() < 0 || batch.producer_epoch() < 0) {
         return invalid("a batch with a producer id needs an epoch and a sequence number");
     }
+    if batch.timestamp_type() == batch::TimestampType::LogAppendTime {
+        // Only the broker may claim that, though a copier may pass on what it read.
+        let mut edited = batch.edit();
+        edited.set_create_time();
+        return Ok(edited.freeze());
+    }
     Ok(batch)
 }
 
 fn check_size(batch: &Batch, topic: &TopicSettings) -> Result<(), Failure> {
-    let (len, len_max) = (batch.bytes().len(), topic.max_message_bytes);
-    if len > len_max {
-        return reject(
-            ErrorCode::MESSAGE_TOO_LARGE,
-            format!("the batch has {len} bytes, and max.message.bytes is {len_max}"),
-        );
-    }
-    Ok(())
+    let len = batch.bytes().len();
+    let (code, setting, limit) = if len > topic.max_message_bytes {
+        (ErrorCode::MESSAGE_TOO_LARGE, "max.message.bytes", topic.max_message_bytes)
+    } else if len > topic.segment_bytes {
+        (ErrorCode::RECORD_LIST_TOO_LARGE, "segment.bytes", topic.segment_bytes)
+    } else {
+        return Ok(());
+    };
+    reject(code, format!("the batch has {len} bytes, and {setting} is {limit}"))
 }
 
 /// Checks each record. The batch comes back untouched unless the topic, or a careless producer, needs it changed.
 pub(super) fn check(batch: &Batch, topic: &TopicSettings, now_ms: i64, bytes_max: usize) -> Result<Checked, Failure> {
     let (sent_codec, data) = (batch.compression()?, batch.decompress(bytes_max)?);
-    let (mut max_timestamp, mut numbered_well) = (NO_TIMESTAMP, true);
+    let mut max_timestamp = NO_TIMESTAMP;
     let mut rejection: Option<Rejection> = None;
     for (index, record) in (0..).zip(&data) {
         let record = record?;
         max_timestamp = max_timestamp.max(record.timestamp);
-        numbered_well &= record.offset_delta == index;
-        if let Some((code, message)) = fault_in(&record, batch, topic, now_ms) {
+        if let Some((code, message)) = fault_in(&record, index, sent_codec, topic, now_ms) {
             let rejection = rejection.get_or_insert_with(|| Rejection::new(code, format!("record {index}: {message}")));
             if code == ErrorCode::INVALID_TIMESTAMP {
                 rejection.code = code;
@@ -136,16 +142,14 @@ pub(super) fn check(batch: &Batch, topic: &TopicSettings, now_ms: i64, bytes_max
 
     let (codec, level) = stored_codec(topic).unwrap_or((sent_codec, None));
     let stamped = topic.message_timestamp_type == TimestampType::LogAppendTime;
-    let edited = match (numbered_well, codec == sent_codec) {
-        (true, true) if !stamped && batch.max_timestamp() == max_timestamp => {
-            return Ok(Checked { batch: batch.clone(), walked_bytes: data.bytes().len() });
-        }
-        (true, true) => Ok(batch.clone().edit()),
-        (true, false) => BatchMut::recompress(batch, &data, codec, level),
-        (false, _) => renumber(batch, &data, codec, level),
+    let mut edited = if codec != sent_codec {
+        BatchMut::recompress(batch, &data, codec, level)
+            .or_else(|error| reject(ErrorCode::UNKNOWN_SERVER_ERROR, format!("cannot compress the batch: {error}")))?
+    } else if stamped || batch.max_timestamp() != max_timestamp {
+        batch.clone().edit()
+    } else {
+        return Ok(Checked { batch: batch.clone(), walked_bytes: data.bytes().len() });
     };
-    let mut edited =
-        edited.or_else(|error| reject(ErrorCode::UNKNOWN_SERVER_ERROR, format!("cannot compress: {error}")))?;
     if stamped {
         edited.set_append_time(now_ms)
     } else {
@@ -157,20 +161,26 @@ pub(super) fn check(batch: &Batch, topic: &TopicSettings, now_ms: i64, bytes_max
 }
 
 #[inline]
-fn fault_in(record: &Record, batch: &Batch, topic: &TopicSettings, now_ms: i64) -> Option<(ErrorCode, String)> {
+fn fault_in(
+    record: &Record,
+    index: i32,
+    codec: Compression,
+    topic: &TopicSettings,
+    now_ms: i64,
+) -> Option<(ErrorCode, String)> {
+    if record.offset_delta != index {
+        return Some((ErrorCode::INVALID_RECORD, format!("its offset delta is {}", record.offset_delta)));
+    }
     if topic.cleanup_policy.compact && record.key.is_none() {
         return Some((ErrorCode::INVALID_RECORD, "a compacted topic takes only records that have a key".into()));
     }
     let len = record.key.map_or(0, <[u8]>::len) + record.value.map_or(0, <[u8]>::len) + record.headers.bytes().len();
-    if len > topic.max_decompressed_message_bytes && batch.compression() != Ok(Compression::None) {
+    if len > topic.max_decompressed_message_bytes && codec != Compression::None {
         let len_max = topic.max_decompressed_message_bytes;
         return Some((
             ErrorCode::INVALID_RECORD,
             format!("it is larger than max.decompressed.message.bytes, {len_max}"),
         ));
-    }
-    if batch.timestamp_type() == batch::TimestampType::LogAppendTime {
-        return Some((ErrorCode::INVALID_TIMESTAMP, "only the broker may stamp a batch with its append time".into()));
     }
     let earliest = now_ms.saturating_sub(topic.message_timestamp_before_max_ms);
     let latest = now_ms.saturating_add(topic.message_timestamp_after_max_ms);
@@ -192,18 +202,4 @@ fn stored_codec(topic: &TopicSettings) -> Option<(Compression, Option<i32>)> {
         CompressionType::Lz4 => Some((Compression::Lz4, None)),
         CompressionType::Zstd => Some((Compression::Zstd, Some(topic.compression_zstd_level))),
     }
-}
-
-/// Some producers leave every offset delta at 0. Stored like that, their records would share an offset.
-fn renumber(batch: &Batch, data: &RecordData, codec: Compression, level: Option<i32>) -> std::io::Result<BatchMut> {
-    let mut builder = BatchBuilder::new();
-    for record in data.iter().flatten() {
-        builder.push(record.timestamp, record.key, record.value, &Vec::from_iter(record.headers));
-    }
-    let mut renumbered = builder.finish(codec, level)?;
-    renumbered.set_producer(batch.producer_id(), batch.producer_epoch(), batch.base_sequence());
-    if batch.is_transactional() {
-        renumbered.set_transactional();
-    }
-    Ok(renumbered)
 }

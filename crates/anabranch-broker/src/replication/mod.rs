@@ -11,8 +11,6 @@ mod group;
 mod network;
 mod payload;
 mod storage;
-#[cfg(test)]
-mod tests;
 mod types;
 
 use anabranch_log::Place;

@@ -55,6 +55,12 @@ impl BatchMut {
         self.set(layout::MAX_TIMESTAMP, timestamp.to_be_bytes())
     }
 
+    /// Lets each record have the time that its producer gave it.
+    pub fn set_create_time(&mut self) -> &mut Self {
+        self.0[layout::FLAGS] &= !layout::APPEND_TIME;
+        self
+    }
+
     /// Gives every record the broker's time.
     pub fn set_append_time(&mut self, timestamp: i64) -> &mut Self {
         self.raise(layout::APPEND_TIME).set_max_timestamp(timestamp)

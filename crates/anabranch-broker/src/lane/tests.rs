@@ -1,0 +1,163 @@
+//! A whole lane, Raft and log included, on a simulated disk.
+
+use anabranch_log::{Options, SimulatedDisk};
+use anabranch_protocol::batch::{BatchBuilder, Batches};
+use anabranch_protocol::{Compression, LeaderEpoch, NodeId, ProducerId, Uuid};
+use bytes::BytesMut;
+
+use super::producers::SequenceError;
+use super::*;
+use crate::replication::RaftId;
+
+const TOPIC: TopicId = TopicId(Uuid::from_u128(1));
+const PARTITIONS: usize = 3;
+
+fn options(disk: &SimulatedDisk, directory: u64, founded: bool) -> GroupOptions {
+    let log = Options { segment_bytes: 16 << 10, ballast_bytes: 0, ..Options::default() };
+    let id = RaftId { node: NodeId(0), directory };
+    GroupOptions { id, disk: Arc::new(disk.clone()), directory: "/lane".into(), log, founded }
+}
+
+async fn open(disk: &SimulatedDisk) -> Lane {
+    let lane = Lane::open(options(disk, 1, false)).await.unwrap();
+    lane.create(vec![(TOPIC, (0..PARTITIONS as i32).collect())], 1).await.unwrap();
+    lane
+}
+
+/// One record that holds its own sequence number.
+fn batch(producer: i64, sequence: i32) -> Bytes {
+    let mut builder = BatchBuilder::new();
+    builder.push(1000, None, Some(&sequence.to_be_bytes().repeat(100)), &[]);
+    let mut batch = builder.finish(Compression::None, None).unwrap();
+    batch.set_producer(ProducerId(producer), 0, sequence);
+    batch.freeze().into_bytes()
+}
+
+fn append(lane: &Lane, index: usize, batch: Bytes) -> impl Future<Output = Result<Offset, AppendError>> + use<> {
+    let (term, key) = (lane.serving_term().unwrap_or_default(), lane.replica(TOPIC, index as i32).unwrap().key);
+    let outcomes = lane.append(term, vec![key], vec![batch], 5000, Durability::Synced);
+    async move { Ok(outcomes.await?[0]?.base_offset) }
+}
+
+/// The offset, sequence number and leader epoch of each stored batch.
+fn stored(lane: &Lane, index: usize) -> Vec<(i64, i32, i32)> {
+    let key = lane.replica(TOPIC, index as i32).unwrap().key;
+    let mut bytes = BytesMut::new();
+    anabranch_log::read(&lane.log().locate(key, 0, i64::MAX, usize::MAX).unwrap(), &mut bytes).unwrap();
+    let batches = Batches::new(bytes.freeze()).map(Result::unwrap);
+    batches.map(|batch| (batch.base_offset().0, batch.base_sequence(), batch.leader_epoch().0)).collect()
+}
+
+/// Each partition has one idempotent producer, which after a crash sends again all that was not acknowledged.
+#[tokio::test]
+async fn after_a_power_loss_at_any_step_each_batch_is_there_once_at_its_offset() {
+    for seed in 0..12 {
+        let (disk, mut random) = (SimulatedDisk::new(seed), fastrand::Rng::with_seed(seed));
+        let mut acknowledged = [0; PARTITIONS];
+        for _ in 0..5 {
+            let lane = open(&disk).await;
+            for (index, &count) in acknowledged.iter().enumerate() {
+                let stored = stored(&lane, index);
+                assert!(stored.len() >= count as usize, "seed {seed}: {count} were acknowledged, but {stored:?}");
+                assert!(stored.iter().zip(0..).all(|(batch, n)| (batch.0, batch.1) == (n.into(), n)), "seed {seed}");
+                assert_eq!(lane.replica(TOPIC, index as i32).unwrap().lock().watermarks.end.0, stored.len() as i64);
+            }
+            disk.halt_after(random.u64(..120));
+            'until_halted: loop {
+                let index = random.usize(..PARTITIONS);
+                let in_flight: Vec<_> =
+                    (0..5).map(|n| append(&lane, index, batch(7, acknowledged[index] + n))).collect();
+                for outcome in in_flight {
+                    match outcome.await {
+                        Ok(offset) => assert_eq!(offset.0, i64::from(acknowledged[index]), "seed {seed}"),
+                        Err(AppendError::Propose(_)) => break 'until_halted,
+                        Err(error) => panic!("seed {seed}: {error}"),
+                    }
+                    acknowledged[index] += 1;
+                }
+            }
+            assert!(lane.close().await.is_err());
+            disk.lose_power();
+        }
+        assert!(acknowledged.iter().sum::<i32>() > 0);
+    }
+}
+
+#[tokio::test]
+async fn a_restart_is_a_new_term_and_a_writer_of_the_old_one_is_refused() {
+    let disk = SimulatedDisk::new(0);
+    let lane = open(&disk).await;
+    let old_term = lane.serving_term().unwrap();
+    append(&lane, 0, batch(7, 0)).await.unwrap();
+    lane.close().await.unwrap();
+
+    let lane = open(&disk).await;
+    let replica = lane.replica(TOPIC, 0).unwrap();
+    let stale = lane.append(old_term, vec![replica.key], vec![batch(8, 0)], 0, Durability::Synced).await;
+    assert_eq!(stale, Err(ProposeError::NotLeader));
+    append(&lane, 0, batch(7, 1)).await.unwrap();
+    assert_eq!(stored(&lane, 0), [(0, 0, 0), (1, 1, 1)]);
+    assert_eq!(
+        replica.lock().epochs.end_of(LeaderEpoch(0), LeaderEpoch(1), Offset(2)),
+        Some((LeaderEpoch(0), Offset(1)))
+    );
+}
+
+#[tokio::test]
+async fn a_failed_sync_acknowledges_nothing_and_stops_the_lane_naming_the_file() {
+    let disk = SimulatedDisk::new(0);
+    let lane = open(&disk).await;
+    disk.fail_sync_after(0);
+    assert_eq!(append(&lane, 0, batch(7, 0)).await, Err(ProposeError::NotLeader.into()));
+    let failure = lane.closed().await.unwrap_err().to_string();
+    assert!(failure.contains("sync") && failure.contains("/lane/"), "{failure}");
+    assert_eq!(lane.serving_term(), None);
+}
+
+#[tokio::test]
+async fn a_log_that_is_gone_or_another_nodes_is_refused() {
+    let disk = SimulatedDisk::new(0);
+    let refusal =
+        async |directory, founded| Lane::open(options(&disk, directory, founded)).await.err().unwrap().to_string();
+    assert!(refusal(1, true).await.ends_with("its files are gone"));
+    open(&disk).await.close().await.unwrap();
+    assert!(refusal(2, true).await.ends_with("it belongs to another data directory"));
+}
+
+#[tokio::test]
+async fn a_topic_that_is_made_again_starts_empty_and_takes_nothing_meant_for_the_old() {
+    let disk = SimulatedDisk::new(0);
+    let lane = open(&disk).await;
+    append(&lane, 0, batch(7, 0)).await.unwrap();
+    let old_key = lane.replica(TOPIC, 0).unwrap().key;
+    lane.delete(vec![TOPIC]).await.unwrap();
+    lane.close().await.unwrap();
+
+    let lane = open(&disk).await;
+    let late = lane.append(lane.serving_term().unwrap(), vec![old_key], vec![batch(7, 1)], 0, Durability::Synced);
+    assert_eq!(late.await, Ok(vec![Err(AppendError::Deleted)]));
+    assert_eq!(stored(&lane, 0), []);
+}
+
+#[tokio::test]
+async fn a_producer_is_forgotten_only_once_it_has_been_idle_too_long() {
+    let lane = open(&SimulatedDisk::new(0)).await;
+    append(&lane, 0, batch(7, 0)).await.unwrap();
+    lane.expire_producers(5000).await.unwrap();
+    assert_eq!(append(&lane, 0, batch(7, 9)).await, Err(SequenceError::OutOfOrder { sent: 9, expected: 1 }.into()));
+    lane.expire_producers(5001).await.unwrap();
+    assert_eq!(append(&lane, 0, batch(7, 9)).await, Ok(Offset(1)));
+}
+
+#[test]
+fn too_many_producers_cost_the_half_that_has_been_idle_longest() {
+    let mut producers = producers::Producers::default();
+    let mut template = anabranch_protocol::batch::Batch::parse(batch(0, 0)).unwrap();
+    for id in 0..=100_000 {
+        let mut batch = template.edit();
+        batch.set_producer(ProducerId(id), 0, 0);
+        template = batch.freeze();
+        producers.admit(&template, Offset(id), id).unwrap();
+    }
+    assert_eq!((producers.0.len(), producers.0.keys().next()), (50_001, Some(&50_000)));
+}
