@@ -167,8 +167,7 @@ class Committer:
             progress.set()
 
 
-@pytest.mark.anabranch_only
-@pytest.mark.parametrize("kills", [5, pytest.param(50, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("kills", [5, pytest.param(50, marks=[pytest.mark.slow, pytest.mark.anabranch_only])])
 def test_kills_under_load_lose_nothing_that_was_acknowledged(start_broker, connect, kills):
     seed = int(os.environ.get("COMPAT_SEED", kills))
     moments, broker = random.Random(seed), start_broker()
@@ -201,6 +200,7 @@ def test_kills_under_load_lose_nothing_that_was_acknowledged(start_broker, conne
             time.sleep(moments.uniform(0, 0.1))
             broker.kill()
         broker.start()
+        connect(broker).await_partitions(topic.name, 4)
 
     stop.set()
     wire = connect(broker)
