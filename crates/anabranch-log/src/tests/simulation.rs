@@ -256,8 +256,9 @@ fn busy_life(rig: &mut Rig) {
 
 #[test]
 fn a_crash_after_any_one_change_to_the_disk_loses_nothing() {
-    for changes in 0.. {
-        let mut rig = Rig::new(changes, Options { segment_bytes: 1_000, ..small_options() });
+    const LOSSES_PER_CHANGE: u64 = 12;
+    for (seed, changes) in (0..).map(|seed| (seed, seed / LOSSES_PER_CHANGE)) {
+        let mut rig = Rig::new(seed, Options { segment_bytes: 1_000, ..small_options() });
         rig.disk.halt_after(changes);
         busy_life(&mut rig);
         let (finished, rewrote) = (!rig.disk.is_halted(), !rig.files(".pack").is_empty());
@@ -265,6 +266,20 @@ fn a_crash_after_any_one_change_to_the_disk_loses_nothing() {
         if finished {
             return assert!(rewrote && changes > 100, "the life is too dull: {changes} changes");
         }
+    }
+}
+
+#[test]
+fn a_crash_while_a_torn_tail_is_cut_off_leaves_a_log_that_opens() {
+    for seed in 0..200 {
+        let mut rig = Rig::new(seed, Options { segment_bytes: 200, ..small_options() });
+        rig.produce(0, b"synced");
+        rig.append(vec![Command::Produce(vec![Batch::new(0, &[1; 100])]); 5], false).unwrap();
+        rig.writer.step().unwrap();
+        rig.disk.lose_power();
+        rig.disk.halt_after(seed % 10);
+        let _ = rig.reopen();
+        rig.lose_power_and_reopen();
     }
 }
 

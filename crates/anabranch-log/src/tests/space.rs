@@ -64,6 +64,28 @@ fn a_little_deleted_data_is_erased_at_its_deadline_across_a_restart() {
 }
 
 #[test]
+fn a_file_that_dies_while_it_is_rewritten_does_not_spoil_the_rewrite() {
+    let mut rig = shared_segment(2_000, small_options());
+    rig.produce(2, &[b'X'; 500]);
+    rig.produce(3, &[b'D'; 2_000]);
+    rig.run(Command::Remove(PartitionKey(3)));
+    rig.checkpoint();
+    rig.settle();
+    rig.now_ms += 5_000;
+    rig.keeper.step(rig.now_ms);
+    assert_eq!(rig.files(".pack").len(), 1, "the rewrite has begun");
+
+    rig.run(Command::Remove(PartitionKey(2)));
+    rig.checkpoint();
+    rig.settle();
+    assert!(!rig.disk_holds(b"DDDD"));
+    assert_eq!(rig.log.usage().live_bytes, 1_021);
+    rig.wait(100 * SECOND);
+    assert!(!rig.disk_holds(b"XXXX"));
+    rig.lose_power_and_reopen();
+}
+
+#[test]
 fn scatter_is_undone_only_while_the_writer_is_quiet() {
     let mut rig = Rig::new(0, Options { segment_bytes: 256 << 10, scatter_age_min: SECOND, ..small_options() });
     for _ in 0..8 {
