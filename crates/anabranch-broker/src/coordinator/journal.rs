@@ -4,7 +4,7 @@
 
 use std::ops::Range;
 
-use anabranch_protocol::{ErrorCode, LeaderEpoch, Offset};
+use anabranch_protocol::{ErrorCode, LeaderEpoch, Offset, TopicId};
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
 
@@ -14,9 +14,17 @@ pub(super) type Commit = BoxFuture<'static, Result<(), ErrorCode>>;
 /// This node's leadership of a partition.
 #[derive(Clone, Debug)]
 pub(crate) struct Tenure {
+    /// Epochs start over if the topic is deleted and made again.
+    pub(crate) topic: TopicId,
     pub(crate) epoch: LeaderEpoch,
     /// What has committed, which includes all that an earlier epoch will ever commit.
     pub(crate) offsets: Range<Offset>,
+}
+
+impl Tenure {
+    pub(super) fn continues(&self, earlier: &Self) -> bool {
+        (self.topic, self.epoch) == (earlier.topic, earlier.epoch)
+    }
 }
 
 pub(crate) trait Journal: Send + Sync + 'static {

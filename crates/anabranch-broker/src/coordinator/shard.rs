@@ -11,10 +11,9 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::pin::pin;
 use std::sync::atomic::Ordering;
 use std::sync::{Arc, Weak};
-use std::time::{SystemTime, UNIX_EPOCH};
 
 use anabranch_protocol::batch::BatchBuilder;
-use anabranch_protocol::{Compression, ErrorCode, LeaderEpoch};
+use anabranch_protocol::{Compression, ErrorCode};
 use futures_util::FutureExt;
 use parking_lot::Mutex;
 use tokio::sync::mpsc;
@@ -23,7 +22,8 @@ use tokio::time::{Instant, sleep, sleep_until};
 use super::journal::Commit;
 use super::load::{LoadError, replay_all};
 use super::step::Answer;
-use super::{Now, Record, Room, Shared, StateMachine, Step};
+use super::{Now, Record, Room, Shared, StateMachine, Step, Tenure};
+use crate::clock;
 
 /// Operations that may wait for one partition. More are told to try again.
 pub(super) const QUEUED_OPERATIONS_MAX: usize = 10_000;
@@ -88,7 +88,7 @@ struct Shard<M: StateMachine> {
 
 struct Loaded<M> {
     machine: M,
-    epoch: LeaderEpoch,
+    tenure: Tenure,
     /// Its part of [`Shared::state_bytes`].
     counted_bytes: usize,
 }
@@ -120,7 +120,7 @@ impl<M: StateMachine> Shard<M> {
                     Some(operation) => self.serve(operation).await,
                     None => return,
                 },
-                () = alarm(wake_at), if may_write => self.check_epoch().and_then(|()| self.finish_round()),
+                () = alarm(wake_at), if may_write => self.check_tenure().and_then(|()| self.finish_round()),
             };
             if let Err(error) = served {
                 self.unload(error);
@@ -130,7 +130,7 @@ impl<M: StateMachine> Shard<M> {
 
     /// Runs `first`, and whatever else is waiting and fits into the same write.
     async fn serve(&mut self, first: Operation<M>) -> Result<(), ErrorCode> {
-        if let Err(error) = self.check_epoch() {
+        if let Err(error) = self.check_tenure() {
             self.unload(error);
         }
         let mut next = if self.loaded.is_some() { Some(first) } else { self.load_for(first).await };
@@ -154,9 +154,9 @@ impl<M: StateMachine> Shard<M> {
         self.flush()
     }
 
-    fn check_epoch(&self) -> Result<(), ErrorCode> {
+    fn check_tenure(&self) -> Result<(), ErrorCode> {
         match &self.loaded {
-            Some(loaded) if self.shared.journal.tenure(self.partition)?.epoch != loaded.epoch => {
+            Some(loaded) if !self.shared.journal.tenure(self.partition)?.continues(&loaded.tenure) => {
                 Err(ErrorCode::NOT_COORDINATOR)
             }
             _ => Ok(()),
@@ -191,7 +191,7 @@ impl<M: StateMachine> Shard<M> {
     }
 
     fn step(&mut self, work: impl FnOnce(&mut M, &mut Step<M::Record>)) -> Result<(), ErrorCode> {
-        let unix_ms = SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_millis() as i64);
+        let unix_ms = clock::unix_ms();
         let room = Room::left(self.shared.state_bytes.load(Ordering::Relaxed), self.shared.limits.state_bytes_max);
         let mut step = Step::new(Now { instant: Instant::now().into_std(), unix_ms }, room);
         // A fault in one machine must not leave its partition without an owner. What it left behind is dropped.
@@ -226,7 +226,7 @@ impl<M: StateMachine> Shard<M> {
         if !self.batch.is_empty() {
             let batch = mem::take(&mut self.batch).finish(Compression::None, None);
             let batch = batch.map_err(|_| ErrorCode::UNKNOWN_SERVER_ERROR)?.freeze().into_bytes();
-            let epoch = self.loaded()?.epoch;
+            let epoch = self.loaded()?.tenure.epoch;
             let mut commit = self.shared.journal.append(self.partition, epoch, batch);
             if let Some(ended) = (&mut commit).now_or_never() {
                 // Nothing may be sent behind a refused batch: it could commit, and builds on what did not.
@@ -299,9 +299,9 @@ async fn load<M: StateMachine>(
     }
     let tenure = shared.journal.tenure(partition)?;
     let mut machine = (shared.new_machine)();
-    match replay_all(&*shared.journal, partition, tenure.offsets, &mut machine).await {
-        Ok(()) if shared.journal.tenure(partition)?.epoch != tenure.epoch => Err(ErrorCode::NOT_COORDINATOR),
-        Ok(()) => Ok(Loaded { machine, epoch: tenure.epoch, counted_bytes: 0 }),
+    match replay_all(&*shared.journal, partition, tenure.offsets.clone(), &mut machine).await {
+        Ok(()) if !shared.journal.tenure(partition)?.continues(&tenure) => Err(ErrorCode::NOT_COORDINATOR),
+        Ok(()) => Ok(Loaded { machine, tenure, counted_bytes: 0 }),
         Err(LoadError::Read(_, ErrorCode::NOT_COORDINATOR)) => Err(ErrorCode::NOT_COORDINATOR),
         Err(error) => {
             tracing::error!(partition, %error, "cannot load a coordinator partition");

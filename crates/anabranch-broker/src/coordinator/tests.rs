@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anabranch_protocol::batch::{Batch, BatchBuilder};
-use anabranch_protocol::{Compression, DecodeError, EncodeError, ErrorCode, Field, LeaderEpoch, Offset, Reader};
+use anabranch_protocol::{Compression, DecodeError, EncodeError, ErrorCode, Field, LeaderEpoch, Offset, Reader, TopicId};
 use bytes::Bytes;
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, join_all};
@@ -95,7 +95,7 @@ impl Journal for Mutex<Log> {
     fn tenure(&self, partition: i32) -> Result<Tenure, ErrorCode> {
         let log = self.lock();
         (partition == 0)
-            .then(|| Tenure { epoch: log.epoch, offsets: Offset(0)..log.end() })
+            .then(|| Tenure { topic: TopicId::NONE, epoch: log.epoch, offsets: Offset(0)..log.end() })
             .ok_or(ErrorCode::NOT_COORDINATOR)
     }
 

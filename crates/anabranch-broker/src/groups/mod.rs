@@ -1,20 +1,24 @@
 //! Consumer groups and their committed offsets.
 //!
 //! `machine` holds the groups of one partition of `__consumer_offsets`, `classic` the membership of one group, and
-//! `record` what is stored. None of them does I/O or reads a clock: they run on the [`coordinator`].
+//! `record` what is stored. None of them does I/O or reads a clock: they run on the [`coordinator`], which
+//! `service` sets up for the handlers and `upkeep` gives its chores.
 
 mod classic;
 mod machine;
 mod offsets;
 mod record;
+mod service;
 #[cfg(test)]
 mod tests;
+mod upkeep;
 
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
 pub(crate) use self::classic::{Join, join_refusal, sync_refusal};
-pub(crate) use self::machine::{GroupMachine, GroupSummary, no_offset};
+pub(crate) use self::machine::no_offset;
+pub(crate) use self::service::Groups;
 use crate::coordinator;
 
 type Step = coordinator::Step<record::Record>;

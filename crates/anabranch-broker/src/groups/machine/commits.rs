@@ -1,8 +1,6 @@
 //! Committing and fetching offsets.
 //!
 //! **Invariant:** an offset belongs to the topic that had its name when it was committed, never to a later one.
-//!
-//! The handlers have looked up each topic, so requests arrive with both its name and, if it exists, its id.
 
 use anabranch_protocol::messages::OffsetCommitRequest;
 use anabranch_protocol::messages::offset_commit_request::OffsetCommitRequestPartition;
@@ -97,7 +95,7 @@ impl GroupMachine {
         let fetch = |request: OffsetFetchRequestGroup| {
             let offsets = self.groups.get(&request.group_id).map_or(&no_offsets, |group| &group.offsets);
             match request.topics {
-                Some(topics) => topics.into_iter().map(|topic| fetch_topic(offsets, topic, &mut allowance)).collect(),
+                Some(topics) => topics.into_iter().map(|topic| fetch_topic(offsets, id_of_topic(&topic.name), topic, &mut allowance)).collect(),
                 None => allowance.spend(offsets.size_bytes()).map(|()| fetch_all(offsets, &id_of_topic)),
             }
         };
@@ -112,16 +110,17 @@ fn exceeds(metadata: &str, len_max: usize) -> bool {
 
 fn fetch_topic(
     offsets: &Offsets,
+    topic_id: TopicId,
     topic: OffsetFetchRequestTopics,
     allowance: &mut Allowance,
 ) -> Result<OffsetFetchResponseTopics, ErrorCode> {
     let fetch = |&index: &i32| {
-        let committed = offsets.get(&topic.name, index).filter(|committed| belongs_to(committed, topic.topic_id));
+        let committed = offsets.get(&topic.name, index).filter(|committed| belongs_to(committed, topic_id));
         allowance.spend(committed.map_or(0, |committed| committed.metadata.len()))?;
         Ok(committed.map_or_else(|| no_offset(index, ErrorCode::NONE), |committed| found_offset(index, committed)))
     };
     let partitions = topic.partition_indexes.iter().map(fetch).collect::<Result<_, ErrorCode>>()?;
-    Ok(OffsetFetchResponseTopics { name: topic.name, topic_id: topic.topic_id, partitions })
+    Ok(OffsetFetchResponseTopics { name: topic.name, topic_id, partitions })
 }
 
 fn fetch_all(offsets: &Offsets, id_of_topic: impl Fn(&str) -> TopicId) -> Vec<OffsetFetchResponseTopics> {

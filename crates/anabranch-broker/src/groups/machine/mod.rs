@@ -95,12 +95,12 @@ impl GroupMachine {
         self.update(&request.group_id, |group, _| group.membership.sync(request, responder, step));
     }
 
-    pub(crate) fn heartbeat(&mut self, request: &HeartbeatRequest, step: &Step) -> ErrorCode {
+    pub(crate) fn heartbeat(&mut self, request: &HeartbeatRequest, step: &Step) -> Result<(), ErrorCode> {
         let instance_id = request.group_instance_id.as_deref();
         let result = self.update(&request.group_id, |group, _| {
             group.membership.heartbeat(&request.member_id, instance_id, request.generation_id, step.now.instant)
         });
-        result.unwrap_or(Err(ErrorCode::UNKNOWN_MEMBER_ID)).err().unwrap_or(ErrorCode::NONE)
+        result.unwrap_or(Err(ErrorCode::UNKNOWN_MEMBER_ID))
     }
 
     /// Gives one code for each of `leavers`.

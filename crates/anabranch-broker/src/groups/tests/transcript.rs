@@ -25,7 +25,8 @@ use futures_util::FutureExt;
 
 use crate::coordinator::{Now, Record as _, Reply, Responder, Room, StateMachine};
 use crate::groups::record::Record;
-use crate::groups::{GroupMachine, Join, Rules, Step};
+use crate::groups::machine::GroupMachine;
+use crate::groups::{Join, Rules, Step};
 
 pub(super) fn check(transcript: &str) {
     let mut stage = Stage::new();
@@ -300,7 +301,7 @@ impl Stage {
             member_id: command.names[0].to_owned(),
             group_instance_id: command.instance(),
         };
-        code(self.step(|machine, step| machine.heartbeat(&request, step)))
+        code(self.step(|machine, step| machine.heartbeat(&request, step)).err().unwrap_or(ErrorCode::NONE))
     }
 
     fn leave(&mut self, command: &Command) -> Vec<String> {
@@ -342,7 +343,7 @@ impl Stage {
     /// Fetches the named partitions, or all.
     fn fetch(&mut self, command: &Command) -> Vec<String> {
         let topics = command.names.iter().map(|name| place(name)).map(|(name, index)| OffsetFetchRequestTopics {
-            topic_id: self.topic_id(&name),
+            topic_id: TopicId::NONE,
             name,
             partition_indexes: vec![index; command.number("times", 1).try_into().unwrap()],
         });

@@ -1,0 +1,17 @@
+//! Heartbeat, versions 0 to 4.
+//!
+//! 3 adds static members.
+
+use anabranch_protocol::ErrorCode;
+use anabranch_protocol::messages::{HeartbeatRequest, HeartbeatResponse};
+
+use super::Context;
+
+pub(super) async fn handle(cx: Context, request: HeartbeatRequest) -> HeartbeatResponse {
+    let error_code = match cx.node.groups.heartbeat(request).await {
+        // Sessions start over once the group is loaded, and clients do not expect this error here.
+        Ok(()) | Err(ErrorCode::COORDINATOR_LOAD_IN_PROGRESS) => ErrorCode::NONE,
+        Err(error) => error,
+    };
+    HeartbeatResponse { error_code, ..HeartbeatResponse::default() }
+}

@@ -1,0 +1,47 @@
+//! OffsetCommit, versions 2 to 10. The response waits until the offsets are durable.
+//!
+//! 5 drops the client's own retention, 6 adds leader epochs, 7 static members, 9 `GROUP_ID_NOT_FOUND`, and 10 names
+//! topics by id.
+
+use anabranch_protocol::ErrorCode;
+use anabranch_protocol::messages::offset_commit_request::OffsetCommitRequestTopic;
+use anabranch_protocol::messages::offset_commit_response::{OffsetCommitResponsePartition, OffsetCommitResponseTopic};
+use anabranch_protocol::messages::{OffsetCommitRequest, OffsetCommitResponse};
+
+use super::Context;
+use crate::metadata::Image;
+
+pub(super) async fn handle(cx: Context, mut request: OffsetCommitRequest) -> OffsetCommitResponse {
+    let image = cx.node.metadata.image();
+    let mut topics: Vec<_> = request.topics.iter_mut().map(|topic| look_up(topic, &image, cx.version)).collect();
+    let partitions = topics.iter_mut().flat_map(|topic| &mut topic.partitions);
+    let undecided: Vec<_> = partitions.filter(|partition| partition.error_code == ErrorCode::NONE).collect();
+    if !undecided.is_empty() {
+        let codes = cx.node.groups.commit(request).await.unwrap_or_else(|error| match error {
+            ErrorCode::GROUP_ID_NOT_FOUND if cx.version < 9 => vec![ErrorCode::ILLEGAL_GENERATION; undecided.len()],
+            error => vec![error; undecided.len()],
+        });
+        undecided.into_iter().zip(codes).for_each(|(partition, code)| partition.error_code = code);
+    }
+    OffsetCommitResponse { topics, ..OffsetCommitResponse::default() }
+}
+
+/// Gives `request` both a name and an id, and moves the partitions that do not exist from it into the response.
+fn look_up(request: &mut OffsetCommitRequestTopic, image: &Image, version: i16) -> OffsetCommitResponseTopic {
+    let by_id = version >= 10;
+    let topic = if by_id { image.topic_by_id(request.topic_id) } else { image.topic(&request.name) };
+    let mut partitions = Vec::with_capacity(request.partitions.len());
+    request.partitions.retain(|partition| {
+        let error_code = match topic {
+            Some(topic) if topic.lane(partition.partition_index).is_some() => ErrorCode::NONE,
+            None if by_id => ErrorCode::UNKNOWN_TOPIC_ID,
+            _ => ErrorCode::UNKNOWN_TOPIC_OR_PARTITION,
+        };
+        partitions.push(OffsetCommitResponsePartition { partition_index: partition.partition_index, error_code });
+        error_code == ErrorCode::NONE
+    });
+    if let Some(topic) = topic {
+        (request.name, request.topic_id) = (topic.name.to_string(), topic.id);
+    }
+    OffsetCommitResponseTopic { name: request.name.clone(), topic_id: request.topic_id, partitions }
+}
