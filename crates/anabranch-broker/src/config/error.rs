@@ -74,12 +74,10 @@ pub enum ConfigError {
         setting: String,
     },
     /// A setting asks for a cluster of several nodes.
-    #[error("{origin}this release runs as a single node, so it cannot take {key}")]
+    #[error("{origin}this release runs as a single node")]
     SingleNode {
         /// Where it was given.
         origin: Origin,
-        /// The setting.
-        key: String,
     },
     /// Two settings contradict each other.
     #[error("{0}")]
@@ -96,7 +94,7 @@ impl ConfigError {
                 "there is no TLS, login or authorization yet: remove the setting only if all who can connect are trusted"
                     .into(),
             ),
-            Self::SingleNode { key, .. } => Some(format!("leave out {key} to run one node")),
+            Self::SingleNode { .. } => Some("leave out --rpc-addr and --seeds".into()),
             Self::Unreadable { .. } | Self::Invalid { .. } | Self::Conflict(_) => None,
         }
     }

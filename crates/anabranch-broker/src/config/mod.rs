@@ -6,11 +6,15 @@
 //! reference in the docs all follow from the row.
 
 mod broker;
+mod change;
+mod describe;
 mod error;
 mod foreign;
 mod layers;
 mod listeners;
 mod properties;
+#[cfg(test)]
+mod reference;
 mod resolve;
 mod table;
 #[cfg(test)]
@@ -27,6 +31,8 @@ use std::sync::Arc;
 use tempfile::TempDir;
 
 pub(crate) use self::broker::Settings;
+pub(crate) use self::change::{ChangeError, Edit, Scope};
+pub(crate) use self::describe::Description;
 pub use self::error::{ConfigError, Origin};
 pub(crate) use self::listeners::{Address, Listener};
 pub(crate) use self::topic::{CleanupPolicy, CompressionType, TimestampType, TopicSettings};

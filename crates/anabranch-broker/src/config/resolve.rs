@@ -106,7 +106,7 @@ fn under_main_name(given: Given) -> Result<Given, ConfigError> {
             let address = Address::parse(given.value.trim()).map_err(|expected| invalid(&given, expected))?;
             ("listeners", format!("PLAINTEXT://{address}"))
         }
-        "rpc.addr" | "seeds" => return Err(ConfigError::SingleNode { origin: given.origin, key: given.key }),
+        "rpc.addr" | "seeds" => return Err(ConfigError::SingleNode { origin: given.origin }),
         _ => return Ok(given),
     };
     Ok(Given { key: key.into(), value, origin: given.origin })

@@ -1,0 +1,54 @@
+//! Keeps the tables of `docs/configuration.md` in step with the tables of settings.
+//!
+//! Run the test with `UPDATE_DOCS=1` to rewrite them.
+
+use super::table::{Effect, Key};
+use super::{Settings, TopicSettings};
+
+fn default(key: &Key) -> String {
+    match (key.default)().as_deref() {
+        None | Some("") => "none".into(),
+        Some("9223372036854775807" | "2147483647") => "no limit".into(),
+        Some(list) if list.len() > 40 => "each protocol under its own name".into(),
+        Some(value) => format!("`{value}`"),
+    }
+}
+
+fn broker_table() -> String {
+    let is_topic_default = |key: &Key| TopicSettings::KEYS.iter().any(|topic| topic.broker_names.contains(&key.name));
+    let rows = Settings::KEYS.iter().filter(|key| !is_topic_default(key)).map(|key| {
+        format!("| `{}` | {} | {} | {} |\n", key.name, default(key), if key.live { "yes" } else { "" }, key.about())
+    });
+    format!("| Setting | Default | Live | Meaning |\n|---|---|---|---|\n{}", rows.collect::<String>())
+}
+
+fn topic_table(effect: Effect, last_column: &str) -> String {
+    let rows = TopicSettings::KEYS.iter().filter(|key| key.effect == effect).map(|key| {
+        let broker_names: Vec<_> = key.broker_names.iter().map(|name| format!("`{name}`")).collect();
+        format!("| `{}` | {} | {} | {} |\n", key.name, default(key), broker_names.join(", "), key.about())
+    });
+    format!("| Setting | Default | Broker setting | {last_column} |\n|---|---|---|---|\n{}", rows.collect::<String>())
+}
+
+#[test]
+fn the_docs_list_every_setting_as_its_row_declares_it() {
+    let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/configuration.md");
+    let found = std::fs::read_to_string(path).unwrap();
+    let mut wanted = found.clone();
+    for (marker, table) in [
+        ("<!-- broker -->\n", broker_table()),
+        ("<!-- topic -->\n", topic_table(Effect::Honoured, "Meaning")),
+        ("<!-- not yet -->\n", topic_table(Effect::NotYet, "Meaning in Kafka")),
+        ("<!-- meaningless -->\n", topic_table(Effect::Meaningless, "Why it has no meaning")),
+    ] {
+        let start = wanted.find(marker).expect(marker) + marker.len();
+        let rows = wanted[start..].split_inclusive('\n').take_while(|line| line.starts_with('|'));
+        let end = start + rows.map(str::len).sum::<usize>();
+        wanted.replace_range(start..end, &table);
+    }
+    if std::env::var_os("UPDATE_DOCS").is_some() {
+        std::fs::write(path, wanted).unwrap();
+    } else {
+        assert!(found == wanted, "docs/configuration.md is stale: run this test with UPDATE_DOCS=1");
+    }
+}
