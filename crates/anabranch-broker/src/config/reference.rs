@@ -17,7 +17,7 @@ fn default(key: &Key) -> String {
 fn broker_table() -> String {
     let is_topic_default = |key: &Key| TopicSettings::KEYS.iter().any(|topic| topic.broker_names.contains(&key.name));
     let rows = Settings::KEYS.iter().filter(|key| !is_topic_default(key)).map(|key| {
-        format!("| `{}` | {} | {} | {} |\n", key.name, default(key), if key.live { "yes" } else { "" }, key.about())
+        format!("| `{}` | {} | {} | {} |\n", key.name, default(key), if key.live { "yes" } else { "" }, key.about.trim())
     });
     format!("| Setting | Default | Live | Meaning |\n|---|---|---|---|\n{}", rows.collect::<String>())
 }
@@ -25,7 +25,7 @@ fn broker_table() -> String {
 fn topic_table(effect: Effect, last_column: &str) -> String {
     let rows = TopicSettings::KEYS.iter().filter(|key| key.effect == effect).map(|key| {
         let broker_names: Vec<_> = key.broker_names.iter().map(|name| format!("`{name}`")).collect();
-        format!("| `{}` | {} | {} | {} |\n", key.name, default(key), broker_names.join(", "), key.about())
+        format!("| `{}` | {} | {} | {} |\n", key.name, default(key), broker_names.join(", "), key.about.trim())
     });
     format!("| Setting | Default | Broker setting | {last_column} |\n|---|---|---|---|\n{}", rows.collect::<String>())
 }

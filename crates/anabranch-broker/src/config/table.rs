@@ -51,8 +51,14 @@ impl Key {
         Self { hidden: true, ..self }
     }
 
-    pub(crate) fn about(&self) -> &'static str {
-        self.about.trim()
+    /// The description that clients are given.
+    pub(crate) fn documentation(&self) -> String {
+        let preface = match self.effect {
+            Effect::Honoured => "",
+            Effect::NotYet => "No effect yet.",
+            Effect::Meaningless => "No effect.",
+        };
+        format!("{preface}{}", self.about).trim().into()
     }
 }
 

@@ -1,0 +1,121 @@
+//! Writes the node's metrics as Prometheus text. Series are made at each scrape, so none outlives its topic or group.
+
+use std::fmt;
+use std::sync::Arc;
+
+use anabranch_log::Usage;
+use prometheus_client::collector::Collector;
+use prometheus_client::encoding::text::encode;
+use prometheus_client::encoding::{DescriptorEncoder, EncodeLabelSet, EncodeMetric};
+use prometheus_client::metrics::TypedMetric;
+use prometheus_client::metrics::counter::ConstCounter;
+use prometheus_client::metrics::gauge::ConstGauge;
+use prometheus_client::registry::Registry;
+
+use crate::blocking;
+use crate::metadata::{Image, Topic};
+use crate::metrics::{ApiMetrics, Metrics, Traffic};
+use crate::node::Node;
+
+/// Without a node, the text says only that it is not ready.
+pub(super) async fn text(node: Option<Arc<Node>>) -> Result<String, fmt::Error> {
+    blocking::run(move || {
+        let (mut registry, mut text) = (Registry::with_prefix("anabranch"), String::new());
+        registry.register_collector(Box::new(Scrape { node }));
+        encode(&mut text, &registry).map(|()| text)
+    })
+    .await
+}
+
+struct Scrape {
+    node: Option<Arc<Node>>,
+}
+
+impl fmt::Debug for Scrape {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str("Scrape")
+    }
+}
+
+impl Collector for Scrape {
+    fn encode(&self, encoder: DescriptorEncoder) -> fmt::Result {
+        let page = &mut Page(encoder);
+        page.family("build_info", "The release that runs.", [([("version", env!("CARGO_PKG_VERSION"))], gauge(1))])?;
+        page.single("ready", "1 while Kafka clients are served.", &gauge(u8::from(self.node.is_some())))?;
+        let Some(node) = &self.node else { return Ok(()) };
+        let image = node.metadata.image();
+        page.requests(&node.metrics)?;
+        page.topics(node, &image)?;
+        page.storage(node)
+    }
+}
+
+struct Page<'a>(DescriptorEncoder<'a>);
+
+impl Page<'_> {
+    fn requests(&mut self, metrics: &Metrics) -> fmt::Result {
+        self.single("connections", "Open Kafka connections.", &metrics.connections)?;
+        self.single("connections_refused", "Connections closed at once for a limit.", &metrics.refused_connections)?;
+        self.single("requests_unsupported", "Requests of a key or version not served.", &metrics.unsupported_requests)?;
+        self.single("requests_malformed", "Requests that could not be read.", &metrics.malformed_requests)?;
+
+        let apis = || metrics.apis.iter().map(|(api, metrics)| ([("api", api.name)], metrics));
+        let each = |pick: fn(&ApiMetrics) -> u64| apis().map(move |(api, it)| (api, ConstCounter::new(pick(it))));
+        self.family("requests", "Requests answered.", each(|api| api.requests.get()))?;
+        self.family("request_errors", "Responses with any error code.", each(|api| api.errors.get()))?;
+        self.family("request_bytes", "Bytes of requests.", each(|api| api.request_bytes.get()))?;
+        self.family("response_bytes", "Bytes of responses.", each(|api| api.response_bytes.get()))?;
+        let used = apis().filter(|(_, api)| api.requests.get() > 0).map(|(api, it)| (api, it.latency_seconds.clone()));
+        self.family("request_duration_seconds", "From a request's last byte until its response is ready.", used)
+    }
+
+    fn topics(&mut self, node: &Node, image: &Image) -> fmt::Result {
+        self.single("topics", "Topics that exist.", &gauge(image.topics().count()))?;
+        self.single("partitions", "Partitions that exist.", &gauge(image.partition_count()))?;
+
+        let topics = || image.topics().map(|topic| ([("topic", &*topic.name)], topic));
+        let each = |pick: fn(&Traffic) -> u64| topics().map(move |(name, it)| (name, ConstCounter::new(pick(&it.traffic))));
+        self.family("topic_produced_bytes", "Bytes of batches written.", each(|it| it.produced_bytes.get()))?;
+        self.family("topic_produced_records", "Records written.", each(|it| it.produced_records.get()))?;
+        self.family("topic_fetched_bytes", "Bytes of batches fetched.", each(|it| it.fetched_bytes.get()))?;
+        let size = |topic: &Topic| {
+            let partitions = (0..topic.partition_count()).filter_map(|index| node.partitions.leader(topic, index).ok());
+            gauge(partitions.map(|partition| partition.size_bytes()).sum::<u64>())
+        };
+        self.family("topic_size_bytes", "Bytes of batches kept.", topics().map(|(name, topic)| (name, size(topic))))
+    }
+
+    fn storage(&mut self, node: &Node) -> fmt::Result {
+        if let Ok(space) = node.data_dir.space() {
+            self.single("disk_free_bytes", "Room left on the data directory's disk.", &gauge(space.free_bytes))?;
+            self.single("disk_size_bytes", "The size of that disk.", &gauge(space.total_bytes))?;
+        }
+        let lanes: Vec<_> = node.partitions.lanes().iter().map(|(id, lane)| (id.0, lane.log().usage())).collect();
+        let each = |pick: fn(&Usage) -> u64| lanes.iter().map(move |(id, usage)| ([("lane", *id)], pick(usage)));
+        let gauges = |pick| each(pick).map(|(lane, value)| (lane, gauge(value)));
+        let counters = |pick| each(pick).map(|(lane, value)| (lane, ConstCounter::new(value)));
+        self.family("lane_disk_bytes", "Bytes in a lane's files.", gauges(|it| it.disk_bytes))?;
+        self.family("lane_queued_bytes", "Bytes that wait to be written.", gauges(|it| it.queued_bytes))?;
+        self.family("lane_written_bytes", "Bytes appended to a lane's log.", counters(|it| it.written_bytes))?;
+        self.family("lane_rewritten_bytes", "Bytes copied to free or reorder files.", counters(|it| it.rewritten_bytes))?;
+        self.family("lane_syncs", "Syncs of a lane's log.", counters(|it| it.syncs))
+    }
+
+    fn single(&mut self, name: &str, help: &str, metric: &impl EncodeMetric) -> fmt::Result {
+        metric.encode(self.0.encode_descriptor(name, help, None, metric.metric_type())?)
+    }
+
+    fn family<L: EncodeLabelSet, M: EncodeMetric + TypedMetric>(
+        &mut self,
+        name: &str,
+        help: &str,
+        series: impl IntoIterator<Item = (L, M)>,
+    ) -> fmt::Result {
+        let mut family = self.0.encode_descriptor(name, help, None, M::TYPE)?;
+        series.into_iter().try_for_each(|(labels, metric)| metric.encode(family.encode_family(&labels)?))
+    }
+}
+
+fn gauge(value: impl TryInto<i64>) -> ConstGauge {
+    ConstGauge::new(value.try_into().unwrap_or(i64::MAX))
+}

@@ -1,0 +1,116 @@
+//! Creates topics: as a client specifies them, or with the defaults when one is first needed.
+
+use std::sync::Arc;
+
+use anabranch_protocol::ErrorCode;
+use anabranch_protocol::messages::create_topics_request::CreatableTopic;
+
+use super::{assignment, check_room, find_by_id, name, nodes};
+use crate::config::{Edit, Scope};
+use crate::decisions::{ItemError, decide_each};
+use crate::metadata::{Configs, Draft, Image, Topic};
+use crate::node::Node;
+
+const OFFSETS_TOPIC: &str = "__consumer_offsets";
+/// Tools take a topic of this name for the metadata log of Kafka's controllers.
+const RESERVED_NAME: &str = "__cluster_metadata";
+/// In place of a count: the broker's default, or what the assignments imply.
+const UNSPECIFIED: i16 = -1;
+
+pub(crate) fn create(draft: &mut Draft, wanted: &CreatableTopic) -> Result<Arc<Topic>, ItemError> {
+    check_name(draft, &wanted.name)?;
+    let configs = configs(draft, wanted)?;
+    let partitions = partitions(draft, wanted)?;
+    check_room(draft, partitions as usize)?;
+    let id = draft.create_topic(&wanted.name, partitions, configs);
+    find_by_id(draft, id)
+}
+
+/// Creates with the defaults those of `names` that are missing and can be created.
+pub(crate) async fn create_on_demand(node: &Node, names: impl Iterator<Item = &str>) {
+    let image = node.metadata.image();
+    let missing: Vec<_> = names.filter(|name| image.topic(name).is_none() && name::validate(name).is_ok()).collect();
+    if missing.is_empty() {
+        return;
+    }
+    let outcomes = decide_each(node, &missing, |name| *name, false, |draft, name| with_defaults(draft, name)).await;
+    let mut refused = outcomes.iter().filter_map(|(name, outcome)| Some((name, outcome.as_ref().err()?)));
+    // The client is only told that the topic is unknown, so this is the one place that gives the cause.
+    if let Some((topic, refusal)) = refused.next() {
+        tracing::warn!(?topic, cause = refusal.message, others = refused.count(), "cannot create a topic on demand");
+    }
+}
+
+/// The topic of this name, created with the defaults if it is missing, whatever `auto.create.topics.enable` says.
+pub(crate) async fn ensure(node: &Node, name: &str) -> Result<Arc<Topic>, ErrorCode> {
+    match node.metadata.image().topic(name).cloned() {
+        Some(topic) => Ok(topic),
+        None => node.change_metadata(|draft| with_defaults(draft, name)).await?.map_err(|refusal| refusal.code),
+    }
+}
+
+fn with_defaults(draft: &mut Draft, name: &str) -> Result<Arc<Topic>, ItemError> {
+    if let Some(topic) = draft.topic(name) {
+        return Ok(topic.clone());
+    }
+    if name == OFFSETS_TOPIC {
+        // No limit and no similar name may keep groups from working.
+        let partitions = draft.settings().offsets_topic_num_partitions;
+        let id = draft.create_topic(name, partitions, Configs::from([("cleanup.policy".into(), "compact".into())]));
+        return find_by_id(draft, id);
+    }
+    let (num_partitions, replication_factor) = (UNSPECIFIED.into(), UNSPECIFIED);
+    create(draft, &CreatableTopic { name: name.into(), num_partitions, replication_factor, ..Default::default() })
+}
+
+fn check_name(image: &Image, name: &str) -> Result<(), ItemError> {
+    name::validate(name)?;
+    if image.topic(name).is_some() {
+        return Err(ItemError::new(ErrorCode::TOPIC_ALREADY_EXISTS, format!("Topic '{name}' already exists.")));
+    }
+    if name == RESERVED_NAME || Topic::is_internal_name(name) {
+        return Err(ItemError::invalid_request(format!("{name:?} is internal: only the broker creates it")));
+    }
+    name::colliding(image, name).map_or(Ok(()), |other| {
+        let message = format!("{name:?} collides with the topic {other:?}: they differ only in '.' and '_'");
+        Err(ItemError::new(ErrorCode::INVALID_TOPIC_EXCEPTION, message))
+    })
+}
+
+fn configs(image: &Image, wanted: &CreatableTopic) -> Result<Configs, ItemError> {
+    let invalid = |message: String| ItemError::new(ErrorCode::INVALID_CONFIG, message);
+    let edits = wanted.configs.iter().map(|config| match &config.value {
+        Some(value) => Ok((config.name.clone(), Edit::Set(value.clone()))),
+        None => Err(invalid(format!("the setting {:?} has no value", config.name))),
+    });
+    let edits = edits.collect::<Result<Vec<_>, _>>()?;
+    image.settings().edited(Scope::Topic, &Configs::new(), &edits).map_err(|error| invalid(error.to_string()))
+}
+
+/// How many partitions the topic gets, once its counts or its assignments are found sound.
+fn partitions(image: &Image, wanted: &CreatableTopic) -> Result<i32, ItemError> {
+    let given = |count: i32| (count != UNSPECIFIED.into()).then_some(count);
+    let (partitions, copies) = (given(wanted.num_partitions), given(wanted.replication_factor.into()));
+    let nodes = nodes(image);
+    if let Some(first) = wanted.assignments.first() {
+        if partitions.is_some() || copies.is_some() {
+            return Err(ItemError::invalid_request("with assignments, the partitions and the replication factor must be -1"));
+        }
+        let lists = assignment::in_order(&wanted.assignments)?;
+        assignment::validate(&lists, lists.len(), first.broker_ids.len(), &nodes)?;
+        return Ok(lists.len() as i32);
+    }
+    let partitions = partitions.unwrap_or(image.settings().num_partitions);
+    let copies = copies.unwrap_or(image.settings().default_replication_factor);
+    let (code, message) = if copies < 1 {
+        (ErrorCode::INVALID_REPLICATION_FACTOR, format!("the replication factor must be positive or -1, not {copies}"))
+    } else if partitions < 1 {
+        (ErrorCode::INVALID_PARTITIONS, format!("the number of partitions must be positive or -1, not {partitions}"))
+    } else if copies as usize > nodes.len() {
+        let message = format!("a replication factor of {copies} needs as many brokers, and there is {}", nodes.len());
+        (ErrorCode::INVALID_REPLICATION_FACTOR, message)
+    } else {
+        return Ok(partitions);
+    };
+    Err(ItemError::new(code, message))
+}

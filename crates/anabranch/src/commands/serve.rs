@@ -1,0 +1,187 @@
+//! `anabranch serve`: runs a broker until a signal stops it or it fails.
+//!
+//! Standard output gets the addresses, once the broker is ready. Logs go to standard error.
+
+use std::io::{self, IsTerminal, Write};
+use std::net::SocketAddr;
+use std::path::PathBuf;
+
+use anabranch_broker::{Broker, Config, ConfigError};
+use clap::ValueEnum;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use tokio::signal::unix::{Signal, SignalKind, signal};
+use tracing::level_filters::LevelFilter;
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::prelude::*;
+
+use crate::failure::Failure;
+
+/// The variables that stand for this command's own flags, and so name no setting.
+const OWN_VARIABLES: [&str; 3] = ["ANABRANCH_CONFIG", "ANABRANCH_LOG_LEVEL", "ANABRANCH_LOG_FORMAT"];
+
+#[derive(clap::Args)]
+#[command(after_help = "Flags win over ANABRANCH_* variables, which win over the file. \
+                        ANABRANCH_NUM_PARTITIONS=3 is --set num.partitions=3.")]
+pub(crate) struct Args {
+    /// Where the data is kept [default: ./anabranch-data]
+    #[arg(long, value_name = "DIR")]
+    data_dir: Option<PathBuf>,
+    /// Where Kafka clients connect [default: 127.0.0.1:9092]
+    #[arg(long, value_name = "HOST:PORT")]
+    kafka_addr: Option<String>,
+    /// Where the admin API and the metrics are served [default: 127.0.0.1:9644]
+    #[arg(long, value_name = "HOST:PORT")]
+    admin_addr: Option<String>,
+    /// This node's id [default: 0]
+    #[arg(long, value_name = "N")]
+    node_id: Option<u32>,
+    #[arg(long, value_name = "HOST:PORT", hide = true)]
+    rpc_addr: Option<String>,
+    #[arg(long, value_name = "HOST:PORT,...", hide = true)]
+    seeds: Option<String>,
+    /// A file of settings, such as Kafka's server.properties
+    #[arg(long, value_name = "FILE", env = OWN_VARIABLES[0])]
+    config: Option<PathBuf>,
+    /// A setting under its Kafka name; may be repeated
+    #[arg(long, value_name = "KEY=VALUE", value_parser = key_and_value)]
+    set: Vec<(String, String)>,
+    /// What to log: error, warn, info, debug or trace, and then any MODULE=LEVEL, with commas between
+    #[arg(long, value_name = "FILTER", env = OWN_VARIABLES[1], default_value = "info", value_parser = log_filter)]
+    log_level: Targets,
+    /// The form of the log on standard error
+    #[arg(long, value_name = "FORMAT", env = OWN_VARIABLES[2], default_value = "text")]
+    log_format: LogFormat,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum LogFormat {
+    Text,
+    Json,
+}
+
+fn key_and_value(text: &str) -> Result<(String, String), &'static str> {
+    text.split_once('=').map(|(key, value)| (key.trim().into(), value.into())).ok_or("expected KEY=VALUE")
+}
+
+/// Stricter than the parser of `Targets`, which takes a misspelt level for a module and then logs nothing.
+fn log_filter(text: &str) -> Result<Targets, String> {
+    // Raft narrates every election and entry at `info`.
+    let quiet = Targets::new().with_default(LevelFilter::INFO).with_target("openraft", LevelFilter::WARN);
+    text.split(',').try_fold(quiet, |filter, item| {
+        let level = |text: &str| text.parse::<LevelFilter>().map_err(|_| format!("{text:?} is not a level"));
+        Ok(match item.trim().split_once('=') {
+            Some((module, text)) => filter.with_target(module, level(text)?),
+            None => filter.with_default(level(item.trim())?),
+        })
+    })
+}
+
+impl Args {
+    fn into_config(self) -> Result<Config, ConfigError> {
+        let variables = std::env::vars_os().filter(|(name, _)| OWN_VARIABLES.iter().all(|own| name != own));
+        let mut config = Config::default().variables(variables);
+        if let Some(path) = self.config {
+            config = config.file(path)?;
+        }
+        if let Some(path) = self.data_dir {
+            config = config.data_dir(path);
+        }
+        let shorthands = [
+            ("kafka.addr", self.kafka_addr),
+            ("admin.addr", self.admin_addr),
+            ("node.id", self.node_id.map(|id| id.to_string())),
+            ("rpc.addr", self.rpc_addr),
+            ("seeds", self.seeds),
+        ];
+        let shorthands = shorthands.into_iter().filter_map(|(key, value)| Some((key.to_owned(), value?)));
+        Ok(shorthands.chain(self.set).fold(config, |config, (key, value)| config.set(key, value)))
+    }
+}
+
+pub(crate) fn run(args: Args) -> Result<(), Failure> {
+    start_logging(args.log_level.clone(), args.log_format);
+    raise_open_file_limit();
+    let config = args.into_config().map_err(|error| Failure::new(&error).help(error.help()))?;
+    let runtime =
+        tokio::runtime::Runtime::new().map_err(|error| Failure::new(format!("cannot start threads: {error}")))?;
+    let outcome = runtime.block_on(serve(config));
+    // After a clean stop nothing is left running. After any other, a thread that waits for a disk must not hold us.
+    runtime.shutdown_background();
+    outcome
+}
+
+async fn serve(config: Config) -> Result<(), Failure> {
+    let mut signals = StopSignals::new().map_err(|error| Failure::new(format!("cannot handle signals: {error}")))?;
+    let broker = tokio::select! {
+        started = Broker::start(config) => started.map_err(|error| Failure::new(&error).help(error.help()))?,
+        signal = signals.next() => {
+            tracing::info!(signal, "stopped while starting");
+            return Ok(());
+        }
+    };
+    announce(broker.kafka_addr(), broker.admin_addr());
+    let outcome = tokio::select! {
+        signal = signals.next() => {
+            tracing::info!(signal, "stopping");
+            Ok(())
+        }
+        error = broker.failed() => Err(Failure::new(format!("the broker had to stop: {error}"))),
+    };
+    tokio::select! {
+        closed = broker.shutdown() => outcome.and(closed.map_err(Failure::new)),
+        signal = signals.next() => outcome.and(Err(Failure::new(format!("{signal} cut the clean stop short")))),
+    }
+}
+
+fn announce(kafka: SocketAddr, admin: SocketAddr) {
+    let mut reachable = kafka;
+    if kafka.ip().is_unspecified() {
+        reachable.set_ip(std::net::Ipv4Addr::LOCALHOST.into());
+    }
+    let version = env!("CARGO_PKG_VERSION");
+    // A closed stdout is no reason to stop serving.
+    let _ = writeln!(
+        io::stdout(),
+        "Anabranch {version} is ready.\n  Kafka  {kafka}\n  Admin  http://{admin}\n\
+         Try: echo hello | kcat -b {reachable} -t greetings -P && kcat -b {reachable} -t greetings -C -e"
+    );
+}
+
+fn start_logging(filter: Targets, format: LogFormat) {
+    // Reporting a failed write to stderr, on stderr, would panic.
+    let layer = tracing_subscriber::fmt::layer().with_writer(io::stderr).log_internal_errors(false);
+    let coloured = io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
+    let layer = match format {
+        LogFormat::Text => layer.with_ansi(coloured).boxed(),
+        LogFormat::Json => layer.json().flatten_event(true).boxed(),
+    };
+    tracing_subscriber::registry().with(layer).with(filter).init();
+}
+
+/// The usual soft limit of 1,024 would cap the connections far below `max.connections`.
+fn raise_open_file_limit() {
+    /// macOS refuses a soft limit above its own ceiling, whatever the hard limit claims.
+    const FALLBACKS: [u64; 3] = [1 << 20, 61_440, 10_240];
+    let Rlimit { current: Some(current), maximum } = getrlimit(Resource::Nofile) else { return };
+    let mut higher = maximum.into_iter().chain(FALLBACKS).filter(|limit| *limit > current);
+    let raised = higher.find(|limit| setrlimit(Resource::Nofile, Rlimit { current: Some(*limit), maximum }).is_ok());
+    tracing::debug!(open_files_max = raised.unwrap_or(current), "set the limit on open files");
+}
+
+struct StopSignals {
+    terminate: Signal,
+    interrupt: Signal,
+}
+
+impl StopSignals {
+    fn new() -> io::Result<Self> {
+        Ok(Self { terminate: signal(SignalKind::terminate())?, interrupt: signal(SignalKind::interrupt())? })
+    }
+
+    async fn next(&mut self) -> &'static str {
+        tokio::select! {
+            _ = self.terminate.recv() => "SIGTERM",
+            _ = self.interrupt.recv() => "SIGINT",
+        }
+    }
+}

@@ -1,0 +1,85 @@
+//! Starting, refusing to start, and stopping.
+
+use std::fs;
+use std::net::{TcpListener, TcpStream};
+
+use rustix::process::Signal;
+use tempfile::tempdir;
+
+use crate::server::{Server, serve};
+
+#[test]
+fn it_says_where_it_listens_and_stops_cleanly_on_either_signal() {
+    let dir = tempdir().unwrap();
+    for signal in [Signal::TERM, Signal::INT] {
+        let mut server = Server::start(&mut serve(dir.path()));
+        assert!(server.banner[3].starts_with("Try: ") && server.banner[3].contains(server.kafka_addr()));
+        assert!(server.get("/v1/status/ready").starts_with("HTTP/1.1 200 "));
+        assert!(dir.path().join("anabranch-data/anabranch.json").exists());
+
+        let _idle_client = TcpStream::connect(server.kafka_addr()).unwrap();
+        assert!(server.stop(signal).success(), "{}", server.log());
+        assert!(!server.log().contains("WARN") && !server.log().contains("ERROR"), "{}", server.log());
+    }
+}
+
+#[test]
+fn a_data_directory_has_one_server_until_that_is_killed() {
+    let dir = tempdir().unwrap();
+    let mut first = Server::start(serve(dir.path()).args(["--data-dir", "d"]));
+    assert_eq!(
+        Server::refusal(serve(dir.path()).args(["--data-dir", "d"])),
+        "error: cannot use the data directory d: another broker is using it\n  \
+         help: stop the other broker, or choose another directory with --data-dir\n"
+    );
+    first.stop(Signal::KILL);
+    Server::start(serve(dir.path()).args(["--data-dir", "d"]));
+}
+
+#[test]
+fn an_address_in_use_is_named_with_the_flag_that_changes_it() {
+    let (dir, taken) = (tempdir().unwrap(), TcpListener::bind("127.0.0.1:0").unwrap());
+    let address = taken.local_addr().unwrap().to_string();
+    for flag in ["--kafka-addr", "--admin-addr"] {
+        assert_eq!(
+            Server::refusal(serve(dir.path()).args([flag, &address])),
+            format!(
+                "error: cannot listen on {address}: the address is in use\n  \
+                 help: stop the other broker, or choose another with {flag}\n"
+            )
+        );
+    }
+}
+
+#[test]
+fn a_wrong_setting_stops_the_start_before_anything_is_written() {
+    let dir = tempdir().unwrap();
+    for (args, expected) in [
+        (["--set", "num.partitons=2"], "unknown setting \"num.partitons\"\n  help: did you mean num.partitions?"),
+        (["--seeds", "a:1"], "this release runs as a single node\n  help: leave out --rpc-addr and --seeds"),
+        (["--rpc-addr", "a:1"], "this release runs as a single node\n  help: leave out --rpc-addr and --seeds"),
+        (["--config", "no\x1bne"], "cannot read no\\u{1b}ne: No such file or directory (os error 2)"),
+    ] {
+        assert_eq!(Server::refusal(serve(dir.path()).args(args)), format!("error: {expected}\n"));
+    }
+    assert_eq!(fs::read_dir(dir.path()).unwrap().count(), 0);
+}
+
+#[test]
+fn kafkas_file_starts_it_and_the_json_log_names_what_is_ignored() {
+    let dir = tempdir().unwrap();
+    let file = "process.roles=broker,controller\nnode.id=1\nlog.dirs=from-file\nlisteners=PLAINTEXT://127.0.0.1:0,\\\n  \
+                CONTROLLER://127.0.0.1:0\ncontroller.listener.names=CONTROLLER\nnum.io.threads=8\n";
+    fs::write(dir.path().join("server.properties"), file).unwrap();
+    let mut command = serve(dir.path());
+    command.args(["--config", "server.properties", "--node-id", "3"]).env_remove("ANABRANCH_KAFKA_ADDR");
+    command.envs([("ANABRANCH_NODE_ID", "2"), ("ANABRANCH_PORT", "tcp://x"), ("ANABRANCH_LOG_FORMAT", "json")]);
+    let mut server = Server::start(&mut command);
+    assert!(server.stop(Signal::TERM).success());
+
+    assert!(fs::read_to_string(dir.path().join("from-file/anabranch.json")).unwrap().contains("\"node_id\": 3"));
+    let lines: Vec<serde_json::Value> = server.log().lines().map(|line| serde_json::from_str(line).unwrap()).collect();
+    let field = |name| lines.iter().filter_map(|line| line[name].as_str()).collect::<Vec<_>>();
+    assert_eq!(field("settings"), [r#"["num.io.threads", "process.roles"]"#]);
+    assert_eq!(field("variables"), [r#"["ANABRANCH_PORT"]"#]);
+}
