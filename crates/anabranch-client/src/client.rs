@@ -10,6 +10,7 @@ use crate::cluster::{Cluster, Topics};
 use crate::config::{CLIENT_ID_BYTES_MAX, ClientConfig};
 use crate::connection::Dialer;
 use crate::consumer::ConsumerConfig;
+use crate::producer::ProducerConfig;
 use crate::security::SecurityConfig;
 use crate::settings::{Configurable, capped, route};
 use crate::{ConnectionCounters, RequestError, Sasl, SettingError, Tls};
@@ -27,6 +28,7 @@ pub struct Client {
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Defaults {
     pub(crate) consumer: ConsumerConfig,
+    pub(crate) producer: ProducerConfig,
 }
 
 /// Why there is no [`Client`].
@@ -170,8 +172,12 @@ impl ClientBuilder {
     /// Applies a setting under its usual Kafka name. A producer's or consumer's setting becomes the default of those
     /// that this client makes, so one list of settings can serve a whole program.
     pub fn set(mut self, key: &str, value: &str) -> Result<Self, SettingError> {
-        let outcomes =
-            [self.config.set(key, value), self.security.set(key, value), self.defaults.consumer.set(key, value)];
+        let outcomes = [
+            self.config.set(key, value),
+            self.security.set(key, value),
+            self.defaults.consumer.set(key, value),
+            self.defaults.producer.set(key, value),
+        ];
         route(key, outcomes).map(|()| self)
     }
 

@@ -1,5 +1,6 @@
 //! An async Kafka client with a stream for each partition, back-pressure and in-band topic errors.
 
+pub mod admin;
 mod backoff;
 mod client;
 mod cluster;
@@ -11,6 +12,7 @@ mod counters;
 mod error;
 mod header;
 mod partition;
+pub mod producer;
 mod security;
 mod settings;
 
