@@ -165,6 +165,7 @@ impl Shared {
     }
 
     async fn send_in_turn(&self, record: &Encoded<'_>) -> Result<Delivery, SendError> {
+        topic::check_name(record.topic)?;
         let (ticket, must_yield) = self.update(|state| state.join_line(record.topic, Caller::current(), now()));
         let _place = LeaveOnDrop(self, ticket);
         if must_yield {
