@@ -8,6 +8,7 @@ use tokio::net::TcpListener;
 use tokio::sync::watch;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
+use crate::admin::Admin;
 use crate::config::{Address, Config, ConfigError};
 use crate::data_dir::{DataDir, DataDirError};
 use crate::metrics::Metrics;
@@ -85,6 +86,7 @@ pub struct StorageError(GroupError);
 #[derive(Debug)]
 pub struct Broker {
     kafka_addr: SocketAddr,
+    admin_addr: SocketAddr,
     stop: DropGuard,
     stopped: watch::Receiver<Option<Result<(), StorageError>>>,
 }
@@ -101,20 +103,30 @@ impl Broker {
             listeners.push(BoundListener { socket, local, advertised: listener.advertised(local.port()) });
         }
         let kafka_addr = listeners[0].local;
+        let (socket, admin_addr) = listen(&settings.admin_addr, "--admin-addr").await?;
+        let admin = Admin::start(socket);
 
         let node = Node::open(settings, data_dir, Metrics::new(api::is_served)).await.map_err(StorageError)?;
         let stop = CancellationToken::new();
         let (report, stopped) = watch::channel(None);
-        tokio::spawn({
-            let (node, stop) = (node.clone(), stop.clone());
-            async move { report.send_replace(Some(run(node, listeners, stop).await.map_err(StorageError))) }
+        admin.serve(node.clone(), stop.clone());
+        let running = run(node, listeners, stop.clone());
+        tokio::spawn(async move {
+            let outcome = running.await;
+            admin.stop().await;
+            report.send_replace(Some(outcome.map_err(StorageError)));
         });
-        Ok(Self { kafka_addr, stop: stop.drop_guard(), stopped })
+        Ok(Self { kafka_addr, admin_addr, stop: stop.drop_guard(), stopped })
     }
 
     /// Where the first listener takes Kafka clients.
     pub fn kafka_addr(&self) -> SocketAddr {
         self.kafka_addr
+    }
+
+    /// Where the admin API and the metrics are served.
+    pub fn admin_addr(&self) -> SocketAddr {
+        self.admin_addr
     }
 
     /// Resolves if the broker stops by itself, which it does when a log can no longer be trusted with writes.
@@ -151,6 +163,7 @@ async fn run(node: Arc<Node>, listeners: Vec<BoundListener>, stop: CancellationT
         failure = node.partitions.follow(&node.metadata) => Some(failure),
         Err(failure) = node.metadata.closed() => Some(failure),
         () = enforce_retention(&node.partitions, &node.metadata) => None,
+        () = node.groups.tend(node.metadata.watch()) => None,
     };
     if let Some(failure) = &failure {
         tracing::error!(%failure, "stopping");

@@ -5,13 +5,13 @@
 use std::hash::Hash;
 
 use anabranch_protocol::ErrorCode;
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 
 use crate::metadata::Draft;
 use crate::node::Node;
 
 /// Bounds the time for which one request keeps other changes waiting.
-const ITEMS_MAX: usize = 10_000;
+pub(crate) const ITEMS_MAX: usize = 10_000;
 /// A message may quote the request, and must still fit a string of the older protocol versions.
 const MESSAGE_BYTES_MAX: usize = 1000;
 
@@ -51,23 +51,37 @@ pub(crate) async fn decide_each<'a, I, K: Hash + Eq, T>(
     validate_only: bool,
     decide: impl Fn(&mut Draft, &I) -> Result<T, ItemError>,
 ) -> Vec<(&'a I, Result<T, ItemError>)> {
+    let mut outcomes = decide_keeping_repeats(node, items, &key, validate_only, decide).await;
+    let mut seen = HashSet::default();
+    outcomes.retain(|(item, _)| seen.insert(key(item)));
+    outcomes
+}
+
+/// The same, with an outcome for every item.
+pub(crate) async fn decide_keeping_repeats<'a, I, K: Hash + Eq, T>(
+    node: &Node,
+    items: &'a [I],
+    key: impl Fn(&'a I) -> K,
+    validate_only: bool,
+    decide: impl Fn(&mut Draft, &I) -> Result<T, ItemError>,
+) -> Vec<(&'a I, Result<T, ItemError>)> {
     let mut counts = HashMap::<K, usize>::default();
     items.iter().for_each(|item| *counts.entry(key(item)).or_default() += 1);
-    let distinct: Vec<_> = items.iter().filter_map(|item| Some((item, counts.remove(&key(item))?))).collect();
     let decide_all = |draft: &mut Draft| {
-        let decide_one = |&(item, count): &(&'a I, usize)| match count {
+        let decide_one = |item| match counts[&key(item)] {
             1 => (item, decide(draft, item)),
             _ => (item, Err(ItemError::invalid_request("the request names it more than once"))),
         };
-        distinct.iter().map(decide_one).collect()
+        items.iter().map(decide_one).collect()
     };
-    let decided = if distinct.len() > ITEMS_MAX {
+    let decided = if items.len() > ITEMS_MAX {
         Err(ItemError::new(ErrorCode::POLICY_VIOLATION, format!("a request may name {ITEMS_MAX} at most")))
     } else if validate_only {
         Ok(decide_all(&mut Draft::new(node.metadata.image())))
     } else {
-        let unwritten = |code| ItemError::new(code, "the change could not be confirmed, and may or may not take effect");
+        let unwritten =
+            |code| ItemError::new(code, "the change could not be confirmed, and may or may not take effect");
         node.change_metadata(decide_all).await.map_err(unwritten)
     };
-    decided.unwrap_or_else(|refusal| distinct.iter().map(|(item, _)| (*item, Err(refusal.clone()))).collect())
+    decided.unwrap_or_else(|refusal| items.iter().map(|item| (item, Err(refusal.clone()))).collect())
 }

@@ -2,6 +2,7 @@
 //!
 //! Give [`Broker::start`] a [`Config`]. For a test, [`Config::temporary`] needs no port, directory or container.
 
+mod admin;
 mod api;
 mod blocking;
 mod broker;
@@ -9,6 +10,7 @@ mod clock;
 mod config;
 mod coordinator;
 mod data_dir;
+mod decisions;
 mod fetch;
 mod groups;
 mod lane;
@@ -17,10 +19,12 @@ mod metrics;
 mod node;
 mod partitions;
 mod produce;
+mod reconfigure;
 mod replication;
 mod server;
 mod storage;
 mod stored;
+mod topics;
 
 pub use broker::{Broker, StartError, StorageError};
 pub use config::{Config, ConfigError, Origin};

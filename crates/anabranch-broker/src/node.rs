@@ -6,9 +6,11 @@ use std::time::Duration;
 use anabranch_protocol::{ErrorCode, NodeId};
 
 use crate::config::Settings;
+use crate::coordinator::TopicJournal;
 use crate::data_dir::DataDir;
 use crate::fetch::Fetches;
-use crate::metadata::{Draft, Metadata};
+use crate::groups::Groups;
+use crate::metadata::{Draft, Metadata, OFFSETS_TOPIC};
 use crate::metrics::Metrics;
 use crate::partitions::Partitions;
 use crate::produce::ProducerIds;
@@ -21,7 +23,8 @@ const CHANGE_WAIT_MAX: Duration = Duration::from_secs(30);
 pub(crate) struct Node {
     pub(crate) id: NodeId,
     pub(crate) metadata: Metadata,
-    pub(crate) partitions: Partitions,
+    pub(crate) partitions: Arc<Partitions>,
+    pub(crate) groups: Groups,
     pub(crate) fetches: Fetches,
     pub(crate) producer_ids: ProducerIds,
     pub(crate) metrics: Metrics,
@@ -35,10 +38,14 @@ impl Node {
         let (id, data_dir) = (settings.node_id, Arc::new(data_dir));
         let storage = Storage::new(&data_dir, &settings);
         let fetches = Fetches::new(settings.max_incremental_fetch_session_cache_slots);
+        let metadata = Metadata::open(storage.metadata(), settings).await?;
+        let partitions = Arc::new(Partitions::new(storage, data_dir.clone()));
+        let offsets = TopicJournal { topic: OFFSETS_TOPIC, image: metadata.watch(), partitions: partitions.clone() };
         let node = Arc::new(Self {
             id,
-            metadata: Metadata::open(storage.metadata(), settings).await?,
-            partitions: Partitions::new(storage, data_dir.clone()),
+            groups: Groups::new(Arc::new(offsets), metadata.image().settings()),
+            metadata,
+            partitions,
             fetches,
             producer_ids: ProducerIds::default(),
             metrics,

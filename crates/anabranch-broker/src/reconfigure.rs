@@ -21,7 +21,11 @@ impl<'a> Resource<'a> {
     pub(crate) const TOPIC: i8 = 2;
     pub(crate) const BROKER: i8 = 4;
     /// Kafka's other kinds, of which none exists here.
-    pub(crate) const ABSENT: [(i8, &'static str); 3] = [(8, "loggers"), (16, "client metrics"), (32, "groups")];
+    const ABSENT: [(i8, &'static str); 3] = [(8, "loggers"), (16, "client metrics"), (32, "groups")];
+
+    pub(crate) fn is_type(kind: i8) -> bool {
+        kind == Self::TOPIC || kind == Self::BROKER || Self::ABSENT.iter().any(|(absent, _)| *absent == kind)
+    }
 
     pub(crate) fn parse(kind: i8, name: &'a str, this_node: NodeId) -> Result<Self, ItemError> {
         match kind {
@@ -44,7 +48,13 @@ pub(crate) enum Base {
     CurrentSettings,
 }
 
-pub(crate) fn alter(draft: &mut Draft, kind: i8, name: &str, base: Base, edits: &[(String, Edit)]) -> Result<(), ItemError> {
+pub(crate) fn alter(
+    draft: &mut Draft,
+    kind: i8,
+    name: &str,
+    base: Base,
+    edits: &[(String, Edit)],
+) -> Result<(), ItemError> {
     let mut seen = HashSet::default();
     if let Some((key, _)) = edits.iter().find(|(key, _)| !seen.insert(key)) {
         return Err(ItemError::invalid_request(format!("the setting {key:?} comes more than once")));
@@ -81,7 +91,11 @@ pub(crate) fn alter(draft: &mut Draft, kind: i8, name: &str, base: Base, edits: 
 }
 
 /// The edit that sets `key` by way of `edit`, which needs a value.
-pub(crate) fn with_value(key: &str, value: Option<&str>, edit: fn(String) -> Edit) -> Result<(String, Edit), ItemError> {
+pub(crate) fn with_value(
+    key: &str,
+    value: Option<&str>,
+    edit: fn(String) -> Edit,
+) -> Result<(String, Edit), ItemError> {
     let value = value.ok_or_else(|| ItemError::invalid_request(format!("the setting {key:?} has no value")))?;
     Ok((key.into(), edit(value.into())))
 }

@@ -6,7 +6,6 @@
 mod http;
 mod scrape;
 
-use std::net::SocketAddr;
 use std::sync::Arc;
 
 use axum::extract::State;
@@ -27,7 +26,6 @@ const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset
 
 /// A running admin server. Dropping it stops it in the background.
 pub(crate) struct Admin {
-    pub(crate) address: SocketAddr,
     shared: Arc<Shared>,
     task: AbortOnDropHandle<()>,
 }
@@ -41,7 +39,7 @@ struct Shared {
 }
 
 impl Admin {
-    pub(crate) fn start(socket: TcpListener, address: SocketAddr) -> Self {
+    pub(crate) fn start(socket: TcpListener) -> Self {
         let shared = Arc::new(Shared::default());
         let router = Router::new()
             .route("/v1/status/ready", get(ready))
@@ -49,7 +47,7 @@ impl Admin {
             .fallback(async || failure(StatusCode::NOT_FOUND, "the routes are /v1/status/ready and /metrics"))
             .method_not_allowed_fallback(async || failure(StatusCode::METHOD_NOT_ALLOWED, "this route takes GET"))
             .with_state(shared.clone());
-        Self { address, shared, task: AbortOnDropHandle::new(tokio::spawn(http::serve(socket, router))) }
+        Self { shared, task: AbortOnDropHandle::new(tokio::spawn(http::serve(socket, router))) }
     }
 
     /// Reports `node` as ready, until `stopping` is cancelled.
@@ -106,7 +104,7 @@ mod tests {
     async fn before_recovery_ends_it_answers_but_is_not_ready() {
         let socket = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let address = socket.local_addr().unwrap();
-        let _admin = Admin::start(socket, address);
+        let _admin = Admin::start(socket);
         for (path, status, body) in [("/v1/status/ready", 503, "booting"), ("/metrics", 200, "\nanabranch_ready 0\n")] {
             let (mut stream, mut response) = (TcpStream::connect(address).await.unwrap(), String::new());
             stream.write_all(format!("GET {path} HTTP/1.1\r\nHost: test\r\n\r\n").as_bytes()).await.unwrap();

@@ -4,6 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use anabranch_log::Usage;
+use anabranch_protocol::Offset;
 use prometheus_client::collector::Collector;
 use prometheus_client::encoding::text::encode;
 use prometheus_client::encoding::{DescriptorEncoder, EncodeLabelSet, EncodeMetric};
@@ -13,15 +14,21 @@ use prometheus_client::metrics::gauge::ConstGauge;
 use prometheus_client::registry::Registry;
 
 use crate::blocking;
+use crate::groups::{GroupState, GroupSummary};
+use crate::lane::Watermarks;
 use crate::metadata::{Image, Topic};
 use crate::metrics::{ApiMetrics, Metrics, Traffic};
 use crate::node::Node;
 
 /// Without a node, the text says only that it is not ready.
 pub(super) async fn text(node: Option<Arc<Node>>) -> Result<String, fmt::Error> {
+    let groups = match &node {
+        Some(node) => node.groups.summarize().await,
+        None => Vec::new(),
+    };
     blocking::run(move || {
         let (mut registry, mut text) = (Registry::with_prefix("anabranch"), String::new());
-        registry.register_collector(Box::new(Scrape { node }));
+        registry.register_collector(Box::new(Scrape { node, groups }));
         encode(&mut text, &registry).map(|()| text)
     })
     .await
@@ -29,6 +36,7 @@ pub(super) async fn text(node: Option<Arc<Node>>) -> Result<String, fmt::Error> 
 
 struct Scrape {
     node: Option<Arc<Node>>,
+    groups: Vec<GroupSummary>,
 }
 
 impl fmt::Debug for Scrape {
@@ -46,6 +54,7 @@ impl Collector for Scrape {
         let image = node.metadata.image();
         page.requests(&node.metrics)?;
         page.topics(node, &image)?;
+        page.groups(node, &image, &self.groups)?;
         page.storage(node)
     }
 }
@@ -74,7 +83,8 @@ impl Page<'_> {
         self.single("partitions", "Partitions that exist.", &gauge(image.partition_count()))?;
 
         let topics = || image.topics().map(|topic| ([("topic", &*topic.name)], topic));
-        let each = |pick: fn(&Traffic) -> u64| topics().map(move |(name, it)| (name, ConstCounter::new(pick(&it.traffic))));
+        let each =
+            |pick: fn(&Traffic) -> u64| topics().map(move |(name, it)| (name, ConstCounter::new(pick(&it.traffic))));
         self.family("topic_produced_bytes", "Bytes of batches written.", each(|it| it.produced_bytes.get()))?;
         self.family("topic_produced_records", "Records written.", each(|it| it.produced_records.get()))?;
         self.family("topic_fetched_bytes", "Bytes of batches fetched.", each(|it| it.fetched_bytes.get()))?;
@@ -83,6 +93,27 @@ impl Page<'_> {
             gauge(partitions.map(|partition| partition.size_bytes()).sum::<u64>())
         };
         self.family("topic_size_bytes", "Bytes of batches kept.", topics().map(|(name, topic)| (name, size(topic))))
+    }
+
+    fn groups(&mut self, node: &Node, image: &Image, groups: &[GroupSummary]) -> fmt::Result {
+        let count = |state| groups.iter().filter(|group| group.state == state).count();
+        let counts = GroupState::ALL.map(|state| ([("state", state.name())], gauge(count(state))));
+        self.family("groups", "Groups that this node coordinates.", counts)?;
+        let members = groups.iter().map(|group| ([("group", &*group.id)], gauge(group.member_count)));
+        self.family("group_members", "Members of a group.", members)?;
+
+        let lag = |topic: &Topic, &(index, committed): &(i32, Offset)| {
+            let Watermarks { start, end, .. } = node.partitions.leader(topic, index).ok()?.watermarks();
+            (committed != Offset::NONE).then(|| end.0 - committed.clamp(start, end).0)
+        };
+        let lags = groups.iter().flat_map(|group| {
+            group.offsets.iter().filter_map(move |(name, offsets)| {
+                let topic = image.topic(name)?;
+                let total: i64 = offsets.iter().filter_map(|offset| lag(topic, offset)).sum();
+                Some(([("group", &*group.id), ("topic", &**name)], gauge(total)))
+            })
+        });
+        self.family("group_lag", "Records that a topic keeps beyond a group's committed offsets.", lags)
     }
 
     fn storage(&mut self, node: &Node) -> fmt::Result {
@@ -97,7 +128,11 @@ impl Page<'_> {
         self.family("lane_disk_bytes", "Bytes in a lane's files.", gauges(|it| it.disk_bytes))?;
         self.family("lane_queued_bytes", "Bytes that wait to be written.", gauges(|it| it.queued_bytes))?;
         self.family("lane_written_bytes", "Bytes appended to a lane's log.", counters(|it| it.written_bytes))?;
-        self.family("lane_rewritten_bytes", "Bytes copied to free or reorder files.", counters(|it| it.rewritten_bytes))?;
+        self.family(
+            "lane_rewritten_bytes",
+            "Bytes copied to free or reorder files.",
+            counters(|it| it.rewritten_bytes),
+        )?;
         self.family("lane_syncs", "Syncs of a lane's log.", counters(|it| it.syncs))
     }
 

@@ -13,5 +13,8 @@ pub(super) async fn handle(cx: Context, request: DeleteGroupsRequest) -> DeleteG
     let ids: Vec<_> = request.groups_names.iter().filter(|id| seen.insert(*id)).cloned().collect();
     let codes = cx.node.groups.delete(ids.clone()).await;
     let result = |(group_id, error_code)| DeletableGroupResult { group_id, error_code, error_message: None };
-    DeleteGroupsResponse { results: ids.into_iter().zip(codes).map(result).collect(), ..DeleteGroupsResponse::default() }
+    DeleteGroupsResponse {
+        results: ids.into_iter().zip(codes).map(result).collect(),
+        ..DeleteGroupsResponse::default()
+    }
 }

@@ -6,17 +6,14 @@ use anabranch_protocol::ErrorCode;
 use anabranch_protocol::messages::describe_groups_response::DescribedGroup;
 use anabranch_protocol::messages::{DescribeGroupsRequest, DescribeGroupsResponse};
 
-use super::Context;
-
-/// All that can be done to a group, as bits by ACL code: read, delete, describe, describe configs and alter configs.
-const GROUP_OPERATIONS: i32 = 1 << 3 | 1 << 6 | 1 << 8 | 1 << 10 | 1 << 11;
+use super::{Context, operations};
 
 pub(super) async fn handle(cx: Context, request: DescribeGroupsRequest) -> DescribeGroupsResponse {
     let described = cx.node.groups.describe(request.groups.clone()).await;
     let groups = request.groups.into_iter().zip(described).map(|(id, described)| {
         let mut group = described.unwrap_or_else(|error| undescribed(id, error, cx.version));
         if request.include_authorized_operations && group.error_code == ErrorCode::NONE {
-            group.authorized_operations = GROUP_OPERATIONS;
+            group.authorized_operations = operations::ON_GROUP;
         }
         group
     });

@@ -133,7 +133,7 @@ impl Ticket {
         }
         match error {
             Some(error) if !wanted => Err(Refusal::Unacknowledged(error)),
-            _ => Ok(Reply { frame, transfers, memory }),
+            _ => Ok(Reply { frame, transfers, _memory: memory }),
         }
     }
 }

@@ -3,8 +3,8 @@
 //! 1 adds the rebalance timeout, 4 `MEMBER_ID_REQUIRED`, 5 static members, 7 the protocol type in the response,
 //! 8 a reason, and 9 lets a static leader skip the assignment.
 
-use anabranch_protocol::messages::{JoinGroupRequest, JoinGroupResponse};
 use anabranch_protocol::Uuid;
+use anabranch_protocol::messages::{JoinGroupRequest, JoinGroupResponse};
 
 use super::Context;
 use crate::groups::{Join, join_refusal};
@@ -16,13 +16,17 @@ pub(super) async fn handle(cx: Context, mut request: JoinGroupRequest) -> JoinGr
     if cx.version == 0 {
         request.rebalance_timeout_ms = request.session_timeout_ms;
     }
-    let prefix = request.group_instance_id.as_deref().unwrap_or(cx.client_id());
+    let prefix = request.group_instance_id.as_deref().unwrap_or(&cx.client_id);
     let member_id = request.member_id.clone();
     let join = Join {
-        fresh_member_id: format!("{}-{}", &prefix[..prefix.floor_char_boundary(MEMBER_ID_PREFIX_BYTES_MAX)], Uuid::new_v4()),
+        fresh_member_id: format!(
+            "{}-{}",
+            &prefix[..prefix.floor_char_boundary(MEMBER_ID_PREFIX_BYTES_MAX)],
+            Uuid::new_v4()
+        ),
         request,
-        client_id: cx.client_id().to_owned(),
-        client_host: format!("/{}", cx.peer().ip()),
+        client_id: cx.client_id.clone(),
+        client_host: format!("/{}", cx.address.ip()),
         can_retry_with_id: cx.version >= 4,
         can_skip_assignment: cx.version >= 9,
     };

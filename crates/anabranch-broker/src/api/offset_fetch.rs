@@ -69,7 +69,9 @@ fn refuse(topic: OffsetFetchRequestTopics, error: ErrorCode) -> OffsetFetchRespo
     OffsetFetchResponseTopics { name: topic.name, topic_id: topic.topic_id, partitions }
 }
 
-fn to_new_layout(OffsetFetchRequestTopic { name, partition_indexes }: OffsetFetchRequestTopic) -> OffsetFetchRequestTopics {
+fn to_new_layout(
+    OffsetFetchRequestTopic { name, partition_indexes }: OffsetFetchRequestTopic,
+) -> OffsetFetchRequestTopics {
     OffsetFetchRequestTopics { name, topic_id: TopicId::NONE, partition_indexes }
 }
 

@@ -97,6 +97,8 @@ table! {
         offsets_retention_minutes: u32 = "offsets.retention.minutes", 10_080, 1..;
         /// How often expired offsets are removed.
         offsets_retention_check_interval_ms: u64 = "offsets.retention.check.interval.ms", 600_000, 1..;
+        /// How long a commit waits to become durable before the client is told to try again.
+        offsets_commit_timeout_ms: u32 = "offsets.commit.timeout.ms", 5000, 1..;
         /// The longest text that may be committed with an offset.
         offset_metadata_max_bytes: usize = "offset.metadata.max.bytes", 4096, ..;
     }

@@ -34,8 +34,8 @@ pub(crate) use self::broker::Settings;
 pub(crate) use self::change::{ChangeError, Edit, Scope};
 pub(crate) use self::describe::Description;
 pub use self::error::{ConfigError, Origin};
-pub(crate) use self::listeners::{Address, Listener};
-pub(crate) use self::topic::{CleanupPolicy, CompressionType, TimestampType, TopicSettings};
+pub(crate) use self::listeners::Address;
+pub(crate) use self::topic::{CompressionType, TimestampType, TopicSettings};
 
 const FILE_BYTES_MAX: u64 = 1 << 20;
 const VARIABLE_PREFIX: &str = "ANABRANCH_";

@@ -17,7 +17,13 @@ fn default(key: &Key) -> String {
 fn broker_table() -> String {
     let is_topic_default = |key: &Key| TopicSettings::KEYS.iter().any(|topic| topic.broker_names.contains(&key.name));
     let rows = Settings::KEYS.iter().filter(|key| !is_topic_default(key)).map(|key| {
-        format!("| `{}` | {} | {} | {} |\n", key.name, default(key), if key.live { "yes" } else { "" }, key.about.trim())
+        format!(
+            "| `{}` | {} | {} | {} |\n",
+            key.name,
+            default(key),
+            if key.live { "yes" } else { "" },
+            key.about.trim()
+        )
     });
     format!("| Setting | Default | Live | Meaning |\n|---|---|---|---|\n{}", rows.collect::<String>())
 }

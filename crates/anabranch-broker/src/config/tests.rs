@@ -156,7 +156,7 @@ fn dynamic_settings_lie_over_static_ones_and_a_topics_over_all() {
     let live = started.with_overrides(&cluster, &map(&[("max.connections", "3")]));
     let topic = TopicSettings::resolve(&live, &map(&[("retention.ms", "4"), ("cleanup.policy", "compact, delete")]));
     assert_eq!((topic.max_message_bytes, live.max_connections, topic.retention_ms), (2, 3, 4));
-    assert_eq!(topic.cleanup_policy, CleanupPolicy { delete: true, compact: true });
+    assert_eq!(topic.cleanup_policy, topic::CleanupPolicy { delete: true, compact: true });
 
     let reverted = live.with_overrides(&map(&[]), &map(&[]));
     assert_eq!((reverted.topic_defaults.max_message_bytes, reverted.max_connections), (1, 1));

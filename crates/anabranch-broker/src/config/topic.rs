@@ -42,11 +42,9 @@ table! {
         /// The level at which the broker compresses with gzip; -1 for the codec's own choice.
         compression_gzip_level: i32 = "compression.gzip.level", -1, Or(-1, 1..=9),
             inherits(&["compression.gzip.level"]);
-        /// The level at which the broker compresses with lz4.
-        compression_lz4_level: i32 = "compression.lz4.level", 9, 1..=17, inherits(&["compression.lz4.level"]);
         /// The level at which the broker compresses with zstd.
         compression_zstd_level: i32 = "compression.zstd.level", 3, -131_072..=22, inherits(&["compression.zstd.level"]);
-        /// Writes are refused while fewer replicas than this are in sync.
+        /// Writes are refused while fewer replicas than this are in sync. It counts as no more than there are copies.
         min_insync_replicas: usize = "min.insync.replicas", 1, 1.., inherits(&["min.insync.replicas"]);
         /// Acknowledge a write once it is in the page cache, without waiting for the disk.
         write_caching: bool = "write.caching", false, .., inherits(&["write.caching.default"]);
@@ -71,6 +69,8 @@ table! {
         i64 = "delete.retention.ms", 86_400_000, 0.., inherits(&["log.cleaner.delete.retention.ms"]), not_yet();
         /// The share of a partition that must be uncompacted before compaction starts.
         f64 = "min.cleanable.dirty.ratio", 0.5, 0.0..=1.0, inherits(&["log.cleaner.min.cleanable.ratio"]), not_yet();
+        /// The broker's lz4 has one level.
+        i32 = "compression.lz4.level", 9, 1..=17, inherits(&["compression.lz4.level"]), meaningless();
         /// Partitions share their files, so none has segments of its own to stagger.
         i64 = "segment.jitter.ms", 0, 0.., inherits(&["log.roll.jitter.ms", "log.roll.jitter.hours"]), meaningless();
         /// Partitions share their files, whose size is `lane.segment.bytes`.

@@ -15,6 +15,7 @@ mod shard;
 mod step;
 #[cfg(test)]
 mod tests;
+mod topic_journal;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -29,6 +30,7 @@ use parking_lot::Mutex;
 pub(crate) use self::journal::{Journal, Tenure};
 use self::shard::{Mailbox, Operation};
 pub(crate) use self::step::{Now, Reply, Responder, Room, Step};
+pub(crate) use self::topic_journal::TopicJournal;
 
 /// A change to a machine's state, as one record of a compacted topic.
 pub(crate) trait Record: Sized + Send {

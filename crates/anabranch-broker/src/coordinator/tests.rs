@@ -5,7 +5,9 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anabranch_protocol::batch::{Batch, BatchBuilder};
-use anabranch_protocol::{Compression, DecodeError, EncodeError, ErrorCode, Field, LeaderEpoch, Offset, Reader, TopicId};
+use anabranch_protocol::{
+    Compression, DecodeError, EncodeError, ErrorCode, Field, LeaderEpoch, Offset, Reader, TopicId,
+};
 use bytes::Bytes;
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, join_all};

@@ -17,7 +17,7 @@ use std::ops::RangeInclusive;
 use std::time::Duration;
 
 pub(crate) use self::classic::{Join, join_refusal, sync_refusal};
-pub(crate) use self::machine::no_offset;
+pub(crate) use self::machine::{GroupSummary, no_offset};
 pub(crate) use self::service::Groups;
 use crate::coordinator;
 

@@ -82,9 +82,11 @@ impl Groups {
         image: Arc<Image>,
     ) -> Vec<Result<Vec<OffsetFetchResponseTopics>, ErrorCode>> {
         let id_of_topic = move |name: &str| image.topic(name).map_or(TopicId::NONE, |topic| topic.id);
-        let fetched = self.coordinator.run_each(requests, |request| &request.group_id, |groups, _, requests| {
-            groups.fetch(requests, id_of_topic)
-        });
+        let fetched = self.coordinator.run_each(
+            requests,
+            |request| &request.group_id,
+            |groups, _, requests| groups.fetch(requests, id_of_topic),
+        );
         fetched.await.into_iter().map(Result::flatten).collect()
     }
 
@@ -100,9 +102,11 @@ impl Groups {
 
     /// No id may occur twice.
     pub(crate) async fn delete(&self, ids: Vec<String>) -> Vec<ErrorCode> {
-        let deleted = self.coordinator.run_each(ids, |id| id, |groups, step, ids| {
-            ids.iter().map(|id| groups.delete_group(id, step)).collect()
-        });
+        let deleted = self.coordinator.run_each(
+            ids,
+            |id| id,
+            |groups, step, ids| ids.iter().map(|id| groups.delete_group(id, step)).collect(),
+        );
         deleted.await.into_iter().map(|result| result.unwrap_or_else(|error| error)).collect()
     }
 
@@ -114,7 +118,8 @@ impl Groups {
     /// The groups that this node coordinates. It fails rather than leave out those that are still loading.
     pub(crate) async fn list(&self, filters: ListGroupsRequest) -> Result<Vec<ListedGroup>, ErrorCode> {
         let filters = Arc::new(filters);
-        let list = move |groups: &mut GroupMachine, _: &mut _| groups.list(&filters.states_filter, &filters.types_filter);
+        let list =
+            move |groups: &mut GroupMachine, _: &mut _| groups.list(&filters.states_filter, &filters.types_filter);
         let mut listed = Vec::new();
         for reply in self.coordinator.run_everywhere(list) {
             match reply.await {

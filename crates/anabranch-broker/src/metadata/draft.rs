@@ -35,7 +35,7 @@ impl Deref for Draft {
 }
 
 impl Draft {
-    pub(super) fn new(image: Arc<Image>) -> Self {
+    pub(crate) fn new(image: Arc<Image>) -> Self {
         Self { image, records: Vec::new() }
     }
 

@@ -4,6 +4,7 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::ops::Bound;
 use std::sync::Arc;
 
 use anabranch_protocol::{NodeId, ProducerId, TopicId};
@@ -16,7 +17,8 @@ use crate::metrics::Traffic;
 /// Settings as a user gave them.
 pub(crate) type Configs = BTreeMap<String, String>;
 
-const INTERNAL_TOPICS: [&str; 3] = ["__consumer_offsets", "__transaction_state", "__share_group_state"];
+pub(crate) const OFFSETS_TOPIC: &str = "__consumer_offsets";
+const INTERNAL_TOPICS: [&str; 3] = [OFFSETS_TOPIC, "__transaction_state", "__share_group_state"];
 static NO_CONFIGS: Configs = Configs::new();
 
 /// Names a lane for ever.
@@ -64,7 +66,11 @@ impl Topic {
 
     /// Whether it is a coordinator's, which clients may read but not write.
     pub(crate) fn is_internal(&self) -> bool {
-        INTERNAL_TOPICS.contains(&&*self.name)
+        Self::is_internal_name(&self.name)
+    }
+
+    pub(crate) fn is_internal_name(name: &str) -> bool {
+        INTERNAL_TOPICS.contains(&name)
     }
 }
 
@@ -113,8 +119,13 @@ impl Image {
     }
 
     /// Every topic, by name.
-    pub(crate) fn topics(&self) -> impl Iterator<Item = &Arc<Topic>> {
+    pub(crate) fn topics(&self) -> impl ExactSizeIterator<Item = &Arc<Topic>> {
         self.topics_by_name.values()
+    }
+
+    /// The topics whose names do not come before `first`, by name.
+    pub(crate) fn topics_from(&self, first: &str) -> impl Iterator<Item = &Arc<Topic>> + use<'_> {
+        self.topics_by_name.range::<str, _>((Bound::Included(first), Bound::Unbounded)).map(|(_, topic)| topic)
     }
 
     /// The partitions of all topics.

@@ -15,7 +15,7 @@ use prost::Message;
 use tokio::sync::{Mutex, watch};
 
 pub(crate) use self::draft::Draft;
-pub(crate) use self::image::{Configs, Image, LaneId, Topic};
+pub(crate) use self::image::{Configs, Image, LaneId, OFFSETS_TOPIC, Topic};
 use self::machine::{MetadataMachine, Verdict};
 use crate::config::Settings;
 use crate::replication::{Durability, Group, GroupError, GroupOptions, ProposeError};

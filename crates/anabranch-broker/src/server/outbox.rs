@@ -34,7 +34,7 @@ pub(crate) struct Reply {
     /// One for each gap of the frame.
     pub(crate) transfers: Vec<Transfer>,
     /// The allowance for the reply's memory, given back once it is sent.
-    pub(crate) memory: Option<OwnedSemaphorePermit>,
+    pub(crate) _memory: Option<OwnedSemaphorePermit>,
 }
 
 /// Sends `replies` in order, in as few writes as it can.

@@ -16,7 +16,12 @@ pub(super) fn in_order(assignments: &[CreatableReplicaAssignment]) -> Result<Vec
 }
 
 /// Checks that there is a list for each of `partitions`, and that each has `copies` different ones of `nodes`.
-pub(super) fn validate(lists: &[&[NodeId]], partitions: usize, copies: usize, nodes: &[NodeId]) -> Result<(), ItemError> {
+pub(super) fn validate(
+    lists: &[&[NodeId]],
+    partitions: usize,
+    copies: usize,
+    nodes: &[NodeId],
+) -> Result<(), ItemError> {
     if lists.len() != partitions {
         return Err(refusal(format!("{partitions} new partitions need as many assignments, not {}", lists.len())));
     }

@@ -8,10 +8,9 @@ use anabranch_protocol::messages::create_topics_request::CreatableTopic;
 use super::{assignment, check_room, find_by_id, name, nodes};
 use crate::config::{Edit, Scope};
 use crate::decisions::{ItemError, decide_each};
-use crate::metadata::{Configs, Draft, Image, Topic};
+use crate::metadata::{Configs, Draft, Image, OFFSETS_TOPIC, Topic};
 use crate::node::Node;
 
-const OFFSETS_TOPIC: &str = "__consumer_offsets";
 /// Tools take a topic of this name for the metadata log of Kafka's controllers.
 const RESERVED_NAME: &str = "__cluster_metadata";
 /// In place of a count: the broker's default, or what the assignments imply.
@@ -27,13 +26,15 @@ pub(crate) fn create(draft: &mut Draft, wanted: &CreatableTopic) -> Result<Arc<T
 }
 
 /// Creates with the defaults those of `names` that are missing and can be created.
-pub(crate) async fn create_on_demand(node: &Node, names: impl Iterator<Item = &str>) {
+pub(crate) async fn create_on_demand(node: &Node, mut names: Vec<&str>) {
     let image = node.metadata.image();
-    let missing: Vec<_> = names.filter(|name| image.topic(name).is_none() && name::validate(name).is_ok()).collect();
-    if missing.is_empty() {
+    names.retain(|name| image.topic(name).is_none() && name::validate(name).is_ok());
+    if names.is_empty() {
         return;
     }
-    let outcomes = decide_each(node, &missing, |name| *name, false, |draft, name| with_defaults(draft, name)).await;
+    names.sort_unstable();
+    names.dedup();
+    let outcomes = decide_each(node, &names, |name| *name, false, |draft, name| with_defaults(draft, name)).await;
     let mut refused = outcomes.iter().filter_map(|(name, outcome)| Some((name, outcome.as_ref().err()?)));
     // The client is only told that the topic is unknown, so this is the one place that gives the cause.
     if let Some((topic, refusal)) = refused.next() {
@@ -89,12 +90,14 @@ fn configs(image: &Image, wanted: &CreatableTopic) -> Result<Configs, ItemError>
 
 /// How many partitions the topic gets, once its counts or its assignments are found sound.
 fn partitions(image: &Image, wanted: &CreatableTopic) -> Result<i32, ItemError> {
-    let given = |count: i32| (count != UNSPECIFIED.into()).then_some(count);
+    let given = |count: i32| (count != i32::from(UNSPECIFIED)).then_some(count);
     let (partitions, copies) = (given(wanted.num_partitions), given(wanted.replication_factor.into()));
     let nodes = nodes(image);
     if let Some(first) = wanted.assignments.first() {
         if partitions.is_some() || copies.is_some() {
-            return Err(ItemError::invalid_request("with assignments, the partitions and the replication factor must be -1"));
+            return Err(ItemError::invalid_request(
+                "with assignments, the partitions and the replication factor must be -1",
+            ));
         }
         let lists = assignment::in_order(&wanted.assignments)?;
         assignment::validate(&lists, lists.len(), first.broker_ids.len(), &nodes)?;

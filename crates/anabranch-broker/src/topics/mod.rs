@@ -43,7 +43,12 @@ pub(crate) fn delete(draft: &mut Draft, topic: &Topic) -> Result<(), ItemError> 
 }
 
 /// Raises the partitions of a topic to `total`. `assignments` has the replicas of each new one, if the user chose them.
-pub(crate) fn grow(draft: &mut Draft, name: &str, total: i32, assignments: Option<&[&[NodeId]]>) -> Result<(), ItemError> {
+pub(crate) fn grow(
+    draft: &mut Draft,
+    name: &str,
+    total: i32,
+    assignments: Option<&[&[NodeId]]>,
+) -> Result<(), ItemError> {
     let topic = find(draft, name)?;
     refuse_internal(&topic, "more partitions would part its coordinator from its state")?;
     let present = topic.partition_count();
@@ -68,7 +73,8 @@ fn nodes(image: &Image) -> [NodeId; 1] {
 fn check_room(image: &Image, added: usize) -> Result<(), ItemError> {
     let (present, limit) = (image.partition_count(), image.settings().max_partitions_per_node);
     if present + added > limit {
-        let message = format!("{added} partitions more than the present {present} exceed max.partitions.per.node ({limit})");
+        let message =
+            format!("{added} partitions more than the present {present} exceed max.partitions.per.node ({limit})");
         return Err(ItemError::new(ErrorCode::POLICY_VIOLATION, message));
     }
     Ok(())

@@ -29,8 +29,10 @@ pub(super) fn colliding(image: &Image, name: &str) -> Option<String> {
     // Only spellings with which some topic starts are followed, so the work does not double with each separator.
     let mut spellings = vec![pieces.next()?.to_owned()];
     for piece in pieces {
-        let longer = spellings.iter().flat_map(|start| ['.', '_'].map(|separator| format!("{start}{separator}{piece}")));
-        let begins_a_name = |start: &String| image.topics_from(start).next().is_some_and(|it| it.name.starts_with(start));
+        let longer =
+            spellings.iter().flat_map(|start| ['.', '_'].map(|separator| format!("{start}{separator}{piece}")));
+        let begins_a_name =
+            |start: &String| image.topics_from(start).next().is_some_and(|it| it.name.starts_with(start));
         spellings = longer.filter(begins_a_name).collect();
     }
     spellings.into_iter().find(|spelling| image.topic(spelling).is_some())

@@ -131,7 +131,7 @@ async fn an_answer_that_is_cut_short_or_too_large_is_an_error() {
     let admin = proxy.builder().set("receive.message.max.bytes", "2000").unwrap().connect().await.unwrap().admin();
     for (len, expected) in [(9, "Metadata version"), (3000, "over receive.message.max.bytes")] {
         proxy.on_response(move |key, _, body| match key {
-            ApiKey::METADATA => Verdict::Replace(body.into_iter().cycle().take(len).collect()),
+            ApiKey::METADATA => Verdict::Replace(body.iter().copied().cycle().take(len).collect()),
             _ => Verdict::Pass,
         });
         let error = within(admin.describe_cluster()).await.unwrap_err();

@@ -95,7 +95,10 @@ impl GroupMachine {
         let fetch = |request: OffsetFetchRequestGroup| {
             let offsets = self.groups.get(&request.group_id).map_or(&no_offsets, |group| &group.offsets);
             match request.topics {
-                Some(topics) => topics.into_iter().map(|topic| fetch_topic(offsets, id_of_topic(&topic.name), topic, &mut allowance)).collect(),
+                Some(topics) => topics
+                    .into_iter()
+                    .map(|topic| fetch_topic(offsets, id_of_topic(&topic.name), topic, &mut allowance))
+                    .collect(),
                 None => allowance.spend(offsets.size_bytes()).map(|()| fetch_all(offsets, &id_of_topic)),
             }
         };

@@ -24,8 +24,8 @@ use bytes::Bytes;
 use futures_util::FutureExt;
 
 use crate::coordinator::{Now, Record as _, Reply, Responder, Room, StateMachine};
-use crate::groups::record::Record;
 use crate::groups::machine::GroupMachine;
+use crate::groups::record::Record;
 use crate::groups::{Join, Rules, Step};
 
 pub(super) fn check(transcript: &str) {

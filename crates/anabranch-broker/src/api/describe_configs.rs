@@ -1,0 +1,70 @@
+//! DescribeConfigs, versions 1 to 4: the settings of topics and brokers, and where each value comes from.
+//!
+//! 3 adds each setting's type and documentation.
+
+use anabranch_protocol::ErrorCode;
+use anabranch_protocol::messages::describe_configs_request::DescribeConfigsResource;
+use anabranch_protocol::messages::describe_configs_response::{
+    DescribeConfigsResourceResult, DescribeConfigsResult, DescribeConfigsSynonym,
+};
+use anabranch_protocol::messages::{DescribeConfigsRequest, DescribeConfigsResponse};
+use foldhash::HashSet;
+
+use super::Context;
+use crate::config::Description;
+use crate::decisions::{ITEMS_MAX, ItemError, error_fields};
+use crate::metadata::Image;
+use crate::reconfigure::Resource;
+use crate::topics;
+
+pub(super) async fn handle(cx: Context, request: DescribeConfigsRequest) -> DescribeConfigsResponse {
+    let image = cx.node.metadata.image();
+    // A few bytes ask for kilobytes, so a request that repeats itself must not be answered in full.
+    let described_max = ITEMS_MAX.max(2 * image.topics().len());
+    let mut results = Vec::new();
+    for (position, asked) in request.resources.iter().enumerate() {
+        let outcome = if position < described_max {
+            describe(&image, asked)
+        } else {
+            Err(ItemError::new(ErrorCode::POLICY_VIOLATION, "the request names too many resources"))
+        };
+        let (error_code, error_message) = error_fields(&outcome);
+        let keys: HashSet<_> = asked.configuration_keys.iter().flatten().collect();
+        let wanted = outcome.into_iter().flatten().filter(|setting| keys.is_empty() || keys.contains(&setting.name));
+        results.push(DescribeConfigsResult {
+            error_code,
+            error_message,
+            resource_type: asked.resource_type,
+            resource_name: asked.resource_name.clone(),
+            configs: wanted.map(|setting| result(setting, asked.resource_type, &request)).collect(),
+        });
+        tokio::task::coop::consume_budget().await;
+    }
+    DescribeConfigsResponse { results, ..DescribeConfigsResponse::default() }
+}
+
+fn describe(image: &Image, asked: &DescribeConfigsResource) -> Result<Vec<Description>, ItemError> {
+    let settings = image.settings();
+    Ok(match Resource::parse(asked.resource_type, &asked.resource_name, settings.node_id)? {
+        Resource::Topic(name) => settings.describe_topic(&topics::find(image, name)?.configs),
+        Resource::ThisBroker => settings.describe_broker(),
+        Resource::Cluster => settings.describe_cluster_defaults(),
+    })
+}
+
+fn result(setting: Description, resource_type: i8, request: &DescribeConfigsRequest) -> DescribeConfigsResourceResult {
+    let config_source = setting.source() as i8;
+    let synonyms = setting.synonyms.into_iter().filter(|_| request.include_synonyms).map(|synonym| {
+        DescribeConfigsSynonym { name: synonym.name, value: Some(synonym.value), source: synonym.source as i8 }
+    });
+    DescribeConfigsResourceResult {
+        name: setting.name,
+        value: setting.value,
+        read_only: resource_type == Resource::BROKER && setting.key.is_some_and(|key| !key.live),
+        config_source,
+        is_sensitive: false,
+        synonyms: synonyms.collect(),
+        config_type: setting.key.map_or(0, |key| key.kind as i8),
+        documentation: setting.key.filter(|_| request.include_documentation).map(|key| key.documentation()),
+    }
+}

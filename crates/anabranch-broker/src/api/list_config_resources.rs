@@ -1,0 +1,30 @@
+//! ListConfigResources, versions 0 and 1: what has settings.
+//!
+//! 0 lists subscriptions to client metrics alone, of which there are none here. 1 takes the types to list.
+
+use anabranch_protocol::ErrorCode;
+use anabranch_protocol::messages::list_config_resources_response::ConfigResource;
+use anabranch_protocol::messages::{ListConfigResourcesRequest, ListConfigResourcesResponse};
+
+use super::Context;
+use crate::reconfigure::Resource;
+
+pub(super) async fn handle(cx: Context, request: ListConfigResourcesRequest) -> ListConfigResourcesResponse {
+    let types = &request.resource_types;
+    let mut response = ListConfigResourcesResponse::default();
+    if !types.iter().copied().all(Resource::is_type) {
+        response.error_code = ErrorCode::UNSUPPORTED_VERSION;
+        return response;
+    }
+    let is_wanted = |kind| cx.version >= 1 && (types.is_empty() || types.contains(&kind));
+    let mut list = |resource_type, resource_name| {
+        response.config_resources.push(ConfigResource { resource_name, resource_type });
+    };
+    if is_wanted(Resource::BROKER) {
+        list(Resource::BROKER, cx.node.id.to_string());
+    }
+    if is_wanted(Resource::TOPIC) {
+        cx.node.metadata.image().topics().for_each(|topic| list(Resource::TOPIC, topic.name.to_string()));
+    }
+    response
+}
