@@ -4,6 +4,7 @@
 
 use std::time::Duration;
 
+use anabranch_broker::{Broker, Config};
 use anabranch_client::admin::{NewTopic, OffsetQuery};
 use anabranch_client::{Client, ClientBuilder, TopicPartition};
 
@@ -13,11 +14,16 @@ const POLL_INTERVAL: Duration = Duration::from_millis(20);
 
 pub(crate) struct TestCluster {
     address: String,
+    _embedded: Option<Broker>,
 }
 
 impl TestCluster {
     pub(crate) async fn start() -> Self {
-        Self { address: std::env::var(BROKERS_VARIABLE).expect("the address of a broker") }
+        if let Ok(address) = std::env::var(BROKERS_VARIABLE) {
+            return Self { address, _embedded: None };
+        }
+        let broker = Broker::start(Config::temporary().expect("a directory")).await.expect("a broker");
+        Self { address: broker.kafka_addr().to_string(), _embedded: Some(broker) }
     }
 
     pub(crate) fn address(&self) -> &str {
