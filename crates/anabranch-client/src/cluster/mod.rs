@@ -18,6 +18,7 @@ use link::Target;
 pub use metadata::Broker;
 pub(crate) use metadata::{Metadata, PartitionMetadata, TopicMetadata, Topics};
 use parking_lot::Mutex;
+use tokio::time::Instant;
 
 use crate::RequestError;
 use crate::connection::{Address, Dialer};
@@ -38,8 +39,9 @@ struct Shared {
     addresses: AddressBook,
     bootstrap: Vec<Link>,
     links: Mutex<HashMap<NodeId, Link>>,
-    /// The link that last answered a request for any broker.
-    favourite: Mutex<Option<Link>>,
+    /// The link that last answered a request for any broker, and until when it is asked first. Its term ends because a
+    /// broker that is cut off from its cluster goes on answering, with what it last knew.
+    favourite: Mutex<Option<(Link, Instant)>>,
 }
 
 impl Cluster {
@@ -73,13 +75,14 @@ impl Cluster {
         build: impl Fn(i16) -> R,
     ) -> Result<R::Response, RequestError> {
         let favourite = self.0.favourite.lock().clone();
+        let favourite = favourite.filter(|(_, until)| Instant::now() < *until).map(|(link, _)| link);
         let mut failures = Vec::new();
         if let Some(link) = &favourite {
             match link.call(versions.clone(), &build).await {
                 Ok(response) => return Ok(response),
                 Err(error) => failures.push(error),
             }
-            self.0.favourite.lock().take_if(|current| current.is(link));
+            self.0.favourite.lock().take_if(|(current, _)| current.is(link));
         }
         let mut nodes: Vec<NodeId> = self.0.addresses.lock().keys().copied().collect();
         fastrand::shuffle(&mut nodes);
@@ -89,7 +92,7 @@ impl Cluster {
         for link in links {
             match link.call(versions.clone(), &build).await {
                 Ok(response) => {
-                    *self.0.favourite.lock() = Some(link);
+                    *self.0.favourite.lock() = Some((link, Instant::now() + self.dialer().config.request_timeout / 2));
                     return Ok(response);
                 }
                 Err(error) => failures.push(error),

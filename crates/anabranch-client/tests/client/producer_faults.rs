@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use anabranch_client::admin::NewTopic;
 use anabranch_client::producer::{DeliveryCause, DeliveryError, Record, SendError};
-use anabranch_client::{ErrorCode, Offset, RequestError};
+use anabranch_client::{ErrorCode, NodeId, Offset, RequestError};
 use anabranch_protocol::ApiKey;
-use anabranch_protocol::messages::{InitProducerIdResponse, ProduceResponse};
+use anabranch_protocol::messages::{InitProducerIdResponse, MetadataResponse, ProduceResponse};
 use futures_util::future::join_all;
 
 use crate::harness::{TestCluster, eventually, within};
@@ -102,6 +102,23 @@ async fn a_cluster_that_is_down_is_named_in_the_error() {
         }
     });
     assert!(matches!(cause.await, RequestError::Unreachable { address, .. } if address == proxy.address()));
+}
+
+#[tokio::test]
+async fn a_broker_that_keeps_giving_old_metadata_is_not_asked_for_ever() {
+    let cluster = TestCluster::start().await;
+    let (topic, cut_off) = (cluster.topic(1).await, Proxy::start(cluster.address()).await);
+    let broker = cluster.client().await.admin().describe_cluster().await.unwrap().brokers.remove(0);
+    cut_off.on_response(move |key, version, body| match key {
+        ApiKey::METADATA => Verdict::Replace(edited(body, version, |response: &mut MetadataResponse| {
+            (response.brokers[0].host, response.brokers[0].port) = (broker.host.clone(), broker.port.into());
+            response.topics.iter_mut().for_each(|topic| topic.partitions[0].leader_id = NodeId::NONE);
+        })),
+        _ => Verdict::Pass,
+    });
+    let client = cut_off.builder().request_timeout(Duration::from_secs(2)).build().await.unwrap();
+    let delivery = client.producer().build().unwrap().send(Record::to(&topic)).await.unwrap();
+    assert_eq!(within(delivery).await.unwrap().offset(), Some(Offset(0)));
 }
 
 #[tokio::test]
