@@ -14,6 +14,7 @@ from pathlib import Path
 from harness import installs, lint
 from harness.brokers import BRISK_SETTINGS, Anabranch, Kafka, Product, cluster
 from harness.installs import COMPAT, SetupError
+from harness.security import secured_broker
 
 # Cases mostly wait, so there are more workers than a small machine has cores.
 WORKERS = 4
@@ -46,6 +47,7 @@ def parser() -> argparse.ArgumentParser:
     mode("--serve", action="store_true", help="start a broker, print its address and wait for SIGTERM or Ctrl-C")
     add("--brisk", action="store_true", help="with --serve: take the short waits that the cases need")
     add("--nodes", type=int, default=1, help="with --serve: the size of the cluster")
+    add("--secured", action="store_true", help="with --serve: one node with SASL, TLS, ACLs and the short waits")
     return parser
 
 
@@ -60,7 +62,12 @@ def choose_product(options: argparse.Namespace) -> Product:
 
 def serve(options: argparse.Namespace, directory: Path) -> int:
     settings = (BRISK_SETTINGS if options.brisk else {}) | dict(options.set)
-    with cluster(choose_product(options), directory, settings, nodes=options.nodes) as brokers:
+    product = choose_product(options)
+    with ExitStack() as running:
+        if options.secured:
+            brokers = [running.enter_context(secured_broker(product, directory, settings))]
+        else:
+            brokers = running.enter_context(cluster(product, directory, settings, nodes=options.nodes))
         print(f"data and output are in {directory}", file=sys.stderr)
         print(",".join(broker.address for broker in brokers), flush=True)
         while all(broker.is_running() for broker in brokers):
@@ -95,6 +102,8 @@ def main() -> int:
     options, pytest_arguments = parser().parse_known_args()
     if pytest_arguments and (options.lint or options.classpath or options.serve):
         parser().error(f"unknown arguments: {shlex.join(pytest_arguments)}")
+    if options.secured and options.nodes != 1:
+        parser().error("--secured starts one node")
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         if options.lint:

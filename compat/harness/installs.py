@@ -28,6 +28,7 @@ TOOLCHAINS = {
     "mvn": "Maven",
     "node": "Node.js 20 or later",
     "npm": "Node.js 20 or later",
+    "openssl": "OpenSSL",
 }
 
 # Short runs: start-up matters more than peak speed.
@@ -151,11 +152,19 @@ def kcat() -> list[str]:
     return ["env", f"LD_LIBRARY_PATH={libraries}", str(directory / "usr/bin/kcat")]
 
 
-def anabranch() -> Path:
-    """Builds Anabranch, with Cargo's progress on stderr."""
-    command = [toolchain("cargo"), "build", "--message-format=json-render-diagnostics"]
+def _built(target: str, *cargo_arguments: str) -> Path:
+    """Builds a program of the workspace, with Cargo's progress on stderr."""
+    command = [toolchain("cargo"), *cargo_arguments, "--message-format=json-render-diagnostics"]
     done = subprocess.run(command, cwd=COMPAT.parent, stdout=subprocess.PIPE, text=True)
     if done.returncode != 0:
-        raise SetupError("Anabranch does not build")
-    messages = map(json.loads, done.stdout.splitlines())
-    return Path(next(message["executable"] for message in messages if message.get("executable")))
+        raise SetupError(f"{target} does not build")
+    programs = (message for message in map(json.loads, done.stdout.splitlines()) if message.get("executable"))
+    return Path(next(program["executable"] for program in programs if program["target"]["name"] == target))
+
+
+def anabranch() -> Path:
+    return _built("anabranch", "build")
+
+
+def rust_tests(target: str) -> Path:
+    return _built(target, "test", "--workspace", "--no-run", "--test", target)

@@ -19,8 +19,13 @@ def run_program(
     return subprocess.run(command, input=stdin, env=environment, capture_output=True, text=True, timeout=run_s_max)
 
 
-def output_of(command: Sequence[str | Path], stdin: str = "", environment: Mapping[str, str] | None = None) -> str:
+def output_of(
+    command: Sequence[str | Path],
+    stdin: str = "",
+    environment: Mapping[str, str] | None = None,
+    run_s_max: int = RUN_S_MAX,
+) -> str:
     """The standard output of a program that must succeed."""
-    done = run_program(command, stdin, environment)
+    done = run_program(command, stdin, environment, run_s_max)
     assert done.returncode == 0, f"{shlex.join(map(str, command))}\n{done.stdout[-4000:]}\n{done.stderr[-4000:]}"
     return done.stdout

@@ -28,6 +28,7 @@ const HANDSHAKE_BYTES_MAX: usize = 1 << 20;
 const HANDSHAKE_CORRELATION_ID: i32 = i32::MIN;
 /// The share of a session, in percent, after which the client logs in again.
 const RELOGIN_PERCENT: RangeInclusive<u32> = 75..=85;
+const CERTIFICATE_HINT: &str = "; does it want a client certificate that it trusts?";
 
 pub(super) trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
 
@@ -81,7 +82,8 @@ impl Peer {
     pub(super) fn explain(&self, error: SocketError) -> RequestError {
         match error {
             SocketError::Io(error) if is_tls_failure(&error) => {
-                RequestError::Tls { address: self.address.clone(), cause: printable(&error.to_string()) }
+                let hint = if blames_our_certificate(&error) { CERTIFICATE_HINT } else { "" };
+                RequestError::Tls { address: self.address.clone(), cause: printable(&format!("{error}{hint}")) }
             }
             SocketError::BadLength([0x15 | 0x16, 3, ..]) => {
                 self.malformed("it speaks TLS; set security.protocol to SSL or SASL_SSL")
@@ -106,6 +108,18 @@ fn is_tls_failure(error: &io::Error) -> bool {
     error.get_ref().is_some_and(|cause| cause.is::<rustls::Error>())
 }
 
+fn blames_our_certificate(error: &io::Error) -> bool {
+    use rustls::AlertDescription::{
+        BadCertificate, CertificateExpired, CertificateRequired, CertificateUnknown, UnknownCA,
+    };
+    matches!(
+        error.get_ref().and_then(|cause| cause.downcast_ref()),
+        Some(rustls::Error::AlertReceived(
+            BadCertificate | CertificateExpired | CertificateRequired | CertificateUnknown | UnknownCA
+        ))
+    )
+}
+
 /// An open connection that is ready for requests.
 pub(super) struct Session {
     pub(super) peer: Peer,
@@ -117,6 +131,7 @@ pub(super) struct Session {
 
 impl Session {
     pub(super) async fn open(dialer: Arc<Dialer>, address: &Address) -> Result<Self, RequestError> {
+        const ANSWER_STEP: &str = "answer as a Kafka broker";
         let limit = dialer.config.connect_timeout;
         let peer = Peer { address: address.to_string(), dialer, versions: HashMap::default() };
         let mut step = "connect";
@@ -136,7 +151,7 @@ impl Session {
             let (reader, writer) = tokio::io::split(stream);
             let (reader, writer) = (FrameReader::new(reader), ChunkWriter::new(writer));
             let mut session = Self { peer: peer.clone(), reader, writer, relogin_at: None };
-            step = "answer as a Kafka broker";
+            step = ANSWER_STEP;
             session.learn_versions().await?;
             step = "finish the login";
             session.log_in().await?;
@@ -144,7 +159,9 @@ impl Session {
         };
         match tokio::time::timeout(limit, opening).await {
             Ok(Err(RequestError::Disconnected { cause, .. })) => {
-                Err(peer.unreachable(format!("the connection ended during the handshake: {cause}")))
+                // TLS 1.3 judges a client's certificate after the handshake, and the reset may overtake the alert.
+                let hint = if peer.dialer.tls.is_some() && step == ANSWER_STEP { CERTIFICATE_HINT } else { "" };
+                Err(peer.unreachable(format!("the connection ended during the handshake: {cause}{hint}")))
             }
             Ok(opened) => opened,
             Err(_) => Err(peer.unreachable(format!("it did not {step} within {limit:?}"))),

@@ -20,10 +20,15 @@ pub(crate) struct TestCluster {
 impl TestCluster {
     pub(crate) async fn start() -> Self {
         if let Ok(address) = std::env::var(BROKERS_VARIABLE) {
-            return Self { address, _embedded: None };
+            return Self::at(&address);
         }
         let broker = Broker::start(Config::temporary().expect("a directory")).await.expect("a broker");
         Self { address: broker.kafka_addr().to_string(), _embedded: Some(broker) }
+    }
+
+    /// A broker that is running already.
+    pub(crate) fn at(address: &str) -> Self {
+        Self { address: address.to_owned(), _embedded: None }
     }
 
     pub(crate) fn address(&self) -> &str {

@@ -16,7 +16,7 @@ const HOUR: Duration = Duration::from_secs(3600);
 #[tokio::test]
 async fn every_part_of_a_record_is_stored_in_every_codec() {
     let cluster = TestCluster::start().await;
-    let (topic, client) = (cluster.topic(5).await, cluster.client().await);
+    let (topic, client) = (cluster.topic_with(5, &[("retention.ms", "-1")]).await, cluster.client().await);
     for (partition, &codec) in (0..).zip(Compression::ALL) {
         let producer = client.producer().compression(codec).linger(HOUR).delivery_timeout(2 * HOUR).build().unwrap();
         let record = || Record::to(&topic).partition(partition);
