@@ -1,0 +1,51 @@
+//! Drives one broker with ready-made frames, and checks every answer.
+//!
+//! A measuring command prints `start` as its clock starts, and its figures as one line of JSON as the clock stops, so
+//! that the caller can read the broker's counters at the same moments.
+
+mod connection;
+mod fetch;
+mod latency;
+mod produce;
+mod topic;
+mod window;
+
+use clap::{Parser, Subcommand};
+
+use crate::topic::Topic;
+
+#[derive(Parser)]
+struct Options {
+    #[command(flatten)]
+    topic: Topic,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Creates the topic, and waits until each partition has a leader.
+    Create {
+        /// The topic's settings, as KEY=VALUE.
+        settings: Vec<String>,
+    },
+    /// Deletes the topic.
+    Delete,
+    /// Produces as fast as the broker answers.
+    Produce(produce::Load),
+    /// Reads the topic from its start, again and again.
+    Fetch(fetch::Load),
+    /// Times single records from Produce to the answer of a Fetch that waits for them.
+    Latency(latency::Load),
+}
+
+fn main() -> anyhow::Result<()> {
+    let Options { topic, command } = Options::parse();
+    match command {
+        Command::Create { settings } => topic.create(&settings),
+        Command::Delete => topic.delete(),
+        Command::Produce(load) => load.run(&topic),
+        Command::Fetch(load) => load.run(&topic),
+        Command::Latency(load) => load.run(&topic),
+    }
+}

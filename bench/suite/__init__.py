@@ -1,0 +1,1 @@
+"""Measures Anabranch and its client beside their peers."""

@@ -1,0 +1,83 @@
+"""The command line of bench/run."""
+
+import argparse
+import signal
+import sys
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from harness.__main__ import setting
+from harness.brokers import Anabranch, Product
+from harness.installs import SetupError
+from suite import brokers, builds
+from suite.results import Results
+from suite.servers import KAFKA
+
+
+def names(known: Sequence[str]) -> Callable[[str], list[str]]:
+    def parse(text: str) -> list[str]:
+        chosen = text.split(",")
+        for name in chosen:
+            if name not in known:
+                raise argparse.ArgumentTypeError(f"{name!r} is not one of {', '.join(known)}")
+        return list(dict.fromkeys(chosen))
+
+    return parse
+
+
+def positive(kind: Callable[[str], float]) -> Callable[[str], float]:
+    def number(text: str) -> float:
+        if not 0 < (value := kind(text)) < float("inf"):
+            raise argparse.ArgumentTypeError(f"{text} is not above 0")
+        return value
+
+    return number
+
+
+def add_options(parser: argparse.ArgumentParser, workloads: Sequence[str], contenders: Sequence[str]) -> None:
+    add = parser.add_argument
+    for option, known in (("--workloads", workloads), ("--only", contenders)):
+        add(option, type=names(known), default=known, metavar="A,B", help=f"some of {', '.join(known)}")
+    add("--rounds", type=positive(int), default=3, help="samples of each figure (%(default)s)")
+    add("--seconds", type=positive(float), default=2.5, help="the length of a sample (%(default)s)")
+    add("--binary", type=Path, help="Anabranch's program; else a release is built")
+    add("--set", type=setting, action="append", default=[], metavar="KEY=VALUE", help="a setting of Anabranch")
+    add("--dir", type=Path, help="a directory on the disk to measure; else the temporary one")
+    add("--json", type=Path, metavar="FILE", help="also write every sample to this file")
+
+
+def parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="bench/run", description="Measures Anabranch beside its peers, on Linux.")
+    suites = parser.add_subparsers(dest="suite", required=True)
+    add_options(suites.add_parser("brokers", help="beside Apache Kafka"), brokers.WORKLOADS, ["anabranch", "kafka"])
+    return parser
+
+
+def anabranch(options: argparse.Namespace) -> Product:
+    return Anabranch(options.binary.resolve() if options.binary else builds.anabranch())
+
+
+def compare(options: argparse.Namespace) -> Results:
+    products = [KAFKA if name == KAFKA.name else anabranch(options) for name in options.only]
+    comparison = brokers.Comparison(options.dir, dict(options.set), options.rounds, options.seconds)
+    return comparison.run(products, options.workloads)
+
+
+def main() -> int:
+    options = parser().parse_args()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        results = compare(options)
+        print(results.table())
+        if options.json:
+            results.save(options.json)
+    except (SetupError, OSError) as error:
+        print(f"error: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        return 130
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
