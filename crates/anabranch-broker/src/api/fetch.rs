@@ -1,11 +1,13 @@
 //! Fetch, 4 to 18: batches from some partitions, waiting for them if there are too few.
 //!
-//! 7 adds sessions, 9 leader epochs, 10 zstd, 12 divergence, and 13 names topics by id. What later versions add is for
-//! Kafka's own replicas.
+//! 7 adds sessions, 9 leader epochs, 10 zstd, 12 divergence, 13 names topics by id, and 16 tells a client where the
+//! leader is. The other versions add what only Kafka's own replicas use.
 
 use std::time::{Duration, Instant};
 
-use anabranch_protocol::messages::fetch_response::{EpochEndOffset, FetchableTopicResponse, PartitionData};
+use anabranch_protocol::messages::fetch_response::{
+    EpochEndOffset, FetchableTopicResponse, LeaderIdAndEpoch, NodeEndpoint, PartitionData,
+};
 use anabranch_protocol::messages::{FetchRequest, FetchResponse};
 use anabranch_protocol::{ErrorCode, Offset, Records, TopicId};
 
@@ -58,10 +60,31 @@ pub(super) async fn handle(cx: Context, request: FetchRequest) -> Answer<FetchRe
             response.responses.push(topic_response(&wanted.topic));
         }
         if let Some(topic) = response.responses.last_mut() {
-            topic.partitions.push(partition_response(wanted.index, plan, records, read_committed));
+            let mut partition = partition_response(wanted.index, plan, records, read_committed);
+            if cx.version >= 16 && partition.error_code == ErrorCode::FENCED_LEADER_EPOCH {
+                point_at_leader(&cx, wanted, &mut partition, &mut response.node_endpoints);
+            }
+            topic.partitions.push(partition);
         }
     }
     Answer { transfers, memory, ..response.into() }
+}
+
+/// Spares a client with an old epoch its Metadata request.
+fn point_at_leader(cx: &Context, wanted: &Wanted, response: &mut PartitionData, endpoints: &mut Vec<NodeEndpoint>) {
+    let image = cx.node.metadata.image();
+    let Ok(leader) = wanted.topic.find(&image).and_then(|topic| cx.node.partitions.leader(topic, wanted.index)) else {
+        return;
+    };
+    response.current_leader = LeaderIdAndEpoch { leader_id: cx.node.id, leader_epoch: leader.leader_epoch() };
+    if endpoints.is_empty() {
+        endpoints.push(NodeEndpoint {
+            node_id: cx.node.id,
+            host: cx.advertised.host.clone(),
+            port: cx.advertised.port.into(),
+            rack: image.settings().broker_rack.clone(),
+        });
+    }
 }
 
 fn session_request(request: FetchRequest, version: i16) -> SessionRequest {

@@ -6,13 +6,14 @@ mod session;
 
 use std::sync::Arc;
 
-use anabranch_protocol::{LeaderEpoch, Offset, TopicId};
+use anabranch_protocol::{ErrorCode, LeaderEpoch, Offset, TopicId};
 use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 
 pub(crate) use self::load::{Content, load};
 pub(crate) use self::plan::{Limits, Planned, Slice, plan};
 pub(crate) use self::session::{SessionRequest, Sessions};
+use crate::metadata::{Image, Topic};
 
 /// The memory of all fetch responses that are being sent. Past it they get small, but none waits.
 const RESPONSES_BYTES_MAX: usize = 256 << 20;
@@ -37,6 +38,15 @@ impl Fetches {
 pub(crate) enum TopicRef {
     Name(Arc<str>),
     Id(TopicId),
+}
+
+impl TopicRef {
+    pub(crate) fn find<'a>(&self, image: &'a Image) -> Result<&'a Arc<Topic>, ErrorCode> {
+        match self {
+            Self::Name(name) => image.topic(name).ok_or(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION),
+            Self::Id(id) => image.topic_by_id(*id).ok_or(ErrorCode::UNKNOWN_TOPIC_ID),
+        }
+    }
 }
 
 /// What a consumer wants of one partition.

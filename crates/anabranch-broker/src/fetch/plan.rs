@@ -11,7 +11,7 @@ use tokio::sync::Notify;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
-use super::{TopicRef, Wanted};
+use super::Wanted;
 use crate::config::CompressionType;
 use crate::lane::Watermarks;
 use crate::metadata::{Image, Topic};
@@ -100,10 +100,7 @@ async fn plan_partition(
     is_first: bool,
     reads_zstd: bool,
 ) -> Planned {
-    let topic = match &wanted.topic {
-        TopicRef::Name(name) => image.topic(name).ok_or(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION)?,
-        TopicRef::Id(id) => image.topic_by_id(*id).ok_or(ErrorCode::UNKNOWN_TOPIC_ID)?,
-    };
+    let topic = wanted.topic.find(image)?;
     let partition = node.partitions.leader_at(topic, wanted.index, wanted.leader_epoch)?;
     if !reads_zstd && topic.settings.compression_type == CompressionType::Zstd {
         return Err(ErrorCode::UNSUPPORTED_COMPRESSION_TYPE);

@@ -65,8 +65,8 @@ fn key_and_value(text: &str) -> Result<(String, String), &'static str> {
 
 /// Stricter than the parser of `Targets`, which takes a misspelt level for a module and then logs nothing.
 fn log_filter(text: &str) -> Result<Targets, String> {
-    // Raft narrates every election and entry at `info`.
-    let quiet = Targets::new().with_default(LevelFilter::INFO).with_target("openraft", LevelFilter::WARN);
+    // Raft narrates every entry at `info`, and warns of messages that an ordinary election makes stale.
+    let quiet = Targets::new().with_default(LevelFilter::INFO).with_target("openraft", LevelFilter::ERROR);
     text.split(',').try_fold(quiet, |filter, item| {
         let level = |text: &str| text.parse::<LevelFilter>().map_err(|_| format!("{text:?} is not a level"));
         Ok(match item.trim().split_once('=') {
