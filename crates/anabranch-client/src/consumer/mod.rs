@@ -43,6 +43,8 @@ mod record;
 mod refresh;
 mod run;
 mod session;
+#[cfg(test)]
+mod simulation;
 mod state;
 mod status;
 mod streams;
