@@ -130,7 +130,10 @@ impl Actor {
                 farewell(LEAVE_WAIT_MAX, async move { link.call(0..=5, |_| request).await })
             }
             Call::Commit(node, request) => {
-                Box::pin(async move { Answer::Commit(cluster.shared_link(node).call(2..=9, |_| request).await) })
+                // By its id, a topic cannot be mistaken for another of the same name.
+                let versions =
+                    if request.topics.iter().all(|it| it.topic_id.known().is_some()) { 2..=10 } else { 2..=9 };
+                Box::pin(async move { Answer::Commit(cluster.shared_link(node).call(versions, |_| request).await) })
             }
             Call::Committed(node, request) => {
                 Box::pin(async move { Answer::Committed(cluster.shared_link(node).call(2..=9, |_| request).await) })

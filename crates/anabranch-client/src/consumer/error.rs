@@ -21,7 +21,7 @@ pub enum ConsumeError {
     /// Requests keep failing. This comes once for each outage, and the consumer keeps trying.
     #[error("{what} is unavailable: {cause}")]
     Unavailable {
-        /// What cannot be used, in words: the cluster, a broker, the group or a partition.
+        /// What cannot be used, in words: the cluster, a broker, the group, a topic or a partition.
         what: String,
         /// The latest failure. Unless it [is retriable](RequestError::is_retriable), waiting is unlikely to help.
         cause: RequestError,

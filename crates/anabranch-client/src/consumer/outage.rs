@@ -4,6 +4,7 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::ConsumeError;
@@ -21,6 +22,7 @@ pub(super) enum Subject {
     Group,
     CommittedOffsets,
     Commits,
+    Topic(Arc<str>),
     Partition(TopicPartition),
 }
 
@@ -32,6 +34,7 @@ impl fmt::Display for Subject {
             Self::Group => f.write_str("the group"),
             Self::CommittedOffsets => f.write_str("reading the group's offsets"),
             Self::Commits => f.write_str("committing"),
+            Self::Topic(topic) => write!(f, "topic {topic:?}"),
             Self::Partition(partition) => write!(f, "partition {partition}"),
         }
     }

@@ -3,8 +3,9 @@
 use std::time::{Duration, Instant};
 
 use super::outage::Subject;
-use super::subscription::Query;
+use super::subscription::{Query, Topic};
 use super::turn::{Call, Outcome, Retry, Turn};
+use crate::RequestError;
 use crate::cluster::TopicMetadata;
 
 /// A missing or forbidden topic is asked for again after a quarter of the time that it has been so, within these bounds.
@@ -58,8 +59,19 @@ impl Refresh {
                 turn.agenda.outages.forget_idle(turn.now);
                 turn.subscription.apply(query, &topics, turn.now);
                 turn.report_topic_errors();
+                topics.iter().for_each(|topic| note_health(topic, turn));
             }
             Err(cause) => turn.fail(Subject::Cluster, &cause),
         }
+    }
+}
+
+/// A topic that exists but cannot be described has no partition that could report the trouble.
+fn note_health(metadata: &TopicMetadata, turn: &mut Turn) {
+    let (name, subscription) = (&metadata.name, &turn.subscription);
+    let exists = subscription.wants(name) && subscription.topic(name).is_some_and(Topic::is_described);
+    match metadata.error.filter(|_| exists) {
+        Some(code) => turn.fail(Subject::Topic(name.clone()), &RequestError::refused(code)),
+        None => turn.recover(&Subject::Topic(name.clone())),
     }
 }

@@ -286,18 +286,15 @@ impl Parts {
         }
         if is_grouped && !is_lost {
             if let Some(until) = release.hand_until {
-                let queue = turn.queues.get(cursor.queue).filter(|queue| queue.is_settled(self.stopping.is_some()));
-                if let Some(queue) = queue.filter(|_| self.stopping.is_some() && turn.config.auto_commit) {
-                    queue.lease.mark_delivered(0);
-                }
-                if queue.is_none() && !turn.is_due(until) {
+                let is_settled = turn.queues.get(cursor.queue).is_some_and(|it| it.is_settled(self.stopping.is_some()));
+                if !is_settled && !turn.is_due(until) {
                     turn.wake_after(SETTLE_INTERVAL);
                     return false;
                 }
                 release.hand_until = None;
             }
             let commit_until = release.commit_until;
-            if Commits::pending(cursor, turn).is_some() && !turn.is_due(commit_until) {
+            if Commits::pending(partition, cursor, turn).is_some() && !turn.is_due(commit_until) {
                 return false;
             }
         }

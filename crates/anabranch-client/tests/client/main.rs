@@ -2,6 +2,7 @@
 
 mod admin;
 mod connections;
+mod consumer;
 mod harness;
 mod producer;
 mod producer_faults;

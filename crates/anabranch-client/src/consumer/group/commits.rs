@@ -69,10 +69,12 @@ impl Commits {
         self.waiters.push(Waiter { reply, deadline: turn.now + turn.timing.api_timeout, is_covered: false });
     }
 
-    /// What is marked and not yet committed.
-    pub(in crate::consumer) fn pending(cursor: &Cursor, turn: &mut Turn) -> Option<Point> {
+    /// What is marked and not yet committed. An offset of a deleted topic would skip records of its successor.
+    pub(in crate::consumer) fn pending(partition: &TopicPartition, cursor: &Cursor, turn: &mut Turn) -> Option<Point> {
         let point = turn.queues.get_mut(cursor.queue)?.commit_point(turn.config.auto_commit)?;
-        (cursor.committed != Some(point.offset)).then_some(point)
+        let current_id = turn.subscription.topic(partition.topic()).and_then(|topic| topic.id);
+        let is_replaced = cursor.topic_id.zip(current_id).is_some_and(|(read, current)| read != current);
+        (cursor.committed != Some(point.offset) && !is_replaced).then_some(point)
     }
 
     pub(in crate::consumer) fn drive(
@@ -93,16 +95,16 @@ impl Commits {
         self.is_urgent |= turn.queues.signals.take_commit_due()
             || !self.waiters.is_empty()
             || turn.is_due(self.started_at + interval)
-            || cursors.values().any(|cursor| {
+            || cursors.iter().any(|(partition, cursor)| {
                 cursor.release.is_some_and(|release| release.hand_until.is_none())
-                    && Self::pending(cursor, turn).is_some()
+                    && Self::pending(partition, cursor, turn).is_some()
             });
         if !self.is_urgent || !self.retry.is_due(turn) {
             return;
         }
         let pending: Vec<_> = cursors
             .iter()
-            .filter_map(|(partition, cursor)| Some((partition, cursor, Self::pending(cursor, turn)?)))
+            .filter_map(|(partition, cursor)| Some((partition, cursor, Self::pending(partition, cursor, turn)?)))
             .collect();
         let node = if pending.is_empty() { None } else { coordinator.find(turn) };
         if node.is_none() && !pending.is_empty() {
@@ -113,19 +115,19 @@ impl Commits {
         self.waiters.iter_mut().for_each(|waiter| waiter.is_covered = true);
         let Some(node) = node else { return self.answer(Ok(()), turn) };
 
-        let topics = by_topic(pending.iter().map(|&(partition, _, point)| {
+        let topics = by_topic(pending.iter().map(|&(partition, cursor, point)| {
             let committed = OffsetCommitRequestPartition {
                 partition_index: partition.partition(),
                 committed_offset: point.offset,
                 committed_leader_epoch: point.epoch.unwrap_or(LeaderEpoch::NONE),
                 committed_metadata: Some(String::new()),
             };
-            (partition, committed)
+            (partition, (cursor.topic_id, committed))
         }));
         let topics = topics.into_iter().map(|(name, partitions)| OffsetCommitRequestTopic {
             name,
-            partitions,
-            ..Default::default()
+            topic_id: partitions[0].0.unwrap_or_default(),
+            partitions: partitions.into_iter().map(|(_, committed)| committed).collect(),
         });
         let identity = membership.identity().clone();
         let request = OffsetCommitRequest {
@@ -151,13 +153,17 @@ impl Commits {
     ) {
         let Some(InFlight { identity, offsets }) = self.in_flight.take() else { return };
         let topics = outcome.iter().flat_map(|response| &response.topics);
-        let codes: BTreeMap<_, _> = topics
-            .flat_map(|topic| topic.partitions.iter().map(|it| ((&*topic.name, it.partition_index), it.error_code)))
-            .collect();
+        // From version 10 a topic is named by its id alone.
+        let names: BTreeMap<_, _> = offsets.iter().filter_map(|(key, _, id, _)| Some(((*id)?, key.topic()))).collect();
+        let mut codes = BTreeMap::new();
+        for topic in topics {
+            let name = names.get(&topic.topic_id).copied().unwrap_or(&topic.name);
+            codes.extend(topic.partitions.iter().map(|it| ((name, it.partition_index), it.error_code)));
+        }
         let (mut passing, mut lasting) = (None, None);
-        for (partition, queue, topic_id, offset) in offsets {
+        for &(ref partition, queue, topic_id, offset) in &offsets {
             let cursor =
-                cursors.get_mut(&partition).filter(|cursor| (cursor.queue, cursor.topic_id) == (queue, topic_id));
+                cursors.get_mut(partition).filter(|cursor| (cursor.queue, cursor.topic_id) == (queue, topic_id));
             let code = codes.get(&(partition.topic(), partition.partition())).copied();
             let result = outcome.as_ref().map_err(Clone::clone);
             let Err(cause) = result.and_then(|_| RequestError::check(code.unwrap_or(ErrorCode::UNKNOWN_SERVER_ERROR)))
@@ -170,6 +176,7 @@ impl Commits {
                 // It may have taken effect.
                 cursor.into_iter().for_each(|cursor| cursor.committed = None);
             } else {
+                turn.agenda.doubts_metadata |= cause.code().is_some_and(is_about_topic);
                 lasting = Some(cause);
                 // Waiting would only hold up the group.
                 if let Some(release) = cursor.and_then(|cursor| cursor.release.as_mut()) {
@@ -274,7 +281,10 @@ fn is_about_membership(code: ErrorCode) -> bool {
 }
 
 fn is_about_topic(code: ErrorCode) -> bool {
-    matches!(code, ErrorCode::UNKNOWN_TOPIC_OR_PARTITION | ErrorCode::TOPIC_AUTHORIZATION_FAILED)
+    matches!(
+        code,
+        ErrorCode::UNKNOWN_TOPIC_OR_PARTITION | ErrorCode::UNKNOWN_TOPIC_ID | ErrorCode::TOPIC_AUTHORIZATION_FAILED
+    )
 }
 
 fn may_pass(cause: &RequestError, identity: &Identity) -> bool {

@@ -1,0 +1,221 @@
+//! Members that come and go.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anabranch_client::ErrorCode;
+use anabranch_client::consumer::{Assignor, CommitError, ConsumeError, Consumer, Revocation};
+use anabranch_protocol::ApiKey;
+use anabranch_protocol::messages::HeartbeatResponse;
+use parking_lot::Mutex;
+use tokio::task::JoinHandle;
+
+use super::{Scene, assert_ended, await_buffers, expect, next, next_error, offset_of, open, owned, until};
+use crate::harness::within;
+use crate::proxy::{Mode, Verdict, edited};
+
+const PATIENT: Revocation = Revocation::Graceful(Duration::from_secs(100));
+
+/// The offsets that all members have processed, by partition, and the partitions that one of them is working on.
+#[derive(Default)]
+struct Ledger {
+    processed: [Vec<i64>; 4],
+    in_work: BTreeSet<i32>,
+}
+
+/// Takes a moment over each record and then commits it, until the consumer stops.
+fn work(consumer: &Consumer, ledger: &Arc<Mutex<Ledger>>) -> JoinHandle<()> {
+    let (mut records, consumer, ledger) = (consumer.records(), consumer.clone(), ledger.clone());
+    tokio::spawn(async move {
+        while let Some(record) = records.next().await.map(Result::unwrap) {
+            assert!(ledger.lock().in_work.insert(record.partition()), "two owners overlap");
+            tokio::time::sleep(Duration::from_millis(2)).await;
+            ledger.lock().in_work.remove(&record.partition());
+            ledger.lock().processed[record.partition() as usize].push(offset_of(&record));
+            record.commit();
+            let outcome = consumer.commit().await;
+            assert!(matches!(outcome, Ok(()) | Err(CommitError::Stopped)), "{outcome:?}");
+        }
+    })
+}
+
+async fn await_shares(members: &[&Consumer], each: usize) {
+    until(|| {
+        let distinct: BTreeSet<_> = members.iter().flat_map(|member| owned(member)).collect();
+        distinct.len() == each * members.len() && members.iter().all(|member| owned(member).len() == each)
+    })
+    .await;
+}
+
+/// One member stays while others come and go, and all work on a backlog that lasts. Returns what the first owned
+/// throughout.
+async fn churn(assignor: Assignor, visits: i64) -> usize {
+    let (scene, ledger) = (Scene::new(4).await, Arc::<Mutex<Ledger>>::default());
+    let member = || scene.member().assignors([assignor]).revocation(PATIENT).build().expect("a consumer");
+    let resident = member();
+    let first_streams = open(&mut resident.partitions(), 4).await;
+    let resident_work = work(&resident, &ledger);
+    let processed = || ledger.lock().processed.iter().map(Vec::len).sum::<usize>();
+    let mut written = 0;
+    for _ in 0..visits {
+        if written * 4 < processed() as i64 + 60 {
+            scene.fill(written..written + 15, 0).await;
+            written += 15;
+        }
+        let visitor = member();
+        let visitor_work = work(&visitor, &ledger);
+        await_shares(&[&resident, &visitor], 2).await;
+        within(visitor.close()).await.expect("a last commit");
+        visitor_work.await.expect("work without a fault");
+        await_shares(&[&resident], 4).await;
+    }
+    until(|| processed() as i64 >= written * 4 || resident_work.is_finished()).await;
+    let is_open = |mut stream: anabranch_client::consumer::Records| {
+        futures_util::FutureExt::now_or_never(stream.next()).is_none()
+    };
+    let kept = first_streams.into_iter().map(is_open).filter(|&is_open| is_open).count();
+    within(resident.close()).await.expect("a last commit");
+    resident_work.await.expect("work without a fault");
+    for index in 0..4 {
+        assert_eq!(ledger.lock().processed[index], Vec::from_iter(0..written), "partition {index}");
+        assert_eq!(scene.committed(index as i32).await, Some(written));
+    }
+    kept
+}
+
+#[tokio::test]
+async fn range_members_process_each_record_once_and_never_overlap() {
+    assert_eq!(churn(Assignor::Range, 2).await, 0);
+}
+
+#[tokio::test]
+async fn round_robin_members_process_each_record_once_and_never_overlap() {
+    assert_eq!(churn(Assignor::RoundRobin, 2).await, 0);
+}
+
+#[tokio::test]
+async fn cooperative_members_that_commit_each_record_keep_their_partitions() {
+    assert_eq!(churn(Assignor::CooperativeSticky, 10).await, 2);
+}
+
+#[tokio::test]
+async fn a_regained_partition_starts_at_its_committed_offset_whatever_was_buffered_or_paused() {
+    let scene = Scene::new(2).await;
+    scene.fill(0..500, 1000).await;
+    let member = || scene.member().revocation(Revocation::Eager).set("partition.queue.bytes", "20000").unwrap();
+    let slow = member().build().unwrap();
+    let mut partitions = slow.partitions();
+    for start in [0, 10] {
+        let mut streams = open(&mut partitions, 2).await;
+        for stream in &mut streams {
+            expect(stream, start..start + 9).await;
+            next(stream).await.commit();
+            expect(stream, start + 10..start + 15).await;
+        }
+        slow.pause(&scene.partition(0)).unwrap();
+        await_buffers(&slow, 2).await;
+
+        let visitor = member().build().unwrap();
+        await_shares(&[&slow, &visitor], 1).await;
+        for stream in &mut streams {
+            assert_ended(stream).await;
+        }
+        expect(&mut visitor.records(), start + 10..start + 20).await;
+        visitor.close().await.unwrap();
+        await_shares(&[&slow], 2).await;
+    }
+    for stream in &mut open(&mut partitions, 2).await {
+        expect(stream, 20..500).await;
+    }
+}
+
+#[tokio::test]
+async fn a_graceful_revocation_waits_for_the_chunk_in_hand_and_its_commit() {
+    let scene = Scene::new(2).await;
+    scene.fill(0..200, 1000).await;
+    let old = scene.member().revocation(PATIENT).build().unwrap();
+    let mut chunks = old.chunks();
+    let in_hand = within(chunks.next()).await.unwrap().unwrap();
+    let new = scene.member().build().unwrap();
+    until(|| owned(&old).is_empty()).await;
+    scene.await_requests(ApiKey::HEARTBEAT, 5).await;
+    assert_eq!(owned(&new), []);
+
+    in_hand.commit();
+    await_shares(&[&old, &new], 1).await;
+    assert_eq!(scene.committed(in_hand.partition().partition()).await, Some(in_hand.next_offset().0));
+}
+
+#[tokio::test]
+async fn a_graceful_revocation_gives_up_at_its_deadline() {
+    let scene = Scene::new(2).await;
+    scene.fill(0..1, 0).await;
+    let old = scene.member().revocation(Revocation::Graceful(Duration::from_millis(100))).build().unwrap();
+    let mut records = old.records();
+    let in_hand = next(&mut records).await;
+    await_shares(&[&old, &scene.member().build().unwrap()], 1).await;
+    assert_eq!(scene.committed(in_hand.partition()).await, None);
+}
+
+#[tokio::test]
+async fn new_partitions_are_assigned() {
+    let scene = Scene::new(1).await;
+    let (member, loner) = (scene.member().build().unwrap(), scene.loner().build().unwrap());
+    await_shares(&[&member], 1).await;
+    scene.direct.admin().add_partitions(&scene.topic, 3).await.unwrap();
+    await_shares(&[&member], 3).await;
+    await_shares(&[&loner], 3).await;
+}
+
+#[tokio::test]
+async fn a_static_member_restarts_without_a_rebalance_and_fences_its_double() {
+    let scene = Scene::new(2).await;
+    let member = |instance: &str| scene.member().instance_id(instance).build().unwrap();
+    let (leader, other) = (member("a"), member("b"));
+    await_shares(&[&leader, &other], 1).await;
+    scene.await_requests(ApiKey::HEARTBEAT, 4).await;
+    let (share, rebalances) = (owned(&leader), other.counters().rebalances);
+
+    leader.close().await.unwrap();
+    let restarted = member("a");
+    until(|| owned(&restarted) == share).await;
+
+    let (mut records, double) = (restarted.records(), member("a"));
+    assert_eq!(next_error(&mut records).await, ConsumeError::Fenced { instance_id: "a".into() });
+    assert_ended(&mut records).await;
+    until(|| owned(&double) == share).await;
+    scene.await_requests(ApiKey::HEARTBEAT, 4).await;
+    assert_eq!(other.counters().rebalances, rebalances);
+}
+
+#[tokio::test]
+async fn an_expelled_member_loses_its_partitions_and_its_marks_and_joins_again() {
+    let scene = Scene::new(1).await;
+    scene.fill(0..10, 0).await;
+    let consumer = scene.member().assignors([Assignor::CooperativeSticky]).build().unwrap();
+    let mut partitions = consumer.partitions();
+    let mut before = open(&mut partitions, 1).await.remove(0);
+    next(&mut before).await.commit();
+    let mut code = Some(ErrorCode::ILLEGAL_GENERATION);
+    scene.proxy.on_response(move |key, version, body| match code.take_if(|_| key == ApiKey::HEARTBEAT) {
+        Some(code) => Verdict::Replace(edited(body, version, |it: &mut HeartbeatResponse| it.error_code = code)),
+        None => Verdict::Pass,
+    });
+    expect(&mut open(&mut partitions, 1).await[0], 0..10).await;
+    assert_ended(&mut before).await;
+    assert_eq!(consumer.commit().await, Err(CommitError::Revoked { partition: scene.partition(0) }));
+}
+
+#[tokio::test]
+async fn a_member_that_is_cut_off_for_a_session_stops_delivering() {
+    let scene = Scene::new(1).await;
+    scene.fill(0..10, 0).await;
+    // The shortest session that a broker allows by default.
+    let consumer = scene.member().session_timeout(Duration::from_secs(6)).build().unwrap();
+    let mut stream = open(&mut consumer.partitions(), 1).await.remove(0);
+    expect(&mut stream, 0..1).await;
+    scene.proxy.set_mode(Mode::Hang);
+    until(|| owned(&consumer).is_empty()).await;
+    assert_ended(&mut stream).await;
+}
