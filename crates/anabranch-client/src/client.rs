@@ -127,12 +127,6 @@ impl ClientBuilder {
         self
     }
 
-    /// Where this client runs (`client.rack`).
-    pub fn rack(mut self, rack: impl Into<String>) -> Self {
-        self.config.rack = Some(rack.into());
-        self
-    }
-
     /// How long opening one connection may take, with TLS and the login (`socket.connection.setup.timeout.ms`, 10 s).
     pub fn connect_timeout(mut self, timeout: Duration) -> Self {
         self.config.connect_timeout = capped(timeout);
@@ -209,5 +203,21 @@ impl ClientBuilder {
         };
         let dialer = Arc::new(Dialer { config, tls, sasl, counters: Default::default() });
         Ok(Client { cluster: Cluster::new(dialer), defaults: Arc::new(defaults) })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn keys<C: Configurable>() -> impl Iterator<Item = &'static str> {
+        C::SETTINGS.iter().map(|setting| setting.0)
+    }
+
+    #[test]
+    fn the_manual_names_every_setting() {
+        let manual = include_str!("../../../docs/client.md");
+        let keys = keys::<ClientConfig>().chain(keys::<SecurityConfig>()).chain(keys::<ProducerConfig>());
+        assert_eq!(keys.filter(|key| !manual.contains(&format!("`{key}`"))).collect::<Vec<_>>(), [""; 0]);
     }
 }

@@ -13,6 +13,32 @@ use serde::de::DeserializeOwned;
 /// A type that can be sent as a key or a value.
 ///
 /// Bytes and strings are sent as they are, [`Json`] goes through serde, and `()` and `None` are null.
+///
+/// ```
+/// use std::borrow::Cow;
+///
+/// use anabranch_client::{Bytes, CodecError, Decode, Encode};
+///
+/// /// A number as Java's `LongSerializer` writes it.
+/// struct Long(i64);
+///
+/// impl Encode for Long {
+///     fn encode(&self) -> Result<Option<Cow<'_, [u8]>>, CodecError> {
+///         Ok(Some(self.0.to_be_bytes().to_vec().into()))
+///     }
+/// }
+///
+/// impl Decode for Long {
+///     fn decode(bytes: Option<Bytes>) -> Result<Self, CodecError> {
+///         let bytes = Bytes::decode(bytes)?[..].try_into().map_err(CodecError::new)?;
+///         Ok(Self(i64::from_be_bytes(bytes)))
+///     }
+/// }
+///
+/// let bytes = Long(7).encode()?.map(|bytes| Bytes::from(bytes.into_owned()));
+/// assert_eq!(Long::decode(bytes)?.0, 7);
+/// # Ok::<(), CodecError>(())
+/// ```
 pub trait Encode {
     /// The bytes to send, or `None` for null. Borrowed bytes are copied once, into their batch.
     fn encode(&self) -> Result<Option<Cow<'_, [u8]>>, CodecError>;

@@ -13,7 +13,6 @@ pub(crate) const CLIENT_ID_BYTES_MAX: usize = i16::MAX as usize;
 pub(crate) struct ClientConfig {
     pub(crate) bootstrap: Vec<Address>,
     pub(crate) client_id: String,
-    pub(crate) rack: Option<String>,
     /// For the name lookup, TCP, TLS and the login together.
     pub(crate) connect_timeout: Duration,
     pub(crate) request_timeout: Duration,
@@ -30,7 +29,6 @@ impl Default for ClientConfig {
         Self {
             bootstrap: Vec::new(),
             client_id: "anabranch".to_owned(),
-            rack: None,
             connect_timeout: Duration::from_secs(10),
             request_timeout: Duration::from_secs(30),
             api_timeout: Duration::from_secs(60),
@@ -48,7 +46,6 @@ impl Configurable for ClientConfig {
         Setting("bootstrap.servers", |c, v| assign(&mut c.bootstrap, Address::parse_list(v))),
         Setting("metadata.broker.list", |c, v| assign(&mut c.bootstrap, Address::parse_list(v))),
         Setting("client.id", |c, v| assign(&mut c.client_id, Ok(v.to_owned()))),
-        Setting("client.rack", |c, v| assign(&mut c.rack, Ok((!v.is_empty()).then(|| v.to_owned())))),
         Setting("socket.connection.setup.timeout.ms", |c, v| assign(&mut c.connect_timeout, timeout(v))),
         Setting("request.timeout.ms", |c, v| assign(&mut c.request_timeout, timeout(v))),
         Setting("default.api.timeout.ms", |c, v| assign(&mut c.api_timeout, timeout(v))),

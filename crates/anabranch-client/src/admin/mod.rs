@@ -2,6 +2,25 @@
 //!
 //! Every call finds the right broker and retries passing errors until `default.api.timeout.ms`. If the answer to a change
 //! is lost, its retry may find that change already made: a create then fails with `TOPIC_ALREADY_EXISTS`.
+//!
+//! ```
+//! # use anabranch_broker::{Broker, Config};
+//! # #[tokio::main(flavor = "current_thread")]
+//! # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! # let broker = Broker::start(Config::temporary()?).await?;
+//! # let client = anabranch_client::Client::connect(&broker.kafka_addr().to_string()).await?;
+//! use anabranch_client::ErrorCode;
+//! use anabranch_client::admin::{ConfigChange, ConfigResource, NewTopic};
+//!
+//! let admin = client.admin();
+//! admin.create_topic(NewTopic::new("orders").partitions(6)).await?;
+//! admin.alter_configs(ConfigResource::Topic("orders"), &[ConfigChange::set("retention.ms", "3600000")]).await?;
+//! assert_eq!(admin.describe_topic("orders").await?.partitions.len(), 6);
+//!
+//! let again = admin.create_topic(NewTopic::new("orders")).await;
+//! assert_eq!(again.unwrap_err().code(), Some(ErrorCode::TOPIC_ALREADY_EXISTS));
+//! # Ok(broker.shutdown().await?) }
+//! ```
 
 mod cluster;
 mod configs;

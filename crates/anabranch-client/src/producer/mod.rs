@@ -2,6 +2,29 @@
 //!
 //! Sending has two steps. [`Producer::send`] waits only until the record is in a batch, and gives a [`Delivery`], which
 //! can be awaited for the broker's acknowledgement. For throughput, send many and then [flush](Producer::flush).
+//!
+//! ```
+//! # use anabranch_broker::{Broker, Config};
+//! # #[tokio::main(flavor = "current_thread")]
+//! # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! # let broker = Broker::start(Config::temporary()?).await?;
+//! # let client = anabranch_client::Client::connect(&broker.kafka_addr().to_string()).await?;
+//! use anabranch_client::producer::Record;
+//! use anabranch_client::{Compression, Header, Json, Offset};
+//!
+//! let producer = client.producer().compression(Compression::Lz4).build()?;
+//!
+//! let record = Record::to("readings").key("sensor-1").value(Json([20.5, 21.0])).header(Header::new("unit", "C"));
+//! let receipt = producer.send(record).await?.await?;
+//! assert_eq!(receipt.offset(), Some(Offset(0)));
+//!
+//! for number in 0..1000 {
+//!     producer.send(Record::to("readings").value(Json(number))).await?;
+//! }
+//! producer.flush().await?; // Fails if any of them did.
+//! assert_eq!(producer.counters().records_delivered, 1001);
+//! # Ok(broker.shutdown().await?) }
+//! ```
 
 mod batch;
 mod builder;
@@ -104,6 +127,22 @@ impl Producer {
     }
 
     /// This producer as a `Sink` of records.
+    ///
+    /// ```
+    /// # use anabranch_broker::{Broker, Config};
+    /// # #[tokio::main(flavor = "current_thread")]
+    /// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+    /// # let broker = Broker::start(Config::temporary()?).await?;
+    /// # let client = anabranch_client::Client::connect(&broker.kafka_addr().to_string()).await?;
+    /// use anabranch_client::producer::Record;
+    /// use futures_util::{StreamExt, stream};
+    ///
+    /// let producer = client.producer().build()?;
+    /// let records = stream::iter(["a", "b", "c"]).map(|letter| Ok(Record::to("letters").value(letter)));
+    /// records.forward(producer.sink()).await?;
+    /// assert_eq!(producer.counters().records_delivered, 3);
+    /// # Ok(broker.shutdown().await?) }
+    /// ```
     pub fn sink<'a, K, V>(&self) -> RecordSink<'a, K, V> {
         RecordSink::new(self.clone())
     }
