@@ -12,6 +12,7 @@ use std::task::{Poll, Wake, Waker};
 use std::time::{Duration, Instant};
 
 use cluster::{Cluster, NODES, PARTITIONS, TOPIC};
+use log::Log;
 
 use super::State;
 use crate::config::ClientConfig;
@@ -20,8 +21,9 @@ use crate::producer::line::{Caller, Ticket};
 use crate::producer::record::Encoded;
 use crate::producer::{Delivery, DeliveryError, ProducerCounters};
 
-const SEEDS: u64 = 150;
-const STEPS: usize = 1500;
+const SEEDS: u64 = 120;
+const SPELLS: usize = 2;
+const STEPS_PER_SPELL: usize = 1000;
 const STEPS_TO_SETTLE_MAX: usize = 100_000;
 const SENDS_WAITING_MAX: usize = 8;
 const DAY: Duration = Duration::from_secs(86_400);
@@ -103,14 +105,24 @@ impl Simulation {
         }
     }
 
-    /// Random steps, with `passing` and `last` as the cluster's odds of errors. Then all heals, and must settle.
+    /// Spells of random steps, with `passing` and `last` as the cluster's odds of errors, and a quiet day after each.
     fn run(&mut self, passing: u32, last: u32) {
-        self.cluster.error_odds = (passing, last);
-        (0..STEPS).for_each(|_| self.step());
+        for _ in 0..SPELLS {
+            self.cluster.error_odds = (passing, last);
+            (0..STEPS_PER_SPELL).for_each(|_| self.step());
+            self.heal();
+            self.now += DAY;
+            self.cluster.logs[1..].iter_mut().for_each(Log::forget_producer);
+        }
+        self.state.close();
+        self.drive(false);
+        assert!(self.state.is_finished() && self.state.counters().memory_bytes == 0);
+    }
+
+    fn heal(&mut self) {
         self.cluster.error_odds = (0, 0);
         (0..NODES).for_each(|node| self.cluster.set_down(node, false));
         self.settle();
-
         let before = self.state.counters().records_delivered;
         (0..PARTITIONS).for_each(|partition| self.send(partition, 8));
         self.settle();
@@ -118,9 +130,6 @@ impl Simulation {
         while self.cluster.has_strays() {
             (0..NODES).for_each(|node| self.cluster.serve_stray(node));
         }
-        self.state.close();
-        self.drive(false);
-        assert!(self.state.is_finished() && self.state.counters().memory_bytes == 0);
     }
 
     fn step(&mut self) {
@@ -138,13 +147,9 @@ impl Simulation {
             960..970 => self.cluster.move_leader(partition, node),
             970..985 => self.cluster.set_down(node, fastrand::u8(..4) == 0),
             985..990 => drop(self.state.flush()),
-            990..995 if !self.waiting.is_empty() => {
+            990.. if !self.waiting.is_empty() => {
                 let (_, cancelled, _) = self.waiting.remove(fastrand::usize(..self.waiting.len()));
                 self.state.leave_line(cancelled);
-            }
-            _ if self.is_settled() && !self.cluster.has_strays() => {
-                self.now += DAY;
-                self.cluster.logs[partition].forget_producer();
             }
             _ => {}
         }
