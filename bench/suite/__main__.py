@@ -9,9 +9,9 @@ from pathlib import Path
 from harness.__main__ import setting
 from harness.brokers import Anabranch, Product
 from harness.installs import SetupError
-from suite import brokers, builds
+from suite import brokers, builds, clients, lint
 from suite.results import Results
-from suite.servers import KAFKA
+from suite.servers import KAFKA, serve
 
 
 def names(known: Sequence[str]) -> Callable[[str], list[str]]:
@@ -48,8 +48,10 @@ def add_options(parser: argparse.ArgumentParser, workloads: Sequence[str], conte
 
 def parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="bench/run", description="Measures Anabranch beside its peers, on Linux.")
-    suites = parser.add_subparsers(dest="suite", required=True)
+    parser.add_argument("--lint", action="store_true", help="run the linters on bench/")
+    suites = parser.add_subparsers(dest="suite")
     add_options(suites.add_parser("brokers", help="beside Apache Kafka"), brokers.WORKLOADS, ["anabranch", "kafka"])
+    add_options(suites.add_parser("clients", help="beside other clients"), clients.WORKLOADS, clients.CLIENTS)
     return parser
 
 
@@ -58,6 +60,10 @@ def anabranch(options: argparse.Namespace) -> Product:
 
 
 def compare(options: argparse.Namespace) -> Results:
+    if options.suite == "clients":
+        contest = clients.Comparison(options.only, options.rounds, options.seconds)
+        with serve(anabranch(options), options.dir, dict(options.set)) as server:
+            return contest.run(server, options.workloads)
     products = [KAFKA if name == KAFKA.name else anabranch(options) for name in options.only]
     comparison = brokers.Comparison(options.dir, dict(options.set), options.rounds, options.seconds)
     return comparison.run(products, options.workloads)
@@ -65,8 +71,12 @@ def compare(options: argparse.Namespace) -> Results:
 
 def main() -> int:
     options = parser().parse_args()
+    if options.lint == bool(options.suite):
+        parser().error("give one of brokers, clients and --lint")
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
+        if options.lint:
+            return lint.run_all()
         results = compare(options)
         print(results.table())
         if options.json:

@@ -92,10 +92,16 @@ class Topic:
     name: str
     partitions: int
 
+    def place(self) -> list[str]:
+        """The options by which every load finds its topic."""
+        return [f"--address={self.server.broker.address}", f"--topic={self.name}", f"--partitions={self.partitions}"]
+
     def command(self, *arguments: str) -> list[str]:
-        """The command of the `frames` program for this topic."""
-        place = [f"--address={self.server.broker.address}", f"--topic={self.name}", f"--partitions={self.partitions}"]
-        return [str(self.frames), *place, *arguments]
+        """A command of the `frames` program."""
+        return [str(self.frames), *self.place(), *arguments]
+
+    def records(self) -> int:
+        return int(installs.run(*self.command("count")))
 
     @contextmanager
     def created(self, *, fsync: bool) -> Iterator["Topic"]:

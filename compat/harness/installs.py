@@ -28,6 +28,7 @@ TOOLCHAINS = {
     "mvn": "Maven",
     "node": "Node.js 20 or later",
     "npm": "Node.js 20 or later",
+    "rustc": "Rust",
     "openssl": "OpenSSL",
 }
 

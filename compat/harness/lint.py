@@ -10,7 +10,7 @@ from harness import installs
 from harness.installs import CLIENTS, COMPAT, toolchain
 
 
-def _passes(*command: str | Path, cwd: Path = COMPAT, silent: bool = False) -> bool:
+def passes(*command: str | Path, cwd: Path = COMPAT, silent: bool = False) -> bool:
     """With `silent`, any output is a finding: gofmt has no other way to fail."""
     done = subprocess.run(command, cwd=cwd, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
     passed = done.returncode == 0 and not (silent and done.stdout)
@@ -29,13 +29,13 @@ def run_all() -> int:
         # Kafka's jars name others in their manifests, which -Xlint:path would report.
         javac = [toolchain("javac"), "-Xlint:all,-path", "-Werror", "-proc:none", "-d", classes]
         results = [
-            _passes(linters / "ruff", "check"),
-            _passes(linters / "ruff", "format", "--diff"),
-            _passes(linters / "mypy", "harness", f"--python-executable={python}"),
-            _passes(linters / "shellcheck", "run"),
-            _passes(toolchain("gofmt"), "-l", ".", cwd=CLIENTS / "go", silent=True),
-            _passes(toolchain("go"), "vet", ".", cwd=CLIENTS / "go"),
-            _passes(modules / ".bin/eslint", ".", cwd=CLIENTS / "node"),
-            _passes(*javac, "-cp", installs.kafka_classpath(), *(CLIENTS / "java").glob("*.java")),
+            passes(linters / "ruff", "check"),
+            passes(linters / "ruff", "format", "--diff"),
+            passes(linters / "mypy", "harness", f"--python-executable={python}"),
+            passes(linters / "shellcheck", "run"),
+            passes(toolchain("gofmt"), "-l", ".", cwd=CLIENTS / "go", silent=True),
+            passes(toolchain("go"), "vet", ".", cwd=CLIENTS / "go"),
+            passes(modules / ".bin/eslint", ".", cwd=CLIENTS / "node"),
+            passes(*javac, "-cp", installs.kafka_classpath(), *(CLIENTS / "java").glob("*.java")),
         ]
     return 0 if all(results) else 1

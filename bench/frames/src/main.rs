@@ -31,6 +31,8 @@ enum Command {
     },
     /// Deletes the topic.
     Delete,
+    /// Prints how many records the topic has taken.
+    Count,
     /// Produces as fast as the broker answers.
     Produce(produce::Load),
     /// Reads the topic from its start, again and again.
@@ -44,6 +46,7 @@ fn main() -> anyhow::Result<()> {
     match command {
         Command::Create { settings } => topic.create(&settings),
         Command::Delete => topic.delete(),
+        Command::Count => topic.records().map(|records| println!("{records}")),
         Command::Produce(load) => load.run(&topic),
         Command::Fetch(load) => load.run(&topic),
         Command::Latency(load) => load.run(&topic),

@@ -40,15 +40,14 @@ pub struct Load {
 impl Load {
     pub fn run(&self, topic: &Topic) -> Result<()> {
         let batch = batch(self.records_per_batch.get(), self.record_bytes)?;
-        let records = || anyhow::Ok(topic.ends()?.iter().map(|end| end.0 as u64).sum::<u64>());
-        let before = records()?;
+        let before = topic.records()?;
         let drive = |connection, meter: &Meter| self.drive(topic, &batch, connection, meter);
         let bytes = match self.fill_bytes {
             Some(_) => self.window.run(drive, None)?,
             None => self.window.measure(drive)?,
         };
         let acknowledged = bytes / batch.len() as u64 * self.records_per_batch.get() as u64;
-        let stored = records()? - before;
+        let stored = topic.records()? - before;
         ensure!(stored == acknowledged, "{acknowledged} records were acknowledged, but the topic grew by {stored}");
         Ok(())
     }

@@ -82,6 +82,10 @@ impl Topic {
         ends.collect()
     }
 
+    pub fn records(&self) -> Result<u64> {
+        Ok(self.ends()?.iter().map(|end| end.0 as u64).sum())
+    }
+
     /// The partitions that fall to one of several connections.
     pub fn share(&self, connection: usize, connections: usize) -> Result<Vec<i32>> {
         ensure!(connections <= self.partitions as usize, "there are more connections than partitions");
