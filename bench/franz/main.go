@@ -90,11 +90,24 @@ func produce(ctx context.Context) {
 	clock.stop()
 }
 
+// recordPool spares the collector the records of each batch.
+type recordPool struct{ spare sync.Pool }
+
+func (p *recordPool) GetRecords(n int) []kgo.Record {
+	if records, ok := p.spare.Get().(*[]kgo.Record); ok && cap(*records) >= n {
+		return (*records)[:n]
+	}
+	return make([]kgo.Record, n)
+}
+
+func (p *recordPool) PutRecords(records []kgo.Record) { p.spare.Put(&records) }
+
 func consume(ctx context.Context) {
 	client, err := kgo.NewClient(
 		kgo.SeedBrokers(*address),
 		kgo.ConsumeTopics(*topic),
 		kgo.ConsumeResetOffset(kgo.NewOffset().AtStart()),
+		kgo.WithPools(new(recordPool)),
 	)
 	check(err)
 	positions := make([]int64, *partitions)
@@ -107,6 +120,7 @@ func consume(ctx context.Context) {
 				log.Fatalf("partition %d gave a wrong record at offset %d", record.Partition, record.Offset)
 			}
 			positions[record.Partition]++
+			record.Recycle()
 			if clock == nil {
 				clock = startClock()
 			}
