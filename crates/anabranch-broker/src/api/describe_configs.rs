@@ -12,22 +12,26 @@ use foldhash::HashSet;
 
 use super::Context;
 use crate::config::Description;
-use crate::decisions::{ITEMS_MAX, ItemError, error_fields};
+use crate::decisions::{ItemError, error_fields};
 use crate::metadata::Image;
 use crate::reconfigure::Resource;
 use crate::topics;
 
+/// How many resources a response describes beyond every topic twice.
+const SPARE_DESCRIPTIONS: usize = 100;
+
 pub(super) async fn handle(cx: Context, request: DescribeConfigsRequest) -> DescribeConfigsResponse {
     let image = cx.node.metadata.image();
     // A few bytes ask for kilobytes, so a request that repeats itself must not be answered in full.
-    let described_max = ITEMS_MAX.max(2 * image.topics().len());
+    let mut descriptions_left = 2 * image.topics().len() + SPARE_DESCRIPTIONS;
     let mut results = Vec::new();
-    for (position, asked) in request.resources.iter().enumerate() {
-        let outcome = if position < described_max {
+    for asked in &request.resources {
+        let outcome = if descriptions_left > 0 {
             describe(&image, asked)
         } else {
             Err(ItemError::new(ErrorCode::POLICY_VIOLATION, "the request names too many resources"))
         };
+        descriptions_left -= usize::from(outcome.is_ok());
         let (error_code, error_message) = error_fields(&outcome);
         let keys: HashSet<_> = asked.configuration_keys.iter().flatten().collect();
         let wanted = outcome.into_iter().flatten().filter(|setting| keys.is_empty() || keys.contains(&setting.name));

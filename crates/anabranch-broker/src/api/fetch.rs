@@ -13,6 +13,7 @@ use anabranch_protocol::{ErrorCode, Offset, Records, TopicId};
 
 use super::{Answer, Context};
 use crate::fetch::{self, Content, Limits, Planned, SessionRequest, Slice, TopicRef, Wanted};
+use crate::topics::NAME_BYTES_MAX;
 
 const READ_COMMITTED: i8 = 1;
 
@@ -26,6 +27,11 @@ pub(super) async fn handle(cx: Context, request: FetchRequest) -> Answer<FetchRe
     };
     let read_committed = request.isolation_level == READ_COMMITTED;
     let from_replica = request.replica_id.known().or(request.replica_state.replica_id.known()).is_some();
+    // A session would keep such a name, and repeat it in every response.
+    let asked = request.topics.iter().map(|it| &it.topic);
+    if asked.chain(request.forgotten_topics_data.iter().map(|it| &it.topic)).any(|name| name.len() > NAME_BYTES_MAX) {
+        return FetchResponse { error_code: ErrorCode::INVALID_TOPIC_EXCEPTION, ..Default::default() }.into();
+    }
     let turn = match fetches.sessions.lock().begin(session_request(request, cx.version), Instant::now()) {
         Ok(turn) => turn,
         Err(error_code) => return FetchResponse { error_code, ..Default::default() }.into(),

@@ -21,6 +21,11 @@ use crate::produce::{Inspector, Rejection};
 
 const ACKS_NONE: i16 = 0;
 const ACKS_ALL: i16 = -1;
+/// A topic's codec can make batches far larger than they came, and no budget has paid for that memory. Once they have
+/// grown by this much, they are stored before the request goes on.
+const GROWN_BYTES_MAX: usize = 1 << 20;
+/// The same for a request's batches as a whole, since the log takes no entry above 1 GiB.
+const GATHERED_BYTES_MAX: usize = 128 << 20;
 
 /// A topic's partitions, each with the size of its batch if that was queued.
 struct Queued {
@@ -39,8 +44,10 @@ pub(super) async fn start(cx: Context, request: ProduceRequest) -> impl Future<O
     let mut inspector = Inspector::new(now_ms, image.settings().max_decompressed_batch_bytes);
     let (mut appends, mut topics) = (Appends::default(), Vec::with_capacity(request.topic_data.len()));
     let batches = request.topic_data.iter().flat_map(|topic| &topic.partition_data);
-    // Decided once for the request, so that its batches share one fate.
-    let has_room = cx.node.partitions.admits(batches.flat_map(|data| &data.records).map(Records::len).sum(), &image);
+    // Once a batch is refused, so are all behind it.
+    let mut has_room =
+        cx.node.partitions.admits(batches.flat_map(|data| &data.records).map(Records::len).sum(), &image);
+    let (mut stored, mut gathered_bytes, mut grown_bytes) = (Vec::new(), 0, 0);
     for TopicProduceData { name, topic_id, partition_data } in request.topic_data {
         let topic = match cx.version {
             ..13 => image.topic(&name).ok_or(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION),
@@ -51,24 +58,33 @@ pub(super) async fn start(cx: Context, request: ProduceRequest) -> impl Future<O
             let queued = async {
                 let topic = topic?;
                 let partition = writable(&cx, topic, index, request.acks)?;
-                let batch = inspector.inspect(records.unwrap_or_default().into_bytes(), topic).await?;
+                let sent = records.unwrap_or_default().into_bytes();
+                let sent_bytes = sent.len();
+                let batch = inspector.inspect(sent, topic).await?;
                 check_against_request(&batch, cx.version, request.transactional_id.is_some())?;
+                let size = Size { bytes: batch.bytes().len(), records: batch.record_count() };
+                let growth = size.bytes.saturating_sub(sent_bytes);
+                has_room &= growth == 0 || cx.node.partitions.admits(growth, &image);
                 if !has_room {
                     return Err(rejection(AppendError::DiskFull));
                 }
-                let size = Size { bytes: batch.bytes().len(), records: batch.record_count() };
+                (gathered_bytes, grown_bytes) = (gathered_bytes + size.bytes, grown_bytes + growth);
                 let durability = partition.durability(size.records, &topic.settings, image.settings());
                 appends.push(&partition, batch.into_bytes(), durability);
                 Ok(size)
             };
             partitions.push((index, queued.await.map_err(Box::new)));
+            if grown_bytes >= GROWN_BYTES_MAX || gathered_bytes >= GATHERED_BYTES_MAX {
+                stored.extend(std::mem::take(&mut appends).submit(now_ms).await);
+                (gathered_bytes, grown_bytes) = (0, 0);
+            }
         }
         let response = TopicProduceResponse { name, topic_id, partition_responses: Vec::new() };
         topics.push(Queued { topic: topic.ok().cloned(), response, partitions });
     }
     let outcomes = appends.submit(now_ms);
     async move {
-        let mut outcomes = outcomes.await.into_iter();
+        let mut outcomes = stored.into_iter().chain(outcomes.await);
         let responses = topics.into_iter().map(|topic| topic.answer(&mut outcomes)).collect();
         Answer { wanted: request.acks != ACKS_NONE, ..ProduceResponse { responses, ..Default::default() }.into() }
     }

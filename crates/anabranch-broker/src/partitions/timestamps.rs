@@ -4,9 +4,13 @@ use anabranch_log::{Located, Log, PartitionKey};
 use anabranch_protocol::batch::{Batch, BatchError};
 use anabranch_protocol::{ErrorCode, LeaderEpoch, Offset};
 use bytes::BytesMut;
+use tokio::sync::Semaphore;
 
 use super::{Partition, storage_error};
 use crate::blocking;
+
+/// Each may hold a batch of `max.decompressed.batch.bytes`.
+static SEARCHES: Semaphore = Semaphore::const_new(4);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Found {
@@ -18,18 +22,18 @@ pub(crate) struct Found {
 impl Partition {
     /// The first record whose time is `timestamp` or later.
     pub(crate) async fn first_at_or_after(&self, timestamp: i64) -> Result<Option<Found>, ErrorCode> {
-        let search = self.search();
-        blocking::run(move || search.first_at_or_after(timestamp)).await
+        self.search(move |search| search.first_at_or_after(timestamp)).await
     }
 
     /// The first of the records that have the latest time.
     pub(crate) async fn with_max_timestamp(&self) -> Result<Option<Found>, ErrorCode> {
-        let search = self.search();
-        blocking::run(move || search.with_max_timestamp()).await
+        self.search(Search::with_max_timestamp).await
     }
 
-    fn search(&self) -> Search {
-        Search { log: self.lane.log().clone(), key: self.replica.key, start: self.watermarks().start }
+    async fn search<T: Send + 'static>(&self, find: impl FnOnce(&Search) -> T + Send + 'static) -> T {
+        let turn = SEARCHES.acquire().await;
+        let search = Search { log: self.lane.log().clone(), key: self.replica.key, start: self.watermarks().start };
+        blocking::run(move || (find(&search), drop(turn)).0).await
     }
 }
 

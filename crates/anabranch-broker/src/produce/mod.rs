@@ -19,6 +19,9 @@ use crate::metadata::Topic;
 /// is larger goes to another thread.
 const INLINE_BYTES_MAX: usize = 2 << 20;
 
+/// How many faulty records one response names. A few compressed bytes can hold thousands.
+const RECORD_ERRORS_MAX: usize = 1000;
+
 /// Each may take `max.decompressed.batch.bytes` of memory.
 static LARGE_BATCHES: Semaphore = Semaphore::const_new(2);
 
@@ -27,11 +30,12 @@ pub(crate) struct Inspector {
     now_ms: i64,
     decompressed_bytes_max: usize,
     inline_bytes: usize,
+    record_errors_left: usize,
 }
 
 impl Inspector {
     pub(crate) fn new(now_ms: i64, decompressed_bytes_max: usize) -> Self {
-        Self { now_ms, decompressed_bytes_max, inline_bytes: 0 }
+        Self { now_ms, decompressed_bytes_max, inline_bytes: 0, record_errors_left: RECORD_ERRORS_MAX }
     }
 
     /// The batch in `records` as `topic` stores it.
@@ -51,6 +55,12 @@ impl Inspector {
             result => result,
         };
         self.inline_bytes += result.as_ref().map_or(INLINE_BYTES_MAX, |checked| checked.walked_bytes);
-        result.map(|Checked { batch, .. }| batch).map_err(Into::into)
+        result.map(|Checked { batch, .. }| batch).map_err(|failure| {
+            let mut rejection = Rejection::from(failure);
+            rejection.records.truncate(self.record_errors_left);
+            rejection.records.shrink_to_fit();
+            self.record_errors_left -= rejection.records.len();
+            rejection
+        })
     }
 }

@@ -8,10 +8,9 @@ use anabranch_protocol::batch::{self, Batch, BatchError, BatchMut, Batches, Reco
 use anabranch_protocol::{Compression, DecompressError, ErrorCode, Offset};
 use bytes::Bytes;
 
+use super::RECORD_ERRORS_MAX;
 use crate::config::{CompressionType, TimestampType, TopicSettings};
 
-/// How many of a batch's faulty records a response names.
-const RECORD_ERRORS_MAX: usize = 1000;
 const NO_TIMESTAMP: i64 = -1;
 
 /// Why a batch was not stored.

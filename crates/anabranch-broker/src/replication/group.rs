@@ -82,6 +82,10 @@ impl<O: 'static> Group<O> {
         if founded && log.last_id().is_none() {
             return Err(failed(&"its files are gone"));
         }
+        // Only the entry that founds a group is written before any vote.
+        if log.vote().is_none() && log.last_id().is_some_and(|last| last.term > 0) {
+            return Err(failed(&"its file \"vote\" is missing"));
+        }
         let storage = Storage::new(log.clone());
         let applier =
             Applier::new(machine(&log), checkpoint, log.clone(), storage.written()).map_err(|error| failed(&error))?;

@@ -12,7 +12,7 @@ use std::sync::Arc;
 use anabranch_protocol::{ErrorCode, NodeId, TopicId};
 
 pub(crate) use self::create::{create, create_on_demand, ensure};
-pub(crate) use self::name::validate as validate_name;
+pub(crate) use self::name::{NAME_BYTES_MAX, validate as validate_name};
 pub(crate) use self::placement::Placement;
 use crate::decisions::ItemError;
 use crate::metadata::{Draft, Image, Topic};

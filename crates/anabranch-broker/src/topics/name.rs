@@ -5,7 +5,7 @@ use anabranch_protocol::ErrorCode;
 use crate::decisions::ItemError;
 use crate::metadata::Image;
 
-const NAME_BYTES_MAX: usize = 249;
+pub(crate) const NAME_BYTES_MAX: usize = 249;
 
 pub(crate) fn validate(name: &str) -> Result<(), ItemError> {
     let problem = if name.is_empty() {

@@ -1,6 +1,7 @@
 //! Framing, unknown keys and the limits on connections.
 
-use anabranch_protocol::messages::{ApiVersionsRequest, InitProducerIdRequest};
+use anabranch_protocol::messages::describe_configs_request::DescribeConfigsResource;
+use anabranch_protocol::messages::{ApiVersionsRequest, DescribeConfigsRequest, InitProducerIdRequest};
 use anabranch_protocol::{ApiKey, ErrorCode, decode_response};
 use tokio::io::AsyncWriteExt;
 
@@ -80,4 +81,13 @@ async fn a_producer_id_is_never_given_again_after_a_restart() {
         broker = broker.restart().await;
     }
     assert_eq!(ids, [0, 1000, 2000]);
+}
+
+#[tokio::test]
+async fn a_request_that_repeats_a_resource_is_not_answered_in_full() {
+    let broker = TestBroker::start().await;
+    let this_broker = DescribeConfigsResource { resource_type: 4, resource_name: "0".into(), ..Default::default() };
+    let request = DescribeConfigsRequest { resources: vec![this_broker; 101], ..Default::default() };
+    let results = broker.connect().await.ask(request).await.results;
+    assert_eq!((results[99].error_code, results[100].error_code), (ErrorCode::NONE, ErrorCode::POLICY_VIOLATION));
 }

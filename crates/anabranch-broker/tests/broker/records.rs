@@ -14,7 +14,7 @@ use anabranch_protocol::{Compression, ErrorCode, NodeId, Offset};
 use bytes::Bytes;
 use tokio::io::AsyncWriteExt;
 
-use crate::harness::{Connection, TestBroker, eventually};
+use crate::harness::{Connection, PATIENCE, TestBroker, eventually};
 
 /// The last versions that name topics.
 const BY_NAME: i16 = 12;
@@ -258,4 +258,92 @@ async fn a_start_refuses_a_directory_that_has_lost_a_log() {
             assert!(error.ends_with(&format!("{lost} cannot be used: its files are gone")), "{error}");
         }
     }
+}
+
+fn produce_repeated(topic: &str, batch: Bytes, times: usize) -> ProduceRequest {
+    let mut request = produce(topic, batch);
+    request.topic_data[0].partition_data = vec![request.topic_data[0].partition_data[0].clone(); times];
+    request
+}
+
+#[tokio::test]
+async fn batches_that_grow_when_stored_are_not_gathered_into_one_entry() {
+    const SEGMENT_BYTES: u64 = 4 << 20;
+    let broker = TestBroker::start_with(&[("lane.segment.bytes", &SEGMENT_BYTES.to_string())]).await;
+    let mut connection = broker.connect().await;
+    connection.make_topic("t", &[("compression.type", "uncompressed")]).await;
+    let value = vec![0; 900_000];
+    let request = produce_repeated("t", batch_of(&[(LONG_AGO, &value)], Compression::Zstd), 9);
+    let answers = connection.ask_at(BY_NAME, request).await.responses.remove(0).partition_responses;
+    assert_eq!(Vec::from_iter(answers.iter().map(|answer| answer.base_offset.0)), Vec::from_iter(0..9));
+    assert!(connection.read_all("t").await == vec![value; 9]);
+
+    // Only an entry that is larger than a segment makes a segment larger.
+    let logs = connection.ask(DescribeLogDirsRequest::default()).await.results.remove(0).log_dir;
+    let files = Path::new(&logs).join("lanes/0").read_dir().unwrap().flatten();
+    let segments = files.filter(|file| file.path().extension().is_some_and(|kind| kind == "segment"));
+    assert!(segments.flat_map(|file| file.metadata()).map(|file| file.len()).max().unwrap() <= SEGMENT_BYTES);
+}
+
+#[tokio::test]
+async fn a_response_names_only_so_many_faulty_records() {
+    let broker = TestBroker::start().await;
+    let mut connection = broker.connect().await;
+    connection.make_topic("t", &[("cleanup.policy", "compact")]).await;
+    let keyless = batch_of(&[(LONG_AGO, &b""[..]); 600], Compression::Zstd);
+    let response = connection.ask_at(BY_NAME, produce_repeated("t", keyless, 3)).await;
+    let answers = response.responses[0].partition_responses.iter().map(|it| (it.error_code, it.record_errors.len()));
+    assert_eq!(Vec::from_iter(answers), [600, 400, 0].map(|named| (ErrorCode::INVALID_RECORD, named)));
+}
+
+#[tokio::test]
+async fn a_fetch_session_keeps_no_name_that_a_topic_cannot_have() {
+    let broker = TestBroker::start().await;
+    let mut connection = broker.connect().await;
+    for (len, error) in [(249, ErrorCode::NONE), (250, ErrorCode::INVALID_TOPIC_EXCEPTION)] {
+        let response =
+            connection.ask_at(BY_NAME, FetchRequest { session_epoch: 0, ..fetch(&"x".repeat(len), 0) }).await;
+        assert_eq!((response.error_code, response.session_id != 0), (error, error == ErrorCode::NONE));
+    }
+}
+
+#[tokio::test]
+async fn a_start_refuses_a_log_that_has_lost_its_vote() {
+    let directory = tempfile::tempdir().unwrap();
+    let config = anabranch_broker::Config::temporary().unwrap().data_dir(directory.path());
+    anabranch_broker::Broker::start(config.clone()).await.unwrap().shutdown().await.unwrap();
+    std::fs::remove_file(directory.path().join("metadata/vote")).unwrap();
+    let start = tokio::time::timeout(PATIENCE, anabranch_broker::Broker::start(config));
+    let error = start.await.unwrap().unwrap_err().to_string();
+    assert!(error.ends_with("metadata cannot be used: its file \"vote\" is missing"), "{error}");
+}
+
+#[tokio::test]
+async fn retention_spares_an_internal_topic_that_inherits_it() {
+    use anabranch_protocol::messages::alter_configs_request::AlterConfigsResource;
+    use anabranch_protocol::messages::offset_commit_request::{OffsetCommitRequestPartition, OffsetCommitRequestTopic};
+
+    const OFFSETS: &str = "__consumer_offsets";
+    let settings = [("log.cleanup.policy", "compact"), ("offsets.topic.num.partitions", "1")];
+    let mut broker = TestBroker::start_with(&settings).await;
+    let mut connection = broker.connect().await;
+    connection.make_topic("t", &[("cleanup.policy", "delete")]).await;
+    connection.ask(FindCoordinatorRequest::default()).await;
+    let partitions = vec![OffsetCommitRequestPartition::default()];
+    let topics = vec![OffsetCommitRequestTopic { name: "t".into(), partitions, ..Default::default() }];
+    let committed = connection.ask_at(8, OffsetCommitRequest { topics, ..Default::default() }).await;
+    assert_eq!(committed.topics[0].partitions[0].error_code, ErrorCode::NONE);
+    let reset = AlterConfigsResource { resource_type: 2, resource_name: OFFSETS.into(), configs: Vec::new() };
+    let altered = connection.ask(AlterConfigsRequest { resources: vec![reset], validate_only: false }).await;
+    assert_eq!(altered.responses[0].error_code, ErrorCode::NONE);
+
+    let config = broker.config.clone().set("log.cleanup.policy", "delete").set("log.retention.ms", 1);
+    broker.config = config.set("log.retention.check.interval.ms", 20);
+    let broker = broker.restart().await;
+    let mut connection = broker.connect().await;
+    for expired in 1..=2 {
+        connection.append("t", batch(b"old")).await;
+        eventually("retention has run", async || connection.offset_for("t", EARLIEST).await == expired).await;
+    }
+    assert_eq!(connection.offset_for(OFFSETS, EARLIEST).await, 0);
 }
