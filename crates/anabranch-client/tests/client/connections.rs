@@ -112,12 +112,16 @@ async fn a_silent_broker_times_out_and_the_next_call_reconnects() {
     let builder = proxy.builder().request_timeout(Duration::from_millis(300)).api_timeout(Duration::ZERO);
     let client = builder.connect_timeout(Duration::from_secs(1)).build().await.unwrap();
     let admin = client.admin();
-    eventually(|| async { admin.describe_cluster().await.ok() }).await;
-
-    proxy.set_mode(Mode::Hang);
-    let error = within(admin.describe_cluster()).await.unwrap_err();
+    // The client moves on to another connection now and then, and one that hangs while it opens is unreachable instead.
+    let error = eventually(|| async {
+        admin.describe_cluster().await.ok()?;
+        proxy.set_mode(Mode::Hang);
+        let error = admin.describe_cluster().await.unwrap_err();
+        proxy.set_mode(Mode::Pass);
+        (!matches!(error.cause(), RequestError::Unreachable { .. })).then_some(error)
+    })
+    .await;
     assert_eq!(error.cause(), &RequestError::TimedOut { address: proxy.address(), after: Duration::from_millis(300) });
-    proxy.set_mode(Mode::Pass);
     eventually(|| async { admin.describe_cluster().await.ok() }).await;
     let counters = client.counters();
     assert!(counters.connections >= 2 && counters.connections_lost >= 1 && counters.requests >= 3, "{counters:?}");

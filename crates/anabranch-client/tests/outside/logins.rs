@@ -113,7 +113,9 @@ async fn a_password_is_given_again_before_a_session_ends() {
 #[tokio::test]
 async fn an_idle_connection_logs_in_again_after_its_session_has_ended() {
     let secured = Secured::find();
-    let client = secured.builder("BRIEF").sasl(secured.scram()).connect().await.unwrap();
+    // So long a timeout keeps the client on its first connection.
+    let builder = secured.builder("BRIEF").request_timeout(Duration::from_secs(3600));
+    let client = builder.sasl(secured.scram()).connect().await.unwrap();
     tokio::time::sleep(secured.brief_session() * 5 / 4).await;
     within(client.admin().describe_cluster()).await.unwrap();
     let counters = client.counters();
