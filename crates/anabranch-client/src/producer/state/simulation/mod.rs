@@ -123,10 +123,15 @@ impl Simulation {
         self.cluster.error_odds = (0, 0);
         (0..NODES).for_each(|node| self.cluster.set_down(node, false));
         self.settle();
-        let before = self.state.counters().records_delivered;
+        // While metadata is still backing off, a few retries could all go to the old leader.
+        self.now += self.state.client_config.retry_backoff.max * 3;
+        self.drive(false);
+        let before = self.taken.len();
         (0..PARTITIONS).for_each(|partition| self.send(partition, 8));
         self.settle();
-        assert_eq!(self.state.counters().records_delivered - before, PARTITIONS as u64, "no partition is left stuck");
+        for taken in &self.taken[before..] {
+            taken.delivery.outcome().unwrap().expect("no partition is left stuck");
+        }
         while self.cluster.has_strays() {
             (0..NODES).for_each(|node| self.cluster.serve_stray(node));
         }
