@@ -124,6 +124,12 @@ impl ConsumerBuilder {
         self
     }
 
+    /// Where these partitions start if they have no committed offset, in place of [`start_at`](Self::start_at).
+    pub fn start_each_at(mut self, positions: impl IntoIterator<Item = (TopicPartition, Position)>) -> Self {
+        self.config.starts = positions.into_iter().collect();
+        self
+    }
+
     /// Reads each partition only up to here, not including. Its stream then ends, and the merged streams end when all
     /// partitions have. [`Position::End`] is looked up when the partition is assigned.
     pub fn stop_at(mut self, position: Position) -> Self {

@@ -1,10 +1,11 @@
 //! A consumer's settings, their defaults and their usual names.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::Assignor;
 use crate::settings::{Configurable, Expected, Setting, assign, boolean, choice, millis, number};
-use crate::{Offset, SettingError};
+use crate::{Offset, SettingError, TopicPartition};
 
 /// The least memory limit. Below it, a fetch would be smaller than its own headers.
 pub(super) const MEMORY_BYTES_MIN: usize = 64 << 10;
@@ -77,6 +78,7 @@ pub(crate) struct ConsumerConfig {
 
     pub(super) reset: Reset,
     pub(super) start: Option<Position>,
+    pub(super) starts: BTreeMap<TopicPartition, Position>,
     pub(super) stop: Option<Position>,
     pub(super) isolation: Isolation,
     pub(super) creates_topics: bool,
@@ -107,6 +109,7 @@ impl Default for ConsumerConfig {
             commit_after: None,
             reset: Reset::default(),
             start: None,
+            starts: BTreeMap::new(),
             stop: None,
             isolation: Isolation::default(),
             creates_topics: false,

@@ -132,7 +132,7 @@ impl Cursor {
 
     pub(super) fn start_uncommitted(&mut self, partition: &TopicPartition, turn: &mut Turn) {
         let is_recreated = turn.subscription.topic(partition.topic()).is_some_and(|topic| topic.recreated);
-        let position = match turn.config.start {
+        let position = match turn.config.starts.get(partition).copied().or(turn.config.start) {
             _ if is_recreated => reset_position(turn).map(|_| Position::Start),
             Some(position) => Some(position),
             None => reset_position(turn),
