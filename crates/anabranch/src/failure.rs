@@ -1,16 +1,34 @@
-//! How a command ends badly: what happened, and what to do next.
+//! How a command ends early: what happened, and what to do next.
 
 use std::io::Write;
 use std::process::ExitCode;
 
+use anabranch_client::admin::AdminError;
+use anabranch_client::consumer::{BuildError, CommitError};
+use anabranch_client::producer::{DeliveryError, SendError};
+use anabranch_client::{ErrorCode, SettingError};
+
+use crate::output::printable;
+
+#[derive(Debug)]
 pub(crate) struct Failure {
-    message: String,
+    message: Option<String>,
     help: Option<String>,
+    status: u8,
 }
 
 impl Failure {
     pub(crate) fn new(message: impl ToString) -> Self {
-        Self { message: message.to_string(), help: None }
+        Self { message: Some(message.to_string()), ..Self::already_reported() }
+    }
+
+    pub(crate) fn already_reported() -> Self {
+        Self { message: None, help: None, status: 1 }
+    }
+
+    /// Whoever read the output has had enough, which is no error.
+    pub(crate) fn closed_pipe() -> Self {
+        Self { status: 0, ..Self::already_reported() }
     }
 
     pub(crate) fn help(self, help: impl Into<Option<String>>) -> Self {
@@ -18,14 +36,35 @@ impl Failure {
     }
 
     pub(crate) fn report(self) -> ExitCode {
-        let help = self.help.map(|help| format!("  help: {}\n", printable(&help))).unwrap_or_default();
-        // With stderr closed, the exit code is all that is left to say it.
-        let _ = write!(std::io::stderr(), "error: {}\n{help}", printable(&self.message));
-        ExitCode::FAILURE
+        if let Some(message) = self.message {
+            let help = self.help.map(|help| format!("  help: {}\n", printable(&help))).unwrap_or_default();
+            // With stderr closed, the exit code is all that is left to say it.
+            let _ = write!(std::io::stderr(), "error: {}\n{help}", printable(&message));
+        }
+        self.status.into()
     }
 }
 
-/// Spells out control characters, so that a name or a path cannot command the terminal.
-pub(crate) fn printable(text: &str) -> String {
-    text.chars().map(|c| if c.is_control() { c.escape_debug().to_string() } else { c.to_string() }).collect()
+impl From<AdminError> for Failure {
+    fn from(error: AdminError) -> Self {
+        let help = error.code().and_then(|code| match code {
+            ErrorCode::UNKNOWN_TOPIC_OR_PARTITION => Some("`anabranch topic list` shows the topics"),
+            ErrorCode::GROUP_ID_NOT_FOUND => Some("`anabranch group list` shows the groups"),
+            ErrorCode::NON_EMPTY_GROUP | ErrorCode::GROUP_SUBSCRIBED_TO_TOPIC => Some("stop the group's members first"),
+            _ => None,
+        });
+        Self::new(error).help(help.map(str::to_owned))
+    }
 }
+
+macro_rules! from_errors {
+    ($($error:ty),*) => {$(
+        impl From<$error> for Failure {
+            fn from(error: $error) -> Self {
+                Self::new(error)
+            }
+        }
+    )*};
+}
+
+from_errors!(BuildError, CommitError, DeliveryError, SendError, SettingError);

@@ -1,15 +1,37 @@
 //! The `anabranch` program: parses the command line, runs one command and reports its failure.
 
 mod commands;
+mod context;
 mod failure;
+mod globals;
+mod offsets;
+mod output;
+mod partition_file;
+mod profiles;
+mod records;
+mod selection;
+mod signals;
+mod time;
 
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
+
+use crate::commands::{bench, cluster, completion, group, profile, serve, topic};
+use crate::context::Context;
+use crate::failure::Failure;
+use crate::globals::Globals;
 
 /// A Kafka-compatible streaming system in one binary.
 #[derive(Parser)]
-#[command(name = "anabranch", version)]
+#[command(
+    name = "anabranch",
+    version,
+    after_help = "Examples:
+  anabranch serve
+  echo hello | anabranch topic produce greetings
+  anabranch topic consume greetings --offset :end"
+)]
 struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -18,12 +40,93 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     /// Run a broker. With no arguments it is a working one-node cluster on this machine
-    Serve(commands::serve::Args),
+    Serve(serve::Args),
+    #[command(flatten)]
+    Client(ClientCommand),
+}
+
+/// The commands that take the global flags.
+#[derive(Subcommand)]
+enum ClientCommand {
+    /// Create, inspect and delete topics; produce and consume their records
+    #[command(subcommand)]
+    Topic(topic::Command),
+    /// Inspect consumer groups and their lag; move their offsets
+    #[command(subcommand)]
+    Group(group::Command),
+    /// Inspect the cluster
+    #[command(subcommand)]
+    Cluster(cluster::Command),
+    /// Measure throughput and latency
+    #[command(subcommand)]
+    Bench(bench::Command),
+    /// Keep the addresses and settings of clusters under names
+    #[command(subcommand)]
+    Profile(profile::Command),
+    /// Print a shell's completion script
+    Completion(completion::Args),
+}
+
+impl ClientCommand {
+    async fn run(self, cx: &Context) -> Result<(), Failure> {
+        match self {
+            Self::Topic(command) => command.run(cx).await,
+            Self::Group(command) => command.run(cx).await,
+            Self::Cluster(command) => command.run(cx).await,
+            Self::Bench(command) => command.run(cx).await,
+            Self::Profile(command) => command.run(cx),
+            Self::Completion(args) => args.run(command_line()),
+        }
+    }
+
+    fn takes_format_strings(&self) -> bool {
+        matches!(self, Self::Topic(topic::Command::Produce(_) | topic::Command::Consume(_)))
+    }
+}
+
+fn command_line() -> clap::Command {
+    Globals::add_to(Cli::command())
+}
+
+fn run() -> Result<(), Failure> {
+    let matches = command_line().get_matches();
+    let globals = Globals::gather(&matches);
+    match Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit()).command {
+        Command::Serve(_) if globals != Globals::default() => {
+            Err(Failure::new("serve takes none of the flags for clients; see `anabranch serve --help`"))
+        }
+        Command::Serve(args) => serve::run(args),
+        Command::Client(command) => {
+            let cx = Context::new(globals, command.takes_format_strings())?;
+            block_on(command.run(&cx))
+        }
+    }
+}
+
+fn block_on(work: impl Future<Output = Result<(), Failure>>) -> Result<(), Failure> {
+    let runtime =
+        tokio::runtime::Runtime::new().map_err(|error| Failure::new(format!("cannot start threads: {error}")))?;
+    let outcome = runtime.block_on(work);
+    // After a clean stop nothing is left running. After any other, a thread that waits for a disk or a pipe must not
+    // hold us.
+    runtime.shutdown_background();
+    outcome
 }
 
 fn main() -> ExitCode {
-    let outcome = match Cli::parse().command {
-        Command::Serve(args) => commands::serve::run(args),
-    };
-    outcome.map_or_else(failure::Failure::report, |()| ExitCode::SUCCESS)
+    run().map_or_else(Failure::report, |()| ExitCode::SUCCESS)
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn no_flags_clash_and_every_command_shows_an_example() {
+        fn check(command: &clap::Command) {
+            let help = command.get_after_help().map(ToString::to_string).unwrap_or_default();
+            assert!(command.has_subcommands() || help.contains("  anabranch "), "{}", command.get_name());
+            command.get_subcommands().for_each(check);
+        }
+        check(&super::command_line());
+        super::command_line().debug_assert();
+    }
 }

@@ -1,3 +1,9 @@
-//! One module for each command.
+//! One module for each noun of the command line.
 
+pub(crate) mod bench;
+pub(crate) mod cluster;
+pub(crate) mod completion;
+pub(crate) mod group;
+pub(crate) mod profile;
 pub(crate) mod serve;
+pub(crate) mod topic;

@@ -9,19 +9,25 @@ use std::path::PathBuf;
 use anabranch_broker::{Broker, Config, ConfigError};
 use clap::ValueEnum;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use tokio::signal::unix::{Signal, SignalKind, signal};
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
+use crate::context::{CLIENT_VARIABLES, DEFAULT_BROKERS};
 use crate::failure::Failure;
+use crate::globals::key_and_value;
+use crate::signals::StopSignals;
 
 /// The variables that stand for this command's own flags, and so name no setting.
 const OWN_VARIABLES: [&str; 3] = ["ANABRANCH_CONFIG", "ANABRANCH_LOG_LEVEL", "ANABRANCH_LOG_FORMAT"];
 
 #[derive(clap::Args)]
 #[command(after_help = "Flags win over ANABRANCH_* variables, which win over the file. \
-                        ANABRANCH_NUM_PARTITIONS=3 is --set num.partitions=3.")]
+                        ANABRANCH_NUM_PARTITIONS=3 is --set num.partitions=3.
+
+Examples:
+  anabranch serve
+  anabranch serve --data-dir /var/lib/anabranch --config server.properties")]
 pub(crate) struct Args {
     /// Where the data is kept [default: ./anabranch-data]
     #[arg(long, value_name = "DIR")]
@@ -59,10 +65,6 @@ enum LogFormat {
     Json,
 }
 
-fn key_and_value(text: &str) -> Result<(String, String), &'static str> {
-    text.split_once('=').map(|(key, value)| (key.trim().into(), value.into())).ok_or("expected KEY=VALUE")
-}
-
 /// Stricter than the parser of `Targets`, which takes a misspelt level for a module and then logs nothing.
 fn log_filter(text: &str) -> Result<Targets, String> {
     // Raft narrates every entry at `info`, and warns of messages that an ordinary election makes stale.
@@ -78,7 +80,8 @@ fn log_filter(text: &str) -> Result<Targets, String> {
 
 impl Args {
     fn into_config(self) -> Result<Config, ConfigError> {
-        let variables = std::env::vars_os().filter(|(name, _)| OWN_VARIABLES.iter().all(|own| name != own));
+        let others = [OWN_VARIABLES, CLIENT_VARIABLES].concat();
+        let variables = std::env::vars_os().filter(|(name, _)| others.iter().all(|other| name != other));
         let mut config = Config::default().variables(variables);
         if let Some(path) = self.config {
             config = config.file(path)?;
@@ -102,16 +105,11 @@ pub(crate) fn run(args: Args) -> Result<(), Failure> {
     start_logging(args.log_level.clone(), args.log_format);
     raise_open_file_limit();
     let config = args.into_config().map_err(|error| Failure::new(&error).help(error.help()))?;
-    let runtime =
-        tokio::runtime::Runtime::new().map_err(|error| Failure::new(format!("cannot start threads: {error}")))?;
-    let outcome = runtime.block_on(serve(config));
-    // After a clean stop nothing is left running. After any other, a thread that waits for a disk must not hold us.
-    runtime.shutdown_background();
-    outcome
+    crate::block_on(serve(config))
 }
 
 async fn serve(config: Config) -> Result<(), Failure> {
-    let mut signals = StopSignals::new().map_err(|error| Failure::new(format!("cannot handle signals: {error}")))?;
+    let mut signals = StopSignals::new()?;
     let broker = tokio::select! {
         started = Broker::start(config) => started.map_err(|error| Failure::new(&error).help(error.help()))?,
         signal = signals.next() => {
@@ -138,12 +136,14 @@ fn announce(kafka: SocketAddr, admin: SocketAddr) {
     if kafka.ip().is_unspecified() {
         reachable.set_ip(std::net::Ipv4Addr::LOCALHOST.into());
     }
+    let brokers = if reachable.to_string() == DEFAULT_BROKERS { String::new() } else { format!(" -b {reachable}") };
     let version = env!("CARGO_PKG_VERSION");
     // A closed stdout is no reason to stop serving.
     let _ = writeln!(
         io::stdout(),
         "Anabranch {version} is ready.\n  Kafka  {kafka}\n  Admin  http://{admin}\n\
-         Try: echo hello | kcat -b {reachable} -t greetings -P && kcat -b {reachable} -t greetings -C -e"
+         Try: echo hello | anabranch topic produce greetings{brokers} && \
+         anabranch topic consume greetings --offset :end{brokers}"
     );
 }
 
@@ -166,22 +166,4 @@ fn raise_open_file_limit() {
     let mut higher = maximum.into_iter().chain(FALLBACKS).filter(|limit| *limit > current);
     let raised = higher.find(|limit| setrlimit(Resource::Nofile, Rlimit { current: Some(*limit), maximum }).is_ok());
     tracing::debug!(open_files_max = raised.unwrap_or(current), "set the limit on open files");
-}
-
-struct StopSignals {
-    terminate: Signal,
-    interrupt: Signal,
-}
-
-impl StopSignals {
-    fn new() -> io::Result<Self> {
-        Ok(Self { terminate: signal(SignalKind::terminate())?, interrupt: signal(SignalKind::interrupt())? })
-    }
-
-    async fn next(&mut self) -> &'static str {
-        tokio::select! {
-            _ = self.terminate.recv() => "SIGTERM",
-            _ = self.interrupt.recv() => "SIGINT",
-        }
-    }
 }

@@ -2,5 +2,11 @@
 
 #![allow(clippy::unwrap_used, reason = "in a test, a panic is the report")]
 
+mod bench;
+mod groups;
+mod options;
+mod records;
 mod serve;
 mod server;
+mod shell;
+mod topics;
