@@ -33,6 +33,13 @@ impl ItemError {
     }
 }
 
+/// For a code that says all that the client may know, such as a refusal of authorization.
+impl From<ErrorCode> for ItemError {
+    fn from(code: ErrorCode) -> Self {
+        Self::new(code, code)
+    }
+}
+
 /// The `error_code` and `error_message` of a response.
 pub(crate) fn error_fields<T>(outcome: &Result<T, ItemError>) -> (ErrorCode, Option<String>) {
     match outcome {
@@ -67,13 +74,21 @@ pub(crate) async fn decide_keeping_repeats<'a, I, K: Hash + Eq, T>(
 ) -> Vec<(&'a I, Result<T, ItemError>)> {
     let mut counts = HashMap::<K, usize>::default();
     items.iter().for_each(|item| *counts.entry(key(item)).or_default() += 1);
-    let decide_all = |draft: &mut Draft| {
-        let decide_one = |item| match counts[&key(item)] {
-            1 => (item, decide(draft, item)),
-            _ => (item, Err(ItemError::invalid_request("the request names it more than once"))),
-        };
-        items.iter().map(decide_one).collect()
+    let decide_once = |draft: &mut Draft, item| match counts[&key(item)] {
+        1 => decide(draft, item),
+        _ => Err(ItemError::invalid_request("the request names it more than once")),
     };
+    decide_all(node, items, validate_only, decide_once).await
+}
+
+/// The same, for items that may come twice.
+pub(crate) async fn decide_all<'a, I, T>(
+    node: &Node,
+    items: &'a [I],
+    validate_only: bool,
+    decide: impl Fn(&mut Draft, &'a I) -> Result<T, ItemError>,
+) -> Vec<(&'a I, Result<T, ItemError>)> {
+    let decide_all = |draft: &mut Draft| items.iter().map(|item| (item, decide(draft, item))).collect();
     let decided = if items.len() > ITEMS_MAX {
         Err(ItemError::new(ErrorCode::POLICY_VIOLATION, format!("a request may name {ITEMS_MAX} at most")))
     } else if validate_only {

@@ -2,6 +2,7 @@
 //!
 //! Give [`Broker::start`] a [`Config`]. For a test, [`Config::temporary`] needs no port, directory or container.
 
+mod access;
 mod admin;
 mod api;
 mod blocking;
@@ -11,6 +12,8 @@ mod config;
 mod coordinator;
 mod data_dir;
 mod decisions;
+#[cfg(test)]
+mod docs;
 mod fetch;
 mod groups;
 mod lane;
@@ -18,6 +21,7 @@ mod metadata;
 mod metrics;
 mod node;
 mod partitions;
+mod permissions;
 mod produce;
 mod reconfigure;
 mod replication;

@@ -6,7 +6,7 @@ use foldhash::HashSet;
 use crate::config::{ChangeError, Edit, Scope, TopicSettings};
 use crate::decisions::ItemError;
 use crate::metadata::{Configs, Draft, Image, Topic};
-use crate::topics;
+use crate::{access, topics};
 
 /// What a request about settings refers to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -20,8 +20,9 @@ pub(crate) enum Resource<'a> {
 impl<'a> Resource<'a> {
     pub(crate) const TOPIC: i8 = 2;
     pub(crate) const BROKER: i8 = 4;
+    const GROUP: i8 = 32;
     /// Kafka's other kinds, of which none exists here.
-    const ABSENT: [(i8, &'static str); 3] = [(8, "loggers"), (16, "client metrics"), (32, "groups")];
+    const ABSENT: [(i8, &'static str); 3] = [(8, "loggers"), (16, "client metrics"), (Self::GROUP, "groups")];
 
     pub(crate) fn is_type(kind: i8) -> bool {
         kind == Self::TOPIC || kind == Self::BROKER || Self::ABSENT.iter().any(|(absent, _)| *absent == kind)
@@ -38,6 +39,15 @@ impl<'a> Resource<'a> {
                 None => format!("there is no type of resource {kind}"),
             })),
         }
+    }
+}
+
+/// What a client needs a right to, in order to see or change the settings of a resource of this type and name.
+pub(crate) fn guarded_as(kind: i8, name: &str) -> access::Resource<'_> {
+    match kind {
+        Resource::TOPIC => access::Resource::Topic(name),
+        Resource::GROUP => access::Resource::Group(name),
+        _ => access::Resource::Cluster,
     }
 }
 

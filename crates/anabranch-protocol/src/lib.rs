@@ -16,6 +16,7 @@
 //!
 //! **Invariant:** no input makes a decoder panic, or allocate for a length that was only claimed.
 
+pub mod acl;
 mod api;
 pub mod batch;
 mod compression;

@@ -6,7 +6,9 @@ use anabranch_protocol::messages::api_versions_response::ApiVersion;
 use anabranch_protocol::messages::{ApiVersionsRequest, ApiVersionsResponse};
 use anabranch_protocol::{Api, ApiKey, ErrorCode};
 
-use super::{Context, HANDLERS};
+use super::{Context, HANDLERS, Needs};
+
+pub(super) const NEEDS: Needs = Needs::Nothing;
 
 pub(super) async fn handle(cx: Context, request: ApiVersionsRequest) -> ApiVersionsResponse {
     match check(&cx, &request) {

@@ -1,11 +1,15 @@
-//! What a handler knows of the request that it serves: the node, the connection and the header.
+//! What a handler knows of the request that it serves: the node, the connection, the header and what the client may do.
 
 use std::net::SocketAddr;
 use std::ops::Deref;
 use std::sync::Arc;
 
+use anabranch_protocol::ErrorCode;
+use anabranch_protocol::acl::{Operation, ResourceType};
+use parking_lot::RwLock;
 use tokio_util::sync::CancellationToken;
 
+use crate::access::{Authorizer, Identity, Resource, Rights};
 use crate::config::Address;
 use crate::node::Node;
 
@@ -18,14 +22,92 @@ pub(crate) struct Peer {
     pub(crate) advertised: Address,
     /// Cancelled once the client has closed its side or the node is stopping. A handler that waits should answer then.
     pub(crate) leaving: CancellationToken,
+    authorizer: RwLock<Arc<Authorizer>>,
+}
+
+impl Peer {
+    pub(crate) fn new(node: Arc<Node>, address: SocketAddr, advertised: Address, leaving: CancellationToken) -> Self {
+        let authorizer = RwLock::new(Arc::new(Authorizer::new(Identity::anonymous(), address.ip())));
+        Self { node, address, advertised, leaving, authorizer }
+    }
+
+    /// Who the client is, and what that lets it do.
+    pub(crate) fn authorizer(&self) -> Arc<Authorizer> {
+        self.authorizer.read().clone()
+    }
+}
+
+/// What an API asks of a client. None is served without stating it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Needs {
+    /// It is served before a login.
+    Nothing,
+    /// Whoever has got past the listener is served.
+    Login,
+    /// Its handler checks these, and no others.
+    Rights(&'static [(Operation, ResourceType)]),
 }
 
 /// One request. It reads as its [`Peer`] too: `cx.node`, `cx.address`.
 pub(crate) struct Context {
     pub(super) peer: Arc<Peer>,
+    pub(super) needs: Needs,
     pub(crate) version: i16,
     /// Empty if the client gave none.
     pub(crate) client_id: String,
+}
+
+impl Context {
+    /// Refuses a client that may not do this. Call it before any lookup, or the error would reveal what exists.
+    pub(crate) fn authorize(&self, operation: Operation, resource: Resource) -> Result<(), ErrorCode> {
+        if self.may(operation, resource) { Ok(()) } else { Err(resource.refusal()) }
+    }
+
+    /// The same, where a right to the cluster serves for every resource.
+    pub(crate) fn authorize_or_on_cluster(&self, operation: Operation, resource: Resource) -> Result<(), ErrorCode> {
+        let deciding = if self.may(operation, Resource::Cluster) { Resource::Cluster } else { resource };
+        self.authorize(operation, deciding)
+    }
+
+    /// Gives `serve` those of `items` that `check` lets through, and puts its results and the refusals in their order.
+    pub(crate) async fn serve_allowed<I, T, F>(
+        items: Vec<I>,
+        check: impl Fn(&I) -> Result<(), ErrorCode>,
+        serve: impl FnOnce(Vec<I>) -> F,
+    ) -> Vec<Result<T, ErrorCode>>
+    where
+        F: Future<Output = Vec<Result<T, ErrorCode>>>,
+    {
+        let verdicts: Vec<_> = items.iter().map(check).collect();
+        let allowed = items.into_iter().zip(&verdicts).filter(|(_, verdict)| verdict.is_ok());
+        let mut served = serve(allowed.map(|(item, _)| item).collect()).await.into_iter();
+        let mut next = |()| served.next().unwrap_or(Err(ErrorCode::UNKNOWN_SERVER_ERROR));
+        verdicts.into_iter().map(|verdict| verdict.and_then(&mut next)).collect()
+    }
+
+    /// For what is merely left out of an answer, or has another way to be allowed: a `false` here is no refusal.
+    pub(crate) fn may(&self, operation: Operation, resource: Resource) -> bool {
+        let right = (operation, resource.kind());
+        debug_assert!(
+            matches!(self.needs, Needs::Rights(stated) if stated.contains(&right)),
+            "{right:?} is not stated"
+        );
+        self.rights(resource).contains(operation)
+    }
+
+    /// A response's field of authorized operations, which has a value of its own for "not asked".
+    pub(crate) fn operations_on(&self, resource: Resource, asked: bool) -> i32 {
+        if !asked {
+            return i32::MIN;
+        }
+        let rights = self.rights(resource) & resource.operations();
+        // As in Kafka, whoever may not describe the cluster is not told what else it may do there.
+        if resource == Resource::Cluster && !rights.contains(Operation::Describe) { 0 } else { rights.bits() }
+    }
+
+    fn rights(&self, resource: Resource) -> Rights {
+        self.peer.authorizer.read().rights(self.node.metadata.image().policy(), resource)
+    }
 }
 
 impl Deref for Context {

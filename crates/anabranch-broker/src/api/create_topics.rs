@@ -2,29 +2,47 @@
 //!
 //! 4 takes -1 for the broker's defaults, 5 adds the resulting settings to the response, and 7 the topic's id.
 
-use anabranch_protocol::TopicId;
+use anabranch_protocol::acl::{Operation, ResourceType};
 use anabranch_protocol::messages::create_topics_request::CreatableTopic;
 use anabranch_protocol::messages::create_topics_response::{CreatableTopicConfigs, CreatableTopicResult};
 use anabranch_protocol::messages::{CreateTopicsRequest, CreateTopicsResponse};
+use anabranch_protocol::{ErrorCode, TopicId};
 
-use super::Context;
+use super::{Context, Needs};
+use crate::access::Resource;
 use crate::config::Description;
 use crate::decisions::{ItemError, decide_each};
-use crate::metadata::Draft;
+use crate::metadata::{Draft, Topic};
 use crate::topics;
+
+pub(super) const NEEDS: Needs = Needs::Rights(&[
+    (Operation::Create, ResourceType::Topic),
+    (Operation::Create, ResourceType::Cluster),
+    (Operation::DescribeConfigs, ResourceType::Topic),
+]);
 
 pub(super) async fn handle(cx: Context, request: CreateTopicsRequest) -> CreateTopicsResponse {
     let create = |draft: &mut Draft, wanted: &CreatableTopic| {
+        cx.authorize_or_on_cluster(Operation::Create, Resource::Topic(&wanted.name))?;
         let topic = topics::create(draft, wanted)?;
         Ok((topics::replication_factor(draft, &topic), topic))
     };
     let outcomes = decide_each(&cx.node, &request.topics, |topic| &topic.name, request.validate_only, create).await;
     let settings = cx.node.settings();
+    let id_of = |topic: &Topic| if request.validate_only { TopicId::NONE } else { topic.id };
     let topics = outcomes.into_iter().map(|(wanted, outcome)| {
         let result = CreatableTopicResult { name: wanted.name.clone(), ..CreatableTopicResult::default() };
         match outcome {
+            Ok((_, topic)) if !cx.may(Operation::DescribeConfigs, Resource::Topic(&topic.name)) => {
+                CreatableTopicResult {
+                    topic_id: id_of(&topic),
+                    error_message: None,
+                    topic_config_error_code: ErrorCode::TOPIC_AUTHORIZATION_FAILED,
+                    ..result
+                }
+            }
             Ok((copies, topic)) => CreatableTopicResult {
-                topic_id: if request.validate_only { TopicId::NONE } else { topic.id },
+                topic_id: id_of(&topic),
                 error_message: None,
                 num_partitions: topic.partition_count(),
                 replication_factor: copies as i16,

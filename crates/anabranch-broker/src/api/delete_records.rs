@@ -1,12 +1,16 @@
 //! DeleteRecords, 0 to 2: moves partitions' starts forward.
 
+use anabranch_protocol::acl::{Operation, ResourceType};
 use anabranch_protocol::messages::delete_records_request::DeleteRecordsPartition;
 use anabranch_protocol::messages::delete_records_response::{DeleteRecordsPartitionResult, DeleteRecordsTopicResult};
 use anabranch_protocol::messages::{DeleteRecordsRequest, DeleteRecordsResponse};
 use anabranch_protocol::{ErrorCode, Offset};
 use futures_util::{StreamExt, stream};
 
-use super::Context;
+use super::{Context, Needs};
+use crate::access::Resource;
+
+pub(super) const NEEDS: Needs = Needs::Rights(&[(Operation::Delete, ResourceType::Topic)]);
 
 /// How many trims of one request share a sync.
 const TRIMS_AT_ONCE_MAX: usize = 1024;
@@ -15,15 +19,20 @@ const TO_THE_END: Offset = Offset(-1);
 pub(super) async fn handle(cx: Context, request: DeleteRecordsRequest) -> DeleteRecordsResponse {
     let mut topics = Vec::new();
     for topic in request.topics {
-        let trims = stream::iter(topic.partitions).map(|partition| answer(&cx, &topic.name, partition));
+        let allowed = cx.authorize(Operation::Delete, Resource::Topic(&topic.name)).map(|()| &*topic.name);
+        let trims = stream::iter(topic.partitions).map(|partition| answer(&cx, allowed, partition));
         let partitions = trims.buffered(TRIMS_AT_ONCE_MAX).collect().await;
         topics.push(DeleteRecordsTopicResult { name: topic.name, partitions });
     }
     DeleteRecordsResponse { throttle_time_ms: 0, topics }
 }
 
-async fn answer(cx: &Context, topic: &str, asked: DeleteRecordsPartition) -> DeleteRecordsPartitionResult {
-    let result = trim(cx, topic, &asked).await;
+async fn answer(
+    cx: &Context,
+    topic: Result<&str, ErrorCode>,
+    asked: DeleteRecordsPartition,
+) -> DeleteRecordsPartitionResult {
+    let result = async { trim(cx, topic?, &asked).await }.await;
     DeleteRecordsPartitionResult {
         partition_index: asked.partition_index,
         low_watermark: result.unwrap_or(Offset::NONE),

@@ -6,7 +6,10 @@ use anabranch_protocol::ErrorCode;
 use anabranch_protocol::messages::describe_cluster_response::DescribeClusterBroker;
 use anabranch_protocol::messages::{DescribeClusterRequest, DescribeClusterResponse};
 
-use super::{Context, operations};
+use super::{Context, Needs};
+use crate::access::Resource;
+
+pub(super) const NEEDS: Needs = Needs::Login;
 
 const BROKERS: i8 = 1;
 const CONTROLLERS: i8 = 2;
@@ -29,10 +32,8 @@ pub(super) async fn handle(cx: Context, request: DescribeClusterRequest) -> Desc
         cluster_id: cx.node.data_dir.cluster_id().into(),
         controller_id: cx.node.id,
         brokers: vec![this_broker],
-        cluster_authorized_operations: operations::if_asked(
-            request.include_cluster_authorized_operations,
-            operations::ON_CLUSTER,
-        ),
+        cluster_authorized_operations: cx
+            .operations_on(Resource::Cluster, request.include_cluster_authorized_operations),
         ..DescribeClusterResponse::default()
     }
 }

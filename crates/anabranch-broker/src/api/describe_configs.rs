@@ -3,6 +3,7 @@
 //! 3 adds each setting's type and documentation.
 
 use anabranch_protocol::ErrorCode;
+use anabranch_protocol::acl::{Operation, ResourceType};
 use anabranch_protocol::messages::describe_configs_request::DescribeConfigsResource;
 use anabranch_protocol::messages::describe_configs_response::{
     DescribeConfigsResourceResult, DescribeConfigsResult, DescribeConfigsSynonym,
@@ -10,12 +11,18 @@ use anabranch_protocol::messages::describe_configs_response::{
 use anabranch_protocol::messages::{DescribeConfigsRequest, DescribeConfigsResponse};
 use foldhash::HashSet;
 
-use super::Context;
+use super::{Context, Needs};
 use crate::config::Description;
 use crate::decisions::{ItemError, error_fields};
 use crate::metadata::Image;
-use crate::reconfigure::Resource;
+use crate::reconfigure::{Resource, guarded_as};
 use crate::topics;
+
+pub(super) const NEEDS: Needs = Needs::Rights(&[
+    (Operation::DescribeConfigs, ResourceType::Topic),
+    (Operation::DescribeConfigs, ResourceType::Group),
+    (Operation::DescribeConfigs, ResourceType::Cluster),
+]);
 
 /// How many resources a response describes beyond every topic twice.
 const SPARE_DESCRIPTIONS: usize = 100;
@@ -27,7 +34,7 @@ pub(super) async fn handle(cx: Context, request: DescribeConfigsRequest) -> Desc
     let mut results = Vec::new();
     for asked in &request.resources {
         let outcome = if descriptions_left > 0 {
-            describe(&image, asked)
+            describe(&cx, &image, asked)
         } else {
             Err(ItemError::new(ErrorCode::POLICY_VIOLATION, "the request names too many resources"))
         };
@@ -47,7 +54,8 @@ pub(super) async fn handle(cx: Context, request: DescribeConfigsRequest) -> Desc
     DescribeConfigsResponse { results, ..DescribeConfigsResponse::default() }
 }
 
-fn describe(image: &Image, asked: &DescribeConfigsResource) -> Result<Vec<Description>, ItemError> {
+fn describe(cx: &Context, image: &Image, asked: &DescribeConfigsResource) -> Result<Vec<Description>, ItemError> {
+    cx.authorize(Operation::DescribeConfigs, guarded_as(asked.resource_type, &asked.resource_name))?;
     let settings = image.settings();
     Ok(match Resource::parse(asked.resource_type, &asked.resource_name, settings.node_id)? {
         Resource::Topic(name) => settings.describe_topic(&topics::find(image, name)?.configs),

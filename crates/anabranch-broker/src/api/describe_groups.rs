@@ -3,18 +3,22 @@
 //! 3 adds the authorized operations, 4 instance ids, and 6 makes an unknown group an error as well as `Dead`.
 
 use anabranch_protocol::ErrorCode;
+use anabranch_protocol::acl::{Operation, ResourceType};
 use anabranch_protocol::messages::describe_groups_response::DescribedGroup;
 use anabranch_protocol::messages::{DescribeGroupsRequest, DescribeGroupsResponse};
 
-use super::{Context, operations};
+use super::{Context, Needs};
+use crate::access::Resource;
+
+pub(super) const NEEDS: Needs = Needs::Rights(&[(Operation::Describe, ResourceType::Group)]);
 
 pub(super) async fn handle(cx: Context, request: DescribeGroupsRequest) -> DescribeGroupsResponse {
-    let described = cx.node.groups.describe(request.groups.clone()).await;
+    let check = |id: &String| cx.authorize(Operation::Describe, Resource::Group(id));
+    let described = Context::serve_allowed(request.groups.clone(), check, |ids| cx.node.groups.describe(ids)).await;
     let groups = request.groups.into_iter().zip(described).map(|(id, described)| {
         let mut group = described.unwrap_or_else(|error| undescribed(id, error, cx.version));
-        if request.include_authorized_operations && group.error_code == ErrorCode::NONE {
-            group.authorized_operations = operations::ON_GROUP;
-        }
+        let asked = request.include_authorized_operations && group.error_code == ErrorCode::NONE;
+        group.authorized_operations = cx.operations_on(Resource::Group(&group.group_id), asked);
         group
     });
     DescribeGroupsResponse { groups: groups.collect(), ..DescribeGroupsResponse::default() }

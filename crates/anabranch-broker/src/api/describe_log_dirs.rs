@@ -4,16 +4,23 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use anabranch_protocol::acl::{Operation, ResourceType};
 use anabranch_protocol::messages::describe_log_dirs_response::{
     DescribeLogDirsPartition, DescribeLogDirsResult, DescribeLogDirsTopic,
 };
 use anabranch_protocol::messages::{DescribeLogDirsRequest, DescribeLogDirsResponse};
 
-use super::Context;
+use super::{Context, Needs};
+use crate::access::Resource;
 use crate::blocking;
 use crate::metadata::Topic;
 
+pub(super) const NEEDS: Needs = Needs::Rights(&[(Operation::Describe, ResourceType::Cluster)]);
+
 pub(super) async fn handle(cx: Context, request: DescribeLogDirsRequest) -> DescribeLogDirsResponse {
+    if let Err(error_code) = cx.authorize(Operation::Describe, Resource::Cluster) {
+        return DescribeLogDirsResponse { error_code, ..DescribeLogDirsResponse::default() };
+    }
     let image = cx.node.metadata.image();
     let topics = match request.topics {
         None => image.topics().filter_map(|topic| describe(&cx, topic, 0..topic.partition_count())).collect(),

@@ -4,14 +4,18 @@ use std::collections::BTreeSet;
 use std::ops::Range;
 
 use anabranch_protocol::ErrorCode;
+use anabranch_protocol::acl::{Operation, ResourceType};
 use anabranch_protocol::messages::describe_topic_partitions_response::{
     Cursor, DescribeTopicPartitionsResponsePartition, DescribeTopicPartitionsResponseTopic,
 };
 use anabranch_protocol::messages::{DescribeTopicPartitionsRequest, DescribeTopicPartitionsResponse};
 
-use super::{Context, operations};
+use super::{Context, Needs};
+use crate::access::Resource;
 use crate::metadata::{Image, Topic};
 use crate::topics::{self, Placement};
+
+pub(super) const NEEDS: Needs = Needs::Rights(&[(Operation::Describe, ResourceType::Topic)]);
 
 pub(super) async fn handle(cx: Context, request: DescribeTopicPartitionsRequest) -> DescribeTopicPartitionsResponse {
     let image = cx.node.metadata.image();
@@ -24,12 +28,17 @@ pub(super) async fn handle(cx: Context, request: DescribeTopicPartitionsRequest)
     }
 
     let all = image.topics_from(first_name).map(|topic| &*topic.name).take_while(|_| asked.is_empty());
+    let all = all.filter(|name| cx.may(Operation::Describe, Resource::Topic(name)));
     let limit_max = image.settings().max_request_partition_size_limit as i32;
     let mut room = request.response_partition_limit.clamp(1, limit_max);
     for name in asked.range(first_name..).copied().chain(all) {
-        let Some(topic) = image.topic(name) else {
-            response.topics.push(refusal(name, topics::missing_code(name)));
-            continue;
+        let allowed = cx.authorize(Operation::Describe, Resource::Topic(name));
+        let topic = match allowed.and(image.topic(name).ok_or_else(|| topics::missing_code(name))) {
+            Ok(topic) => topic,
+            Err(error_code) => {
+                response.topics.push(refusal(name, error_code));
+                continue;
+            }
         };
         let start = if name == first_name { first_index.min(topic.partition_count()) } else { 0 };
         let end = start.saturating_add(room).min(topic.partition_count());
@@ -67,7 +76,7 @@ fn describe(cx: &Context, image: &Image, topic: &Topic, indexes: Range<i32>) -> 
         topic_id: topic.id,
         is_internal: topic.is_internal(),
         partitions: indexes.map(partition).collect(),
-        topic_authorized_operations: operations::ON_TOPIC,
+        topic_authorized_operations: cx.operations_on(Resource::Topic(&topic.name), true),
     }
 }
 

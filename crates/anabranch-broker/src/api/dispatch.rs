@@ -13,7 +13,7 @@ use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use tokio::sync::OwnedSemaphorePermit;
 
-use super::{Context, HANDLERS, Peer, api_versions};
+use super::{Context, HANDLERS, Needs, Peer, api_versions};
 use crate::server::{Reply, Transfer};
 
 /// The most memory that one request may take when decoded, beyond the bytes of its records.
@@ -59,38 +59,45 @@ impl<T> From<T> for Answer<T> {
     }
 }
 
-pub(super) struct Handler(Box<dyn Fn(Context, Reader, Ticket) -> Call + Send + Sync>);
+pub(super) struct Handler {
+    pub(super) needs: Needs,
+    call: Box<dyn Fn(Context, Reader, Ticket) -> Call + Send + Sync>,
+}
 
 #[derive(Default)]
 pub(super) struct Table(ApiMap<Handler>);
 
 impl Table {
     /// Adds an API whose requests run alone: after all that came before on their connection, and before the next.
-    pub(super) fn serve<R, F>(&mut self, handle: fn(Context, R) -> F)
+    pub(super) fn serve<R, F>(&mut self, handle: fn(Context, R) -> F, needs: Needs)
     where
         R: Request + Send + 'static,
         R::Response: Send,
         F: Future<Output: Into<Answer<R::Response>>> + Send + 'static,
     {
-        self.add(false, move |cx, request| handle(cx, request).map(|answer| std::future::ready(answer.into())));
+        self.add(false, needs, move |cx, request| handle(cx, request).map(|answer| std::future::ready(answer.into())));
     }
 
     /// Adds an API whose requests overlap. `start` puts one in its place in the order, and gives a future of the answer.
-    pub(super) fn pipelined<R, S, F>(&mut self, start: fn(Context, R) -> S)
+    pub(super) fn pipelined<R, S, F>(&mut self, start: fn(Context, R) -> S, needs: Needs)
     where
         R: Request + Send + 'static,
         S: Future<Output = F> + Send + 'static,
         F: Future<Output: Into<Answer<R::Response>>> + Send + 'static,
     {
-        self.add(true, start);
+        self.add(true, needs, start);
     }
 
     pub(super) fn into_map(self) -> ApiMap<Handler> {
         self.0
     }
 
-    fn add<R, S, F>(&mut self, pipelined: bool, start: impl Fn(Context, R) -> S + Copy + Send + Sync + 'static)
-    where
+    fn add<R, S, F>(
+        &mut self,
+        pipelined: bool,
+        needs: Needs,
+        start: impl Fn(Context, R) -> S + Copy + Send + Sync + 'static,
+    ) where
         R: Request + Send + 'static,
         S: Future<Output = F> + Send + 'static,
         F: Future<Output: Into<Answer<R::Response>>> + Send + 'static,
@@ -105,7 +112,7 @@ impl Table {
             };
             Call { pipelined, starting: starting.boxed() }
         };
-        self.0.insert(R::KEY, Handler(Box::new(call)));
+        self.0.insert(R::KEY, Handler { needs, call: Box::new(call) });
     }
 }
 
@@ -149,8 +156,8 @@ pub(crate) fn dispatch(peer: &Arc<Peer>, frame: Bytes) -> Result<Call, Refusal> 
 
     let has_version = key.api().is_some_and(|api| api.versions.contains(version));
     match HANDLERS.get(key) {
-        Some(Handler(call)) if has_version => {
-            Ok(call(Context { peer: peer.clone(), version, client_id }, reader, ticket))
+        Some(Handler { needs, call }) if has_version => {
+            Ok(call(Context { peer: peer.clone(), needs: *needs, version, client_id }, reader, ticket))
         }
         // The one request that a client sends before it knows our versions is answered in a form that all can read.
         Some(_) if key == ApiKey::API_VERSIONS => {

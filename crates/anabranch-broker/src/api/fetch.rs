@@ -5,15 +5,19 @@
 
 use std::time::{Duration, Instant};
 
+use anabranch_protocol::acl::{Operation, ResourceType};
 use anabranch_protocol::messages::fetch_response::{
     EpochEndOffset, FetchableTopicResponse, LeaderIdAndEpoch, NodeEndpoint, PartitionData,
 };
 use anabranch_protocol::messages::{FetchRequest, FetchResponse};
 use anabranch_protocol::{ErrorCode, Offset, Records, TopicId};
 
-use super::{Answer, Context};
+use super::{Answer, Context, Needs};
+use crate::access::Resource;
 use crate::fetch::{self, Content, Limits, Planned, SessionRequest, Slice, TopicRef, Wanted};
 use crate::topics::NAME_BYTES_MAX;
+
+pub(super) const NEEDS: Needs = Needs::Rights(&[(Operation::Read, ResourceType::Topic)]);
 
 const READ_COMMITTED: i8 = 1;
 
@@ -36,11 +40,12 @@ pub(super) async fn handle(cx: Context, request: FetchRequest) -> Answer<FetchRe
         Ok(turn) => turn,
         Err(error_code) => return FetchResponse { error_code, ..Default::default() }.into(),
     };
-    let mut plans = match from_replica {
+    let mut allowed = authorize(&cx, &turn.wanted);
+    if from_replica {
         // Replicas follow through Raft, so whoever claims to be one is none of ours.
-        true => turn.wanted.iter().map(|_| Err(ErrorCode::NOT_LEADER_OR_FOLLOWER)).collect(),
-        false => fetch::plan(&cx.node, &turn.wanted, &limits, &cx.leaving).await,
-    };
+        allowed.iter_mut().for_each(|verdict| *verdict = verdict.and(Err(ErrorCode::NOT_LEADER_OR_FOLLOWER)));
+    }
+    let mut plans = fetch::plan(&cx.node, &turn.wanted, &allowed, &limits, &cx.leaving).await;
     let (contents, memory) = fetch::load(fetches, &mut plans).await;
 
     let mut transfers = Vec::new();
@@ -74,6 +79,17 @@ pub(super) async fn handle(cx: Context, request: FetchRequest) -> Answer<FetchRe
         }
     }
     Answer { transfers, memory, ..response.into() }
+}
+
+/// Whether each of `wanted` may be read. A session remembers no right, so each of its fetches is checked anew.
+fn authorize(cx: &Context, wanted: &[Wanted]) -> Vec<Result<(), ErrorCode>> {
+    let image = cx.node.metadata.image();
+    let may_read = |topic: &TopicRef| match topic {
+        TopicRef::Name(name) => cx.authorize(Operation::Read, Resource::Topic(name)),
+        TopicRef::Id(_) => cx.authorize(Operation::Read, Resource::Topic(&topic.find(&image)?.name)),
+    };
+    let runs = wanted.chunk_by(|a, b| a.topic == b.topic);
+    runs.flat_map(|run| std::iter::repeat_n(may_read(&run[0].topic), run.len())).collect()
 }
 
 /// Spares a client with an old epoch its Metadata request.

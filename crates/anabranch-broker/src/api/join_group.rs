@@ -4,15 +4,22 @@
 //! 8 a reason, and 9 lets a static leader skip the assignment.
 
 use anabranch_protocol::Uuid;
+use anabranch_protocol::acl::{Operation, ResourceType};
 use anabranch_protocol::messages::{JoinGroupRequest, JoinGroupResponse};
 
-use super::Context;
+use super::{Context, Needs};
+use crate::access::Resource;
 use crate::groups::{Join, join_refusal};
+
+pub(super) const NEEDS: Needs = Needs::Rights(&[(Operation::Read, ResourceType::Group)]);
 
 /// What leaves room for a dash and a UUID in the longest string of the protocol.
 const MEMBER_ID_PREFIX_BYTES_MAX: usize = i16::MAX as usize - 37;
 
 pub(super) async fn handle(cx: Context, mut request: JoinGroupRequest) -> JoinGroupResponse {
+    if let Err(error) = cx.authorize(Operation::Read, Resource::Group(&request.group_id)) {
+        return join_refusal(error, "");
+    }
     if cx.version == 0 {
         request.rebalance_timeout_ms = request.session_timeout_ms;
     }

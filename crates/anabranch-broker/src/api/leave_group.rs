@@ -2,13 +2,20 @@
 //!
 //! 3 takes many members, by id or by instance id, and 5 adds a reason.
 
+use anabranch_protocol::acl::{Operation, ResourceType};
 use anabranch_protocol::messages::leave_group_request::MemberIdentity;
 use anabranch_protocol::messages::leave_group_response::MemberResponse;
 use anabranch_protocol::messages::{LeaveGroupRequest, LeaveGroupResponse};
 
-use super::Context;
+use super::{Context, Needs};
+use crate::access::Resource;
+
+pub(super) const NEEDS: Needs = Needs::Rights(&[(Operation::Read, ResourceType::Group)]);
 
 pub(super) async fn handle(cx: Context, request: LeaveGroupRequest) -> LeaveGroupResponse {
+    if let Err(error_code) = cx.authorize(Operation::Read, Resource::Group(&request.group_id)) {
+        return LeaveGroupResponse { error_code, ..LeaveGroupResponse::default() };
+    }
     let is_batch = cx.version >= 3;
     let leavers = if is_batch {
         request.members

@@ -2,15 +2,19 @@
 //!
 //! 4 adds leader epochs, and 7 the record with the latest time. 8, 9 and 11 ask about tiered storage.
 
+use anabranch_protocol::acl::{Operation, ResourceType};
 use anabranch_protocol::messages::list_offsets_request::ListOffsetsPartition;
 use anabranch_protocol::messages::list_offsets_response::{ListOffsetsPartitionResponse, ListOffsetsTopicResponse};
 use anabranch_protocol::messages::{ListOffsetsRequest, ListOffsetsResponse};
 use anabranch_protocol::{ErrorCode, LeaderEpoch, Offset};
 use foldhash::HashMap;
 
-use super::Context;
+use super::{Context, Needs};
+use crate::access::Resource;
 use crate::metadata::Image;
 use crate::partitions::Found;
+
+pub(super) const NEEDS: Needs = Needs::Rights(&[(Operation::Describe, ResourceType::Topic)]);
 
 const LATEST: i64 = -1;
 const EARLIEST: i64 = -2;
@@ -32,10 +36,12 @@ pub(super) async fn handle(cx: Context, request: ListOffsetsRequest) -> ListOffs
     }
     let mut topics = Vec::new();
     for topic in &request.topics {
+        let allowed = cx.authorize(Operation::Describe, Resource::Topic(&topic.name));
         let mut partitions = Vec::new();
         for asked in &topic.partitions {
-            let result = match mentions[&(&topic.name, asked.partition_index)] {
-                1 => look_up(&cx, &image, &topic.name, asked).await,
+            let result = match allowed.map(|()| mentions[&(&topic.name, asked.partition_index)]) {
+                Err(refusal) => Err(refusal),
+                Ok(1) => look_up(&cx, &image, &topic.name, asked).await,
                 _ => Err(ErrorCode::INVALID_REQUEST),
             };
             let Found { offset, timestamp, leader_epoch } = result.ok().flatten().unwrap_or(NOTHING);

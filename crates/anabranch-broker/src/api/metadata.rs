@@ -3,6 +3,7 @@
 //! 1 takes null for all topics, 4 lets the client forbid creation, 7 adds leader epochs, 8 authorized operations,
 //! 10 topic ids in the response and 12 in the request.
 
+use anabranch_protocol::acl::{Operation, ResourceType};
 use anabranch_protocol::messages::metadata_request::MetadataRequestTopic;
 use anabranch_protocol::messages::metadata_response::{
     MetadataResponseBroker, MetadataResponsePartition, MetadataResponseTopic,
@@ -11,67 +12,100 @@ use anabranch_protocol::messages::{MetadataRequest, MetadataResponse};
 use anabranch_protocol::{ErrorCode, TopicId};
 use foldhash::HashSet;
 
-use super::{Context, operations};
+use super::{Context, Needs};
+use crate::access::Resource;
 use crate::metadata::{Image, Topic};
 use crate::topics::{self, Placement};
 
+pub(super) const NEEDS: Needs = Needs::Rights(&[
+    (Operation::Describe, ResourceType::Topic),
+    (Operation::Create, ResourceType::Topic),
+    (Operation::Create, ResourceType::Cluster),
+]);
+
 pub(super) async fn handle(cx: Context, request: MetadataRequest) -> MetadataResponse {
     let asked = request.topics.filter(|topics| cx.version >= 1 || !topics.is_empty());
-    if request.allow_auto_topic_creation && cx.node.settings().auto_create_topics_enable {
-        let names = asked.iter().flatten().filter(|topic| topic.topic_id == TopicId::NONE);
-        topics::create_on_demand(&cx.node, names.filter_map(|topic| topic.name.as_deref()).collect()).await;
-    }
-
-    let image = cx.node.metadata.image();
-    let mut topics: Vec<_> = match &asked {
-        None => image.topics().map(|topic| describe(&cx, &image, topic)).collect(),
+    let mut topics = match asked {
         Some(asked) => {
-            let mut seen = HashSet::default();
-            let distinct = asked.iter().filter(|topic| match topic.topic_id {
-                TopicId::NONE => seen.insert((TopicId::NONE, topic.name.as_deref())),
-                id => seen.insert((id, None)),
-            });
-            distinct.map(|topic| look_up(&cx, &image, topic)).collect()
+            let creates = request.allow_auto_topic_creation && cx.node.settings().auto_create_topics_enable;
+            describe_asked(&cx, asked, creates).await
+        }
+        None => {
+            let image = cx.node.metadata.image();
+            let visible = image.topics().filter(|topic| cx.may(Operation::Describe, Resource::Topic(&topic.name)));
+            visible.map(|topic| describe(&cx, &image, topic)).collect()
         }
     };
-    for topic in &mut topics {
+    for topic in topics.iter_mut().filter(|topic| topic.error_code != ErrorCode::TOPIC_AUTHORIZATION_FAILED) {
+        let asked = request.include_topic_authorized_operations && topic.name.is_some();
         topic.topic_authorized_operations =
-            operations::if_asked(request.include_topic_authorized_operations, operations::ON_TOPIC);
+            cx.operations_on(Resource::Topic(topic.name.as_deref().unwrap_or_default()), asked);
     }
     let this_broker = MetadataResponseBroker {
         node_id: cx.node.id,
         host: cx.advertised.host.clone(),
         port: cx.advertised.port.into(),
-        rack: image.settings().broker_rack.clone(),
+        rack: cx.node.settings().broker_rack.clone(),
     };
     MetadataResponse {
         brokers: vec![this_broker],
         cluster_id: Some(cx.node.data_dir.cluster_id().into()),
         controller_id: cx.node.id,
         topics,
-        cluster_authorized_operations: operations::if_asked(
-            request.include_cluster_authorized_operations,
-            operations::ON_CLUSTER,
-        ),
+        cluster_authorized_operations: cx
+            .operations_on(Resource::Cluster, request.include_cluster_authorized_operations),
         ..MetadataResponse::default()
     }
 }
 
-fn look_up(cx: &Context, image: &Image, asked: &MetadataRequestTopic) -> MetadataResponseTopic {
-    let found = match (asked.topic_id, asked.name.as_deref()) {
-        (TopicId::NONE, Some(name)) => image.topic(name).ok_or_else(|| (topics::missing_code(name), Some(name))),
-        (_, name) if cx.version < 12 => Err((ErrorCode::INVALID_REQUEST, Some(name.unwrap_or_default()))),
-        (id, _) => image.topic_by_id(id).ok_or((ErrorCode::UNKNOWN_TOPIC_ID, None)),
-    };
-    match found {
-        Ok(topic) => describe(cx, image, topic),
-        Err((error_code, name)) => MetadataResponseTopic {
-            error_code,
-            name: name.map(String::from),
-            topic_id: asked.topic_id,
-            ..MetadataResponseTopic::default()
-        },
+async fn describe_asked(
+    cx: &Context,
+    mut asked: Vec<MetadataRequestTopic>,
+    creates: bool,
+) -> Vec<MetadataResponseTopic> {
+    let mut seen = HashSet::default();
+    asked.retain(|topic| seen.insert((topic.topic_id, topic.name.clone().filter(|_| topic.topic_id == TopicId::NONE))));
+
+    let image = cx.node.metadata.image();
+    let names: Vec<_> = asked.iter().map(|topic| visible_name(cx, &image, topic, creates)).collect();
+    if creates {
+        let missing = names.iter().flatten().filter(|name| image.topic(name).is_none());
+        topics::create_on_demand(&cx.node, missing.copied().collect()).await;
     }
+    let newest = if creates { &cx.node.metadata.image() } else { &image };
+    let answer = |(asked, name): (&MetadataRequestTopic, Result<&str, ErrorCode>)| {
+        let by_id = asked.topic_id != TopicId::NONE;
+        let image = if by_id { &image } else { newest };
+        match name.and_then(|name| image.topic(name).ok_or_else(|| topics::missing_code(name))) {
+            Ok(topic) => describe(cx, image, topic),
+            Err(error_code) => MetadataResponseTopic {
+                error_code,
+                name: (!by_id || cx.version < 12).then(|| asked.name.clone().unwrap_or_default()),
+                topic_id: asked.topic_id,
+                ..MetadataResponseTopic::default()
+            },
+        }
+    };
+    asked.iter().zip(names).map(answer).collect()
+}
+
+/// The topic's name, if the client may see it and, where asking `creates` it, may do that too.
+fn visible_name<'a>(
+    cx: &Context,
+    image: &'a Image,
+    asked: &'a MetadataRequestTopic,
+    creates: bool,
+) -> Result<&'a str, ErrorCode> {
+    let name = match (asked.topic_id, asked.name.as_deref()) {
+        (TopicId::NONE, Some(name)) => name,
+        _ if cx.version < 12 => return Err(ErrorCode::INVALID_REQUEST),
+        (id, _) => &image.topic_by_id(id).ok_or(ErrorCode::UNKNOWN_TOPIC_ID)?.name,
+    };
+    cx.authorize(Operation::Describe, Resource::Topic(name))?;
+    if creates && image.topic(name).is_none() {
+        cx.authorize_or_on_cluster(Operation::Create, Resource::Topic(name))?;
+    }
+    Ok(name)
 }
 
 fn describe(cx: &Context, image: &Image, topic: &Topic) -> MetadataResponseTopic {

@@ -1,21 +1,25 @@
 //! The APIs that this broker serves: one table, and one file for each row.
 //!
-//! A handler delegates and maps errors. It holds no logic of the log.
+//! A handler authorizes, delegates and maps errors. It holds no logic of the log.
 //!
 //! **Invariant:** what ApiVersions advertises is this table.
 
 mod alter_configs;
 mod api_versions;
 mod context;
+mod create_acls;
 mod create_partitions;
 mod create_topics;
+mod delete_acls;
 mod delete_groups;
 mod delete_records;
 mod delete_topics;
+mod describe_acls;
 mod describe_cluster;
 mod describe_configs;
 mod describe_groups;
 mod describe_log_dirs;
+mod describe_redpanda_roles;
 mod describe_topic_partitions;
 mod dispatch;
 mod fetch;
@@ -33,14 +37,16 @@ mod offset_commit;
 mod offset_delete;
 mod offset_fetch;
 mod offset_for_leader_epoch;
-mod operations;
 mod produce;
+#[cfg(test)]
+mod reference;
 mod sync_group;
 
 use std::sync::LazyLock;
 
 use anabranch_protocol::{ApiKey, ApiMap};
 
+use self::context::Needs;
 pub(crate) use self::context::{Context, Peer};
 use self::dispatch::{Answer, Handler, Table};
 pub(crate) use self::dispatch::{Call, Finishing, Refusal, dispatch};
@@ -48,35 +54,39 @@ pub(crate) use self::dispatch::{Call, Finishing, Refusal, dispatch};
 /// Each is served at every version that the protocol crate has for it.
 static HANDLERS: LazyLock<ApiMap<Handler>> = LazyLock::new(|| {
     let mut table = Table::default();
-    table.pipelined(produce::start);
-    table.serve(fetch::handle);
-    table.serve(list_offsets::handle);
-    table.serve(metadata::handle);
-    table.serve(offset_commit::handle);
-    table.serve(offset_fetch::handle);
-    table.serve(find_coordinator::handle);
-    table.serve(join_group::handle);
-    table.serve(heartbeat::handle);
-    table.serve(leave_group::handle);
-    table.serve(sync_group::handle);
-    table.serve(describe_groups::handle);
-    table.serve(list_groups::handle);
-    table.serve(api_versions::handle);
-    table.serve(create_topics::handle);
-    table.serve(delete_topics::handle);
-    table.serve(delete_records::handle);
-    table.serve(init_producer_id::handle);
-    table.serve(offset_for_leader_epoch::handle);
-    table.serve(describe_configs::handle);
-    table.serve(alter_configs::handle);
-    table.serve(describe_log_dirs::handle);
-    table.serve(create_partitions::handle);
-    table.serve(delete_groups::handle);
-    table.serve(incremental_alter_configs::handle);
-    table.serve(offset_delete::handle);
-    table.serve(describe_cluster::handle);
-    table.serve(list_config_resources::handle);
-    table.serve(describe_topic_partitions::handle);
+    table.pipelined(produce::start, produce::NEEDS);
+    table.serve(fetch::handle, fetch::NEEDS);
+    table.serve(list_offsets::handle, list_offsets::NEEDS);
+    table.serve(metadata::handle, metadata::NEEDS);
+    table.serve(offset_commit::handle, offset_commit::NEEDS);
+    table.serve(offset_fetch::handle, offset_fetch::NEEDS);
+    table.serve(find_coordinator::handle, find_coordinator::NEEDS);
+    table.serve(join_group::handle, join_group::NEEDS);
+    table.serve(heartbeat::handle, heartbeat::NEEDS);
+    table.serve(leave_group::handle, leave_group::NEEDS);
+    table.serve(sync_group::handle, sync_group::NEEDS);
+    table.serve(describe_groups::handle, describe_groups::NEEDS);
+    table.serve(list_groups::handle, list_groups::NEEDS);
+    table.serve(api_versions::handle, api_versions::NEEDS);
+    table.serve(create_topics::handle, create_topics::NEEDS);
+    table.serve(delete_topics::handle, delete_topics::NEEDS);
+    table.serve(delete_records::handle, delete_records::NEEDS);
+    table.serve(init_producer_id::handle, init_producer_id::NEEDS);
+    table.serve(offset_for_leader_epoch::handle, offset_for_leader_epoch::NEEDS);
+    table.serve(describe_acls::handle, describe_acls::NEEDS);
+    table.serve(create_acls::handle, create_acls::NEEDS);
+    table.serve(delete_acls::handle, delete_acls::NEEDS);
+    table.serve(describe_configs::handle, describe_configs::NEEDS);
+    table.serve(alter_configs::handle, alter_configs::NEEDS);
+    table.serve(describe_log_dirs::handle, describe_log_dirs::NEEDS);
+    table.serve(create_partitions::handle, create_partitions::NEEDS);
+    table.serve(delete_groups::handle, delete_groups::NEEDS);
+    table.serve(incremental_alter_configs::handle, incremental_alter_configs::NEEDS);
+    table.serve(offset_delete::handle, offset_delete::NEEDS);
+    table.serve(describe_cluster::handle, describe_cluster::NEEDS);
+    table.serve(list_config_resources::handle, list_config_resources::NEEDS);
+    table.serve(describe_topic_partitions::handle, describe_topic_partitions::NEEDS);
+    table.serve(describe_redpanda_roles::handle, describe_redpanda_roles::NEEDS);
     table.into_map()
 });
 

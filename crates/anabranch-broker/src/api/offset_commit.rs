@@ -4,16 +4,22 @@
 //! topics by id.
 
 use anabranch_protocol::ErrorCode;
+use anabranch_protocol::acl::{Operation, ResourceType};
 use anabranch_protocol::messages::offset_commit_request::OffsetCommitRequestTopic;
 use anabranch_protocol::messages::offset_commit_response::{OffsetCommitResponsePartition, OffsetCommitResponseTopic};
 use anabranch_protocol::messages::{OffsetCommitRequest, OffsetCommitResponse};
 
-use super::Context;
+use super::{Context, Needs};
+use crate::access::Resource;
 use crate::metadata::Image;
+
+pub(super) const NEEDS: Needs =
+    Needs::Rights(&[(Operation::Read, ResourceType::Group), (Operation::Read, ResourceType::Topic)]);
 
 pub(super) async fn handle(cx: Context, mut request: OffsetCommitRequest) -> OffsetCommitResponse {
     let image = cx.node.metadata.image();
-    let mut topics: Vec<_> = request.topics.iter_mut().map(|topic| look_up(topic, &image, cx.version)).collect();
+    let allowed = cx.authorize(Operation::Read, Resource::Group(&request.group_id));
+    let mut topics: Vec<_> = request.topics.iter_mut().map(|topic| look_up(&cx, topic, &image, allowed)).collect();
     let partitions = topics.iter_mut().flat_map(|topic| &mut topic.partitions);
     let undecided: Vec<_> = partitions.filter(|partition| partition.error_code == ErrorCode::NONE).collect();
     if !undecided.is_empty() {
@@ -26,21 +32,31 @@ pub(super) async fn handle(cx: Context, mut request: OffsetCommitRequest) -> Off
     OffsetCommitResponse { topics, ..OffsetCommitResponse::default() }
 }
 
-/// Gives `request` both a name and an id, and moves the partitions that do not exist from it into the response.
-fn look_up(request: &mut OffsetCommitRequestTopic, image: &Image, version: i16) -> OffsetCommitResponseTopic {
-    let by_id = version >= 10;
-    let topic = if by_id { image.topic_by_id(request.topic_id) } else { image.topic(&request.name) };
+/// Gives `request` both a name and an id, and moves the partitions that are forbidden or do not exist from it into the
+/// response.
+fn look_up(
+    cx: &Context,
+    request: &mut OffsetCommitRequestTopic,
+    image: &Image,
+    group_allowed: Result<(), ErrorCode>,
+) -> OffsetCommitResponseTopic {
+    let topic = group_allowed.and_then(|()| {
+        let by_id = (cx.version >= 10).then(|| image.topic_by_id(request.topic_id).ok_or(ErrorCode::UNKNOWN_TOPIC_ID));
+        let name = by_id.transpose()?.map_or(&*request.name, |topic| &topic.name);
+        cx.authorize(Operation::Read, Resource::Topic(name))?;
+        image.topic(name).ok_or(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION)
+    });
     let mut partitions = Vec::with_capacity(request.partitions.len());
     request.partitions.retain(|partition| {
         let error_code = match topic {
-            Some(topic) if topic.lane(partition.partition_index).is_some() => ErrorCode::NONE,
-            None if by_id => ErrorCode::UNKNOWN_TOPIC_ID,
-            _ => ErrorCode::UNKNOWN_TOPIC_OR_PARTITION,
+            Ok(topic) if topic.lane(partition.partition_index).is_some() => ErrorCode::NONE,
+            Ok(_) => ErrorCode::UNKNOWN_TOPIC_OR_PARTITION,
+            Err(error) => error,
         };
         partitions.push(OffsetCommitResponsePartition { partition_index: partition.partition_index, error_code });
         error_code == ErrorCode::NONE
     });
-    if let Some(topic) = topic {
+    if let Ok(topic) = topic {
         (request.name, request.topic_id) = (topic.name.to_string(), topic.id);
     }
     OffsetCommitResponseTopic { name: request.name.clone(), topic_id: request.topic_id, partitions }

@@ -4,6 +4,7 @@
 //! stable without transactions), 8 takes many groups, 9 adds a member that classic groups ignore, and 10 names topics
 //! by id.
 
+use anabranch_protocol::acl::{Operation, ResourceType};
 use anabranch_protocol::messages::offset_fetch_request::{
     OffsetFetchRequestGroup, OffsetFetchRequestTopic, OffsetFetchRequestTopics,
 };
@@ -14,9 +15,13 @@ use anabranch_protocol::messages::offset_fetch_response::{
 use anabranch_protocol::messages::{OffsetFetchRequest, OffsetFetchResponse};
 use anabranch_protocol::{ErrorCode, TopicId};
 
-use super::Context;
+use super::{Context, Needs};
+use crate::access::Resource;
 use crate::groups::no_offset;
 use crate::metadata::Image;
+
+pub(super) const NEEDS: Needs =
+    Needs::Rights(&[(Operation::Describe, ResourceType::Group), (Operation::Describe, ResourceType::Topic)]);
 
 pub(super) async fn handle(cx: Context, request: OffsetFetchRequest) -> OffsetFetchResponse {
     if cx.version >= 8 {
@@ -35,12 +40,15 @@ pub(super) async fn handle(cx: Context, request: OffsetFetchRequest) -> OffsetFe
 async fn fetch(cx: &Context, mut groups: Vec<OffsetFetchRequestGroup>) -> Vec<OffsetFetchResponseGroup> {
     let image = cx.node.metadata.image();
     let by_id = cx.version >= 10;
-    let mut responses: Vec<_> = groups.iter_mut().map(|group| look_up(group, &image, by_id)).collect();
-    for (response, fetched) in responses.iter_mut().zip(cx.node.groups.fetch(groups, image).await) {
+    let mut responses: Vec<_> = groups.iter_mut().map(|group| look_up(cx, group, &image, by_id)).collect();
+    let check = |group: &OffsetFetchRequestGroup| cx.authorize(Operation::Describe, Resource::Group(&group.group_id));
+    let fetched = Context::serve_allowed(groups, check, |groups| cx.node.groups.fetch(groups, image)).await;
+    for (response, fetched) in responses.iter_mut().zip(fetched) {
         match fetched {
             Ok(mut topics) => {
                 // A topic that is gone has no id to be listed under.
                 topics.retain(|topic| !by_id || topic.topic_id != TopicId::NONE);
+                topics.retain(|topic| cx.may(Operation::Describe, Resource::Topic(&topic.name)));
                 topics.append(&mut response.topics);
                 response.topics = topics;
             }
@@ -50,14 +58,20 @@ async fn fetch(cx: &Context, mut groups: Vec<OffsetFetchRequestGroup>) -> Vec<Of
     responses
 }
 
-/// Gives each topic of `group` its name, and moves those with an unknown id from it into the response.
-fn look_up(group: &mut OffsetFetchRequestGroup, image: &Image, by_id: bool) -> OffsetFetchResponseGroup {
+/// Gives each topic of `group` its name, and moves those that are forbidden or have an unknown id into the response.
+fn look_up(cx: &Context, group: &mut OffsetFetchRequestGroup, image: &Image, by_id: bool) -> OffsetFetchResponseGroup {
     let mut response = OffsetFetchResponseGroup { group_id: group.group_id.clone(), ..Default::default() };
-    if let Some(topics) = group.topics.as_mut().filter(|_| by_id) {
+    if let Some(topics) = group.topics.as_mut() {
         for asked in std::mem::take(topics) {
-            match image.topic_by_id(asked.topic_id) {
-                Some(topic) => topics.push(OffsetFetchRequestTopics { name: topic.name.to_string(), ..asked }),
-                None => response.topics.push(refuse(asked, ErrorCode::UNKNOWN_TOPIC_ID)),
+            let name = match by_id {
+                true => {
+                    image.topic_by_id(asked.topic_id).map(|it| it.name.to_string()).ok_or(ErrorCode::UNKNOWN_TOPIC_ID)
+                }
+                false => Ok(asked.name.clone()),
+            };
+            match name.and_then(|name| cx.authorize(Operation::Describe, Resource::Topic(&name)).map(|()| name)) {
+                Ok(name) => topics.push(OffsetFetchRequestTopics { name, ..asked }),
+                Err(error) => response.topics.push(refuse(asked, error)),
             }
         }
     }

@@ -1,24 +1,36 @@
 //! OffsetForLeaderEpoch, 2 to 4: where an epoch ended, by which a consumer tells that the log was cut under it.
 
+use anabranch_protocol::acl::{Operation, ResourceType};
 use anabranch_protocol::messages::offset_for_leader_epoch_request::OffsetForLeaderPartition;
 use anabranch_protocol::messages::offset_for_leader_epoch_response::{EpochEndOffset, OffsetForLeaderTopicResult};
 use anabranch_protocol::messages::{OffsetForLeaderEpochRequest, OffsetForLeaderEpochResponse};
 use anabranch_protocol::{ErrorCode, LeaderEpoch, Offset};
 
-use super::Context;
-use crate::metadata::Image;
+use super::{Context, Needs};
+use crate::access::Resource;
+use crate::metadata::Topic;
+
+pub(super) const NEEDS: Needs =
+    Needs::Rights(&[(Operation::Describe, ResourceType::Topic), (Operation::ClusterAction, ResourceType::Cluster)]);
 
 pub(super) async fn handle(cx: Context, request: OffsetForLeaderEpochRequest) -> OffsetForLeaderEpochResponse {
     let image = cx.node.metadata.image();
-    let topics = request.topics.into_iter().map(|topic| OffsetForLeaderTopicResult {
-        partitions: topic.partitions.iter().map(|asked| answer(&cx, &image, &topic.topic, asked)).collect(),
-        topic: topic.topic,
+    let find = |name: &str| {
+        if !cx.may(Operation::ClusterAction, Resource::Cluster) {
+            cx.authorize(Operation::Describe, Resource::Topic(name))?;
+        }
+        image.topic(name).map(|topic| &**topic).ok_or(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION)
+    };
+    let topics = request.topics.into_iter().map(|asked| {
+        let topic = find(&asked.topic);
+        let partitions = asked.partitions.iter().map(|asked| answer(&cx, topic, asked)).collect();
+        OffsetForLeaderTopicResult { topic: asked.topic, partitions }
     });
     OffsetForLeaderEpochResponse { throttle_time_ms: 0, topics: topics.collect() }
 }
 
-fn answer(cx: &Context, image: &Image, topic: &str, asked: &OffsetForLeaderPartition) -> EpochEndOffset {
-    let result = (image.topic(topic).ok_or(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION))
+fn answer(cx: &Context, topic: Result<&Topic, ErrorCode>, asked: &OffsetForLeaderPartition) -> EpochEndOffset {
+    let result = topic
         .and_then(|topic| cx.node.partitions.leader_at(topic, asked.partition, asked.current_leader_epoch))
         .map(|partition| partition.end_of_epoch(asked.leader_epoch));
     let (leader_epoch, end_offset) = result.ok().flatten().unwrap_or((LeaderEpoch::NONE, Offset::NONE));

@@ -4,6 +4,7 @@
 
 use std::sync::Arc;
 
+use anabranch_protocol::acl::{Operation, ResourceType};
 use anabranch_protocol::batch::Batch;
 use anabranch_protocol::messages::produce_request::{PartitionProduceData, TopicProduceData};
 use anabranch_protocol::messages::produce_response::{
@@ -12,12 +13,16 @@ use anabranch_protocol::messages::produce_response::{
 use anabranch_protocol::messages::{ProduceRequest, ProduceResponse};
 use anabranch_protocol::{Compression, ErrorCode, Offset, Records};
 
-use super::{Answer, Context};
+use super::{Answer, Context, Needs};
+use crate::access::Resource;
 use crate::clock;
 use crate::lane::{AppendError, Appended};
 use crate::metadata::Topic;
 use crate::partitions::{Appends, Partition};
 use crate::produce::{Inspector, Rejection};
+
+pub(super) const NEEDS: Needs =
+    Needs::Rights(&[(Operation::Write, ResourceType::Topic), (Operation::Write, ResourceType::TransactionalId)]);
 
 const ACKS_NONE: i16 = 0;
 const ACKS_ALL: i16 = -1;
@@ -48,10 +53,16 @@ pub(super) async fn start(cx: Context, request: ProduceRequest) -> impl Future<O
     let mut has_room =
         cx.node.partitions.admits(batches.flat_map(|data| &data.records).map(Records::len).sum(), &image);
     let (mut stored, mut gathered_bytes, mut grown_bytes) = (Vec::new(), 0, 0);
+    let may_write = |topic: &str| cx.authorize(Operation::Write, Resource::Topic(topic));
+    let may_transact = match request.transactional_id.as_deref() {
+        Some(id) => cx.authorize(Operation::Write, Resource::TransactionalId(id)),
+        None => Err(ErrorCode::TRANSACTIONAL_ID_AUTHORIZATION_FAILED),
+    };
     for TopicProduceData { name, topic_id, partition_data } in request.topic_data {
         let topic = match cx.version {
-            ..13 => image.topic(&name).ok_or(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION),
-            _ => image.topic_by_id(topic_id).ok_or(ErrorCode::UNKNOWN_TOPIC_ID),
+            ..13 => may_write(&name).and(image.topic(&name).ok_or(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION)),
+            _ => (image.topic_by_id(topic_id).ok_or(ErrorCode::UNKNOWN_TOPIC_ID))
+                .and_then(|topic| may_write(&topic.name).map(|()| topic)),
         };
         let mut partitions = Vec::with_capacity(partition_data.len());
         for PartitionProduceData { index, records } in partition_data {
@@ -61,7 +72,7 @@ pub(super) async fn start(cx: Context, request: ProduceRequest) -> impl Future<O
                 let sent = records.unwrap_or_default().into_bytes();
                 let sent_bytes = sent.len();
                 let batch = inspector.inspect(sent, topic).await?;
-                check_against_request(&batch, cx.version, request.transactional_id.is_some())?;
+                check_against_request(&batch, cx.version, may_transact)?;
                 let size = Size { bytes: batch.bytes().len(), records: batch.record_count() };
                 let growth = size.bytes.saturating_sub(sent_bytes);
                 has_room &= growth == 0 || cx.node.partitions.admits(growth, &image);
@@ -101,15 +112,15 @@ fn writable(cx: &Context, topic: &Topic, index: i32, acks: i16) -> Result<Partit
     Ok(partition)
 }
 
-fn check_against_request(batch: &Batch, version: i16, names_transaction: bool) -> Result<(), Rejection> {
+fn check_against_request(batch: &Batch, version: i16, may_transact: Result<(), ErrorCode>) -> Result<(), Rejection> {
     if version < 7 && batch.compression() == Ok(Compression::Zstd) {
         return Err(Rejection::new(ErrorCode::UNSUPPORTED_COMPRESSION_TYPE, "zstd needs Produce version 7 or later"));
     }
-    match (batch.is_transactional(), names_transaction) {
-        (false, _) => Ok(()),
-        (true, true) => Err(Rejection::new(ErrorCode::INVALID_TXN_STATE, "the producer has no open transaction")),
-        (true, false) => Err(ErrorCode::TRANSACTIONAL_ID_AUTHORIZATION_FAILED.into()),
+    if batch.is_transactional() {
+        may_transact?;
+        return Err(Rejection::new(ErrorCode::INVALID_TXN_STATE, "the producer has no open transaction"));
     }
+    Ok(())
 }
 
 fn rejection(error: AppendError) -> Rejection {

@@ -13,7 +13,7 @@ use super::layers::Layers;
 use super::listeners::{Address, Listener};
 use super::table::{Key, table};
 use super::topic::TopicSettings;
-use super::value::{Or, Value};
+use super::value::{Expected, Or, Rule, Value};
 
 const MIB: u64 = 1 << 20;
 const NO_LIMIT: usize = i32::MAX as usize;
@@ -48,6 +48,13 @@ table! {
         max_connections_per_ip: usize = "max.connections.per.ip", NO_LIMIT, .., live();
         /// A connection that is silent for this long is closed; -1 for never.
         connections_max_idle_ms: i64 = "connections.max.idle.ms", 600_000, Or(-1, 1..);
+
+        /// Kafka's `StandardAuthorizer` here has ACLs enforced even though no listener authenticates.
+        authorizer_class_name: String = "authorizer.class.name", String::new(), StandardAuthorizer;
+        /// The principals that ACLs do not bind, as `User:alice;User:bob`.
+        super_users: Option<String> = "super.users", None, Principals;
+        /// Open to everyone a resource that no ACL covers.
+        allow_everyone_if_no_acl_found: bool = "allow.everyone.if.no.acl.found", false, ..;
 
         /// Create a topic when a client asks about one that does not exist.
         auto_create_topics_enable: bool = "auto.create.topics.enable", true, ..;
@@ -173,6 +180,10 @@ impl Settings {
         Self { layers, ..settings }
     }
 
+    pub(crate) fn enforces_acls(&self) -> bool {
+        !self.authorizer_class_name.is_empty()
+    }
+
     pub(super) fn keys() -> &'static [Key] {
         &ALL_KEYS
     }
@@ -191,9 +202,35 @@ impl Settings {
         if usize::try_from(queued).is_ok_and(|queued| queued < request) {
             return Some(format!("queued.max.request.bytes ({queued}) is below socket.request.max.bytes ({request})"));
         }
+        if self.super_users.as_ref().is_some_and(|list| !list.is_empty()) && !self.enforces_acls() {
+            let cure = "give a listener a login, or set authorizer.class.name";
+            return Some(format!("super.users is set, but everyone may do everything: {cure}"));
+        }
         if self.topic_defaults.retention_ms == 0 {
             return Some("a default retention of 0 would delete every record at once; -1 keeps them for ever".into());
         }
         self.topic_defaults.conflict()
+    }
+}
+
+struct StandardAuthorizer;
+
+impl Rule<String> for StandardAuthorizer {
+    fn check(&self, class: &String) -> Result<(), Expected> {
+        const STANDARD: &str = "org.apache.kafka.metadata.authorizer.StandardAuthorizer";
+        // The second is what Kafka had with ZooKeeper, and decides alike.
+        let is_known = ["", STANDARD, "kafka.security.authorizer.AclAuthorizer"].contains(&class.as_str());
+        if is_known { Ok(()) } else { Err(format!("{STANDARD}, since no other class can be loaded")) }
+    }
+}
+
+struct Principals;
+
+impl Rule<Option<String>> for Principals {
+    fn check(&self, list: &Option<String>) -> Result<(), Expected> {
+        let mut items = list.iter().flat_map(|list| list.split(';')).map(str::trim).filter(|item| !item.is_empty());
+        // A comma belongs in a certificate's name, but before another `User:` it is a slip for a semicolon.
+        let is_one_user = |item: &str| item.starts_with("User:") && !item.replace(' ', "").contains(",User:");
+        if items.all(is_one_user) { Ok(()) } else { Err("User:<name>, with semicolons between several".into()) }
     }
 }

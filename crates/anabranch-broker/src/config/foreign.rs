@@ -17,10 +17,8 @@ pub(super) enum Foreign {
 const PROTECTIVE_FAMILIES: [&str; 2] = ["ssl.", "sasl."];
 
 /// Each with the one value, besides none at all, that protects nothing.
-const PROTECTIVE_KEYS: [(&str, &str); 13] = [
-    ("allow.everyone.if.no.acl.found", "true"),
+const PROTECTIVE_KEYS: [(&str, &str); 10] = [
     ("alter.config.policy.class.name", ""),
-    ("authorizer.class.name", ""),
     ("bootstrap.user", ""),
     ("client.quota.callback.class", ""),
     ("connections.max.reauth.ms", "0"),
@@ -30,7 +28,6 @@ const PROTECTIVE_KEYS: [(&str, &str); 13] = [
     ("max.connections.per.ip.overrides", ""),
     ("principal.builder.class", ""),
     ("security.inter.broker.protocol", "PLAINTEXT"),
-    ("super.users", ""),
 ];
 
 fn kafka_keys() -> impl Iterator<Item = (&'static str, bool)> {

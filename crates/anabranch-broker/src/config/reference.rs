@@ -1,6 +1,4 @@
 //! Keeps the tables of `docs/configuration.md` in step with the tables of settings.
-//!
-//! Run the test with `UPDATE_DOCS=1` to rewrite them.
 
 use super::table::{Effect, Key};
 use super::{Settings, TopicSettings};
@@ -38,23 +36,11 @@ fn topic_table(effect: Effect, last_column: &str) -> String {
 
 #[test]
 fn the_docs_list_every_setting_as_its_row_declares_it() {
-    let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/configuration.md");
-    let found = std::fs::read_to_string(path).unwrap();
-    let mut wanted = found.clone();
-    for (marker, table) in [
+    let tables = [
         ("<!-- broker -->\n", broker_table()),
         ("<!-- topic -->\n", topic_table(Effect::Honoured, "Meaning")),
         ("<!-- not yet -->\n", topic_table(Effect::NotYet, "Meaning in Kafka")),
         ("<!-- meaningless -->\n", topic_table(Effect::Meaningless, "Why it has no meaning")),
-    ] {
-        let start = wanted.find(marker).expect(marker) + marker.len();
-        let rows = wanted[start..].split_inclusive('\n').take_while(|line| line.starts_with('|'));
-        let end = start + rows.map(str::len).sum::<usize>();
-        wanted.replace_range(start..end, &table);
-    }
-    if std::env::var_os("UPDATE_DOCS").is_some() {
-        std::fs::write(path, wanted).unwrap();
-    } else {
-        assert!(found == wanted, "docs/configuration.md is stale: run this test with UPDATE_DOCS=1");
-    }
+    ];
+    crate::docs::check_tables("configuration.md", &tables);
 }

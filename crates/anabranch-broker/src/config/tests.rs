@@ -134,7 +134,7 @@ fn a_refusal_says_where_what_and_what_next() {
 #[test]
 fn a_protection_that_cannot_be_given_stops_the_start_and_its_value_stays_secret() {
     for line in [
-        "authorizer.class.name=hunter2",
+        "principal.builder.class=hunter2",
         "ssl.keystore.password=hunter2",
         "listener.name.outside.plain.sasl.jaas.config=hunter2",
         "listener.name.outside.ssl.client.auth=hunter2",

@@ -48,12 +48,19 @@ impl Slice {
 }
 
 /// A plan for each of `wanted`, once they come to `bytes_min`, one has failed, the wait is over or `leaving` is set.
-pub(crate) async fn plan(node: &Node, wanted: &[Wanted], limits: &Limits, leaving: &CancellationToken) -> Vec<Planned> {
+/// One that is not `allowed` fails with that error.
+pub(crate) async fn plan(
+    node: &Node,
+    wanted: &[Wanted],
+    allowed: &[Result<(), ErrorCode>],
+    limits: &Limits,
+    leaving: &CancellationToken,
+) -> Vec<Planned> {
     let deadline = Instant::now() + limits.wait.min(WAIT_MAX);
     let mut may_wait = !limits.wait.is_zero() && !wanted.is_empty();
     let waiter = Arc::new(Notify::new());
     loop {
-        let (plans, enough) = plan_now(node, wanted, limits).await;
+        let (plans, enough) = plan_now(node, wanted, allowed, limits).await;
         if enough || !may_wait {
             return plans;
         }
@@ -66,15 +73,23 @@ pub(crate) async fn plan(node: &Node, wanted: &[Wanted], limits: &Limits, leavin
     }
 }
 
-async fn plan_now(node: &Node, wanted: &[Wanted], limits: &Limits) -> (Vec<Planned>, bool) {
+async fn plan_now(
+    node: &Node,
+    wanted: &[Wanted],
+    allowed: &[Result<(), ErrorCode>],
+    limits: &Limits,
+) -> (Vec<Planned>, bool) {
     let image = node.metadata.image();
     let bytes_max = limits.bytes_max.min(image.settings().fetch_max_bytes);
     let mut plans = Vec::with_capacity(wanted.len());
     let (mut bytes, mut available, mut urgent) = (0, 0, false);
-    for wanted in wanted {
+    for (wanted, allowed) in wanted.iter().zip(allowed) {
         let room = wanted.bytes_max.min(bytes_max.saturating_sub(bytes));
         // The response's first batch comes whatever its size, or a consumer could never get past it.
-        let plan = plan_partition(node, &image, wanted, room, bytes == 0, limits.reads_zstd).await;
+        let plan = match allowed {
+            Ok(()) => plan_partition(node, &image, wanted, room, bytes == 0, limits.reads_zstd).await,
+            Err(refusal) => Err(*refusal),
+        };
         match &plan {
             Ok(slice) => {
                 let reached =

@@ -101,13 +101,13 @@ impl Groups {
     }
 
     /// No id may occur twice.
-    pub(crate) async fn delete(&self, ids: Vec<String>) -> Vec<ErrorCode> {
+    pub(crate) async fn delete(&self, ids: Vec<String>) -> Vec<Result<ErrorCode, ErrorCode>> {
         let deleted = self.coordinator.run_each(
             ids,
             |id| id,
             |groups, step, ids| ids.iter().map(|id| groups.delete_group(id, step)).collect(),
         );
-        deleted.await.into_iter().map(|result| result.unwrap_or_else(|error| error)).collect()
+        deleted.await
     }
 
     pub(crate) async fn describe(&self, ids: Vec<String>) -> Vec<Result<DescribedGroup, ErrorCode>> {

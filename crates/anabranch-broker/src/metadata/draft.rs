@@ -8,8 +8,10 @@ use std::sync::{Arc, LazyLock};
 
 use anabranch_protocol::{NodeId, TopicId};
 
+use super::policy::RoleRecord;
 use super::record::{BrokerConfigsRecord, Command, Fact, LaneRecord, Record, TopicRecord};
 use super::{Configs, Image, LaneId, Topic};
+use crate::access::{Acl, Identity, Members};
 use crate::config::TopicSettings;
 
 /// A lane applies on one thread, which keeps about this many cores busy with requests.
@@ -80,6 +82,26 @@ impl Draft {
         let first = self.next_producer_id().0;
         self.write(Fact::NextProducerId(first + count));
         first..first + count
+    }
+
+    pub(crate) fn add_acl(&mut self, acl: &Acl) {
+        self.write(Fact::Acl(acl.into()));
+    }
+
+    pub(crate) fn remove_acl(&mut self, acl: &Acl) {
+        self.write(Fact::AclDeleted(acl.into()));
+    }
+
+    pub(crate) fn set_role(&mut self, name: &str, members: &Members) {
+        self.write(Fact::Role(RoleRecord::new(name, members)));
+    }
+
+    pub(crate) fn remove_role(&mut self, name: &str) {
+        self.write(Fact::RoleDeleted(name.into()));
+    }
+
+    pub(crate) fn add_superuser(&mut self, identity: &Identity) {
+        self.write(Fact::Superuser(identity.principal()));
     }
 
     pub(crate) fn mark_founded(&mut self, id: LaneId) {

@@ -10,7 +10,9 @@ use std::sync::Arc;
 use anabranch_protocol::{NodeId, ProducerId, TopicId};
 use foldhash::HashMap;
 
+use super::policy;
 use super::record::{Fact, TopicRecord};
+use crate::access::{Acls, Policy};
 use crate::config::{Settings, TopicSettings};
 use crate::metrics::Traffic;
 
@@ -84,12 +86,14 @@ pub(crate) struct Image {
     lanes: BTreeMap<LaneId, LaneInfo>,
     broker_configs: BTreeMap<Option<NodeId>, Configs>,
     next_producer_id: ProducerId,
+    policy: Arc<Policy>,
 }
 
 impl Image {
     pub(super) fn new(settings: Settings) -> Self {
         Self {
             version: 0,
+            policy: policy::initial(&settings),
             settings: Arc::new(settings),
             topics_by_name: BTreeMap::new(),
             topics_by_id: HashMap::default(),
@@ -147,6 +151,11 @@ impl Image {
         self.broker_configs.get(&node).unwrap_or(&NO_CONFIGS)
     }
 
+    /// The ACLs and roles.
+    pub(crate) fn policy(&self) -> &Policy {
+        &self.policy
+    }
+
     pub(super) fn next_producer_id(&self) -> ProducerId {
         self.next_producer_id
     }
@@ -170,7 +179,22 @@ impl Image {
                 self.resolve_settings();
             }
             Fact::NextProducerId(id) => self.next_producer_id = ProducerId(id),
+            Fact::Acl(record) => record.acl().into_iter().for_each(|acl| self.acls_mut().insert(acl)),
+            Fact::AclDeleted(record) => record.acl().iter().for_each(|acl| self.acls_mut().remove(acl)),
+            Fact::Role(role) => Arc::make_mut(&mut self.policy_mut().roles).set(&role.name, role.members()),
+            Fact::RoleDeleted(name) => Arc::make_mut(&mut self.policy_mut().roles).remove(&name),
+            Fact::Superuser(principal) => drop(self.policy_mut().superusers.insert(principal)),
         }
+    }
+
+    fn policy_mut(&mut self) -> &mut Policy {
+        let policy = Arc::make_mut(&mut self.policy);
+        policy.version += 1;
+        policy
+    }
+
+    fn acls_mut(&mut self) -> &mut Acls {
+        Arc::make_mut(&mut self.policy_mut().acls)
     }
 
     fn resolve_settings(&mut self) {

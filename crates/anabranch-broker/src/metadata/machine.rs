@@ -36,7 +36,11 @@ impl MetadataMachine {
 }
 
 fn known(record: Record) -> Result<Fact, Unreadable> {
-    record.fact.ok_or_else(|| Unreadable("a metadata record is of an unknown kind".into()))
+    match record.fact.ok_or_else(|| Unreadable("a metadata record is of an unknown kind".into()))? {
+        // To pass over an ACL that denies would open what was closed.
+        Fact::Acl(acl) => acl.acl().map(|_| Fact::Acl(acl)).map_err(Unreadable),
+        fact => Ok(fact),
+    }
 }
 
 impl Machine for MetadataMachine {

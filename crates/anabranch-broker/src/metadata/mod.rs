@@ -6,6 +6,7 @@
 mod draft;
 mod image;
 mod machine;
+mod policy;
 mod record;
 
 use std::sync::Arc;

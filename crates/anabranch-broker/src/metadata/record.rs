@@ -7,6 +7,7 @@ use std::collections::BTreeMap;
 use bytes::Bytes;
 use prost::{Message, Oneof};
 
+use super::policy::{AclRecord, RoleRecord};
 use crate::stored::StoredTopicId;
 
 /// One entry of the metadata log.
@@ -21,7 +22,7 @@ pub(super) struct Command {
 
 #[derive(Clone, Message)]
 pub(super) struct Record {
-    #[prost(oneof = "Fact", tags = "1, 2, 3, 4, 5, 6")]
+    #[prost(oneof = "Fact", tags = "1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11")]
     pub(super) fact: Option<Fact>,
 }
 
@@ -39,6 +40,17 @@ pub(super) enum Fact {
     BrokerConfigs(BrokerConfigsRecord),
     #[prost(int64, tag = 6)]
     NextProducerId(i64),
+    #[prost(message, tag = 7)]
+    Acl(AclRecord),
+    #[prost(message, tag = 8)]
+    AclDeleted(AclRecord),
+    #[prost(message, tag = 9)]
+    Role(RoleRecord),
+    #[prost(string, tag = 10)]
+    RoleDeleted(String),
+    /// A principal, beside those of `super.users`.
+    #[prost(string, tag = 11)]
+    Superuser(String),
 }
 
 #[derive(Clone, Message)]
@@ -85,12 +97,15 @@ impl Fact {
             Self::BrokerConfigs(BrokerConfigsRecord { node: Some(node), .. }) => format!("configs/{node}"),
             Self::BrokerConfigs(_) => "configs".to_owned(),
             Self::NextProducerId(_) => "producer-id".to_owned(),
+            Self::Acl(acl) | Self::AclDeleted(acl) => acl.key(),
+            Self::Role(RoleRecord { name, .. }) | Self::RoleDeleted(name) => format!("role/{name}"),
+            Self::Superuser(principal) => format!("superuser/{principal}"),
         };
         key.into()
     }
 
     /// Whether it leaves nothing to remember under its key.
     pub(super) fn is_removal(&self) -> bool {
-        matches!(self, Self::TopicDeleted(_))
+        matches!(self, Self::TopicDeleted(_) | Self::AclDeleted(_) | Self::RoleDeleted(_))
     }
 }

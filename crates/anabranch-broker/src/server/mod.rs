@@ -79,12 +79,7 @@ impl Server {
                 }
             };
             let Some(seat) = self.admission.admit(address.ip(), &self.node) else { continue };
-            let peer = Peer {
-                node: self.node.clone(),
-                address,
-                advertised: listener.advertised.clone(),
-                leaving: self.stop.child_token(),
-            };
+            let peer = Peer::new(self.node.clone(), address, listener.advertised.clone(), self.stop.child_token());
             let serving = connection::serve(stream, Arc::new(peer), self.budget.clone());
             self.connections.spawn(async move {
                 serving.await;

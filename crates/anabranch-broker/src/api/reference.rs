@@ -1,0 +1,19 @@
+//! Keeps the table of `docs/authorization.md` in step with what each API states that it needs.
+
+use super::{HANDLERS, Needs};
+
+#[test]
+fn the_docs_list_what_each_api_needs() {
+    let rows = HANDLERS.iter().map(|(api, handler)| {
+        let needs = match handler.needs {
+            Needs::Nothing => "not even a login".into(),
+            Needs::Login => "none".into(),
+            Needs::Rights(rights) => {
+                Vec::from_iter(rights.iter().map(|(operation, kind)| format!("{operation} on {kind}"))).join(", ")
+            }
+        };
+        format!("| {} | {needs} |\n", api.name)
+    });
+    let table = format!("| API | Rights that it checks |\n|---|---|\n{}", rows.collect::<String>());
+    crate::docs::check_tables("authorization.md", &[("<!-- apis -->\n", table)]);
+}
