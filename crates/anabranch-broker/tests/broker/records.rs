@@ -17,7 +17,7 @@ use tokio::io::AsyncWriteExt;
 use crate::harness::{Connection, PATIENCE, TestBroker, eventually};
 
 /// The last versions that name topics.
-const BY_NAME: i16 = 12;
+pub(crate) const BY_NAME: i16 = 12;
 const LONG_AGO: i64 = 1_000_000;
 const EARLIEST: i64 = -2;
 const MAX_TIMESTAMP: i64 = -3;
@@ -28,17 +28,17 @@ fn batch_of(records: &[(i64, &[u8])], codec: Compression) -> Bytes {
     builder.finish(codec, None).unwrap().freeze().into_bytes()
 }
 
-fn batch(value: &[u8]) -> Bytes {
+pub(crate) fn batch(value: &[u8]) -> Bytes {
     batch_of(&[(LONG_AGO, value)], Compression::None)
 }
 
-fn produce(topic: &str, batch: Bytes) -> ProduceRequest {
+pub(crate) fn produce(topic: &str, batch: Bytes) -> ProduceRequest {
     let partition_data = vec![PartitionProduceData { index: 0, records: Some(batch.into()) }];
     let topic_data = vec![TopicProduceData { name: topic.into(), partition_data, ..Default::default() }];
     ProduceRequest { acks: -1, topic_data, ..Default::default() }
 }
 
-fn fetch(topic: &str, offset: i64) -> FetchRequest {
+pub(crate) fn fetch(topic: &str, offset: i64) -> FetchRequest {
     let partition =
         FetchPartition { fetch_offset: Offset(offset), partition_max_bytes: i32::MAX, ..Default::default() };
     let topics = vec![FetchTopic { topic: topic.into(), partitions: vec![partition], ..Default::default() }];
@@ -61,7 +61,7 @@ fn values(partition: PartitionData) -> Vec<Vec<u8>> {
 }
 
 impl Connection {
-    async fn make_topic(&mut self, name: &str, configs: &[(&str, &str)]) {
+    pub(crate) async fn make_topic(&mut self, name: &str, configs: &[(&str, &str)]) {
         let config =
             |&(name, value): &(&str, &str)| CreatableTopicConfig { name: name.into(), value: Some(value.into()) };
         let configs = configs.iter().map(config).collect();
