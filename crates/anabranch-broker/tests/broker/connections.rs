@@ -7,7 +7,7 @@ use tokio::io::AsyncWriteExt;
 
 use crate::harness::{Connection, TestBroker, eventually};
 
-fn header_only(key: i16, version: i16) -> Vec<u8> {
+pub(crate) fn header_only(key: i16, version: i16) -> Vec<u8> {
     [&10_i32.to_be_bytes()[..], &key.to_be_bytes(), &version.to_be_bytes(), &[0, 0, 0, 7, 0xff, 0xff]].concat()
 }
 

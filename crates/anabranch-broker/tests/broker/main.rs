@@ -4,4 +4,5 @@
 mod authorization;
 mod connections;
 mod harness;
+mod metrics;
 mod records;

@@ -76,11 +76,11 @@ impl Connection {
         assert_eq!(response.topics[0].error_code, ErrorCode::NONE);
     }
 
-    async fn append(&mut self, topic: &str, batch: Bytes) -> PartitionProduceResponse {
+    pub(crate) async fn append(&mut self, topic: &str, batch: Bytes) -> PartitionProduceResponse {
         self.ask_at(BY_NAME, produce(topic, batch)).await.responses.remove(0).partition_responses.remove(0)
     }
 
-    async fn read_all(&mut self, topic: &str) -> Vec<Vec<u8>> {
+    pub(crate) async fn read_all(&mut self, topic: &str) -> Vec<Vec<u8>> {
         let mut all = Vec::new();
         loop {
             let more = values(sole(self.ask_at(BY_NAME, fetch(topic, all.len() as i64)).await));
