@@ -98,8 +98,7 @@ impl Queue {
             return None;
         }
         if needed > batch.charged_bytes {
-            batch.charged_bytes = ledger.memory.grow(batch.charged_bytes, needed)?;
-            builder.reserve(batch.charged_bytes - builder.len());
+            batch.charged_bytes = ledger.memory.grow(builder, batch.charged_bytes, needed)?;
         }
         record.push_to(builder);
         let delivery = share.delivery(batch.records, record.timestamp);

@@ -46,6 +46,12 @@ impl BatchBuilder {
         self.bytes.reserve_exact(bytes);
     }
 
+    /// Goes on in the capacity of `buffer`, and gives back the one that it had.
+    pub fn move_to(&mut self, mut buffer: Vec<u8>) -> Vec<u8> {
+        buffer.clone_from(&self.bytes);
+        std::mem::replace(&mut self.bytes, buffer)
+    }
+
     /// Whether it has no records.
     #[inline]
     pub fn is_empty(&self) -> bool {
