@@ -73,9 +73,10 @@ class Comparison:
             arguments = [f"--memory-bytes={STALL_MEMORY_MIB << 20}", f"--records={topic.records()}"]
             for _ in range(self.rounds):
                 measured = self._measure("stall", topic, *arguments)
+                flowing, stalled = measured["flowing_records_per_s"], measured["stalled_records_per_s"]
                 figures = {
-                    "M records/s, none stalled": measured["flowing_records_per_s"] / 1e6,
-                    "% of that, one stalled": 100 * measured["stalled_records_per_s"] / measured["flowing_records_per_s"],
+                    "M records/s, none stalled": flowing / 1e6,
+                    "% of that, one stalled": 100 * stalled / flowing,
                     f"buffered MiB, of {STALL_MEMORY_MIB}": measured["buffered_bytes_peak"] / 2**20,
                     "peak MiB": measured["peak_mib"],
                 }
