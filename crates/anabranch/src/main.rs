@@ -40,9 +40,9 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     /// Run a broker. With no arguments it is a working one-node cluster on this machine
-    Serve(serve::Args),
+    Serve(Box<serve::Args>),
     #[command(flatten)]
-    Client(ClientCommand),
+    Client(Box<ClientCommand>),
 }
 
 /// The commands that take the global flags.
@@ -95,7 +95,7 @@ fn run() -> Result<(), Failure> {
         Command::Serve(_) if globals != Globals::default() => {
             Err(Failure::new("serve takes none of the flags for clients; see `anabranch serve --help`"))
         }
-        Command::Serve(args) => serve::run(args),
+        Command::Serve(args) => serve::run(*args),
         Command::Client(command) => {
             let cx = Context::new(globals, command.takes_format_strings())?;
             block_on(command.run(&cx))
