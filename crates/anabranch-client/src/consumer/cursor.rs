@@ -59,6 +59,7 @@ pub(super) struct Cursor {
     pub(super) served_at: Option<Instant>,
     /// Its spillover was dropped, so its reader is slow and it is fetched in small pieces until it keeps up.
     pub(super) is_rationed: bool,
+    /// What the group is known to have.
     pub(super) committed: Option<Offset>,
     pub(super) release: Option<Release>,
 }

@@ -52,6 +52,8 @@ pub(super) struct Queues {
     pub(super) is_short_of_memory: bool,
     /// Set with each wake-up of the actor, for the reader that caused it.
     pub(super) woke_actor: bool,
+    /// Spillover was dropped since a merged stream last looked.
+    has_evicted: bool,
     queue_bytes_max: usize,
     reports_ends: bool,
     /// Every partition has a stop, and no more partitions are expected.
@@ -76,6 +78,7 @@ impl Queues {
             counters: Counters::default(),
             is_short_of_memory: false,
             woke_actor: false,
+            has_evicted: false,
             queue_bytes_max: config.queue_bytes_max,
             reports_ends: config.reports_ends,
             is_bounded: false,
@@ -265,6 +268,11 @@ impl Queues {
             return Poll::Ready(Some(Err(notice)));
         }
         self.merged_read_at = Some(now);
+        if std::mem::take(&mut self.has_evicted) {
+            // This is a reader for every partition but those that others hold.
+            self.queues.values_mut().for_each(|queue| queue.was_evicted &= queue.is_held);
+            self.wake_actor();
+        }
         while let Some(id) = self.ready.pop_front() {
             let Some(queue) = self.queues.get_mut(&id) else { continue };
             queue.is_listed = false;
@@ -290,7 +298,8 @@ impl Queues {
         if queue.lease.has_ended() || queue.is_finished() {
             return Poll::Ready(None);
         }
-        if queue.waker.replace(waker.clone()).is_none() && self.is_short_of_memory {
+        let is_new = queue.waker.replace(waker.clone()).is_none();
+        if is_new && (self.is_short_of_memory || queue.was_evicted) {
             self.wake_actor();
         }
         Poll::Pending
@@ -313,6 +322,10 @@ impl Queues {
         let Some(queue) = self.queues.get_mut(&id) else { return };
         (queue.is_held, queue.lent) = (false, Default::default());
         let is_exhausted = queue.is_exhausted();
+        let has_run_dry = queue.is_empty() && (queue.waker.is_some() || !self.merged_waiters.is_empty());
+        if std::mem::take(&mut queue.was_evicted) || (has_run_dry && self.is_short_of_memory) {
+            self.wake_actor();
+        }
         self.list(id, is_mid_run);
         if is_exhausted {
             self.wake_if_over();
@@ -347,7 +360,7 @@ impl Queues {
 
     /// Whether a reader waits for this queue, which has nothing for it.
     pub(super) fn is_starving(&self, queue: &Queue) -> bool {
-        queue.is_empty() && (queue.waker.is_some() || !self.merged_waiters.is_empty())
+        queue.is_empty() && !queue.is_held && (queue.waker.is_some() || !self.merged_waiters.is_empty())
     }
 
     /// Whether a reader is likely to come for this queue in a moment.
@@ -395,6 +408,7 @@ impl Queues {
                 queue.was_evicted = true;
             }
             self.counters.dropped_bytes += dropped as u64;
+            self.has_evicted |= dropped > 0;
             if dropped == 0 {
                 return shortfall == 0;
             }

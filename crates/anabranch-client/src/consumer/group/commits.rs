@@ -141,7 +141,12 @@ impl Commits {
         turn.send(Call::Commit(node, request));
         let offsets =
             pending.into_iter().map(|(key, cursor, point)| (key.clone(), cursor.queue, cursor.topic_id, point.offset));
-        self.in_flight = Some(InFlight { identity, offsets: offsets.collect() });
+        let offsets: Vec<_> = offsets.collect();
+        // Until it is answered the group may have either offset, so the partition must not be given up.
+        for (partition, ..) in &offsets {
+            cursors.get_mut(partition).into_iter().for_each(|cursor| cursor.committed = None);
+        }
+        self.in_flight = Some(InFlight { identity, offsets });
     }
 
     pub(in crate::consumer) fn handle_commit(
@@ -173,8 +178,6 @@ impl Commits {
             };
             if may_pass(&cause, &identity) {
                 passing = Some(cause);
-                // It may have taken effect.
-                cursor.into_iter().for_each(|cursor| cursor.committed = None);
             } else {
                 turn.agenda.doubts_metadata |= cause.code().is_some_and(is_about_topic);
                 lasting = Some(cause);

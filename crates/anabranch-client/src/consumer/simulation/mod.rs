@@ -6,7 +6,7 @@
 //! - no commit covers an unmarked record, and a partition changes hands only with its last mark committed;
 //! - memory stays within the limit, the count covers the responses that are really held, and below the limit nothing
 //!   is downloaded twice;
-//! - in the end all is delivered, while one partition stays stalled and then for that one too. The actor and the
+//! - in the end all is delivered, while some partitions stay stalled and then for those too. The actor and the
 //!   readers run only when woken, so a lost wake-up fails this.
 //!
 //! `ANABRANCH_SIMULATION_SEEDS=0..5000` runs more seeds, or replays one.
@@ -216,16 +216,18 @@ impl World {
         while self.cluster.is_rebalancing || !self.ledgers.iter().all(Ledger::is_assigned) {
             self.advance(deadline);
         }
+        // Half are held back and then released one at a time, with the rest paused so that no traffic wakes the actor.
+        // In a group, a late rebalance would wait for a stalled reader.
+        let may_stall = !matches!(self.ownership, Ownership::Group(_));
+        self.stalled = self.indexes().filter(|_| may_stall && self.random.bool()).collect();
         for index in self.indexes() {
-            self.set_paused(index, false);
-        }
-        if self.opener.is_some() && !matches!(self.ownership, Ownership::Group(_)) {
-            let kept_running = self.random.i32(self.indexes());
-            self.stalled = self.indexes().filter(|&index| index != kept_running && self.random.bool()).collect();
+            self.set_paused(index, self.opener.is_none() && self.stalled.contains(&index));
         }
         self.drain();
-        // One at a time, so that no other partition's traffic wakes the actor.
-        while self.stalled.pop_first().is_some() {
+        while let Some(released) = self.stalled.pop_first() {
+            for index in self.indexes().filter(|index| !self.stalled.contains(index)).collect::<Vec<_>>() {
+                self.set_paused(index, index != released);
+            }
             self.drain();
         }
 
