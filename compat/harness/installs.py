@@ -169,3 +169,7 @@ def anabranch() -> Path:
 
 def rust_tests(target: str) -> Path:
     return _built(target, "test", "--workspace", "--no-run", "--test", target)
+
+
+def rust_example(name: str) -> Path:
+    return _built(name, "build", "--workspace", "--example", name)

@@ -282,6 +282,14 @@ mod tests {
     }
 
     #[test]
+    fn the_manual_names_every_setting() {
+        let manual = include_str!("../../../../docs/consumer.md");
+        for Setting(key, _) in ConsumerConfig::SETTINGS {
+            assert!(manual.contains(&format!("`{key}`")), "{key}");
+        }
+    }
+
+    #[test]
     fn what_cannot_be_honoured_is_refused() {
         let cases = [
             ("partition.assignment.strategy", "sticky", "must be one of range, roundrobin, cooperative-sticky"),

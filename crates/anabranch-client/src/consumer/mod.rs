@@ -1,11 +1,16 @@
 //! Reading from topics: one merged stream of records, or a stream for each partition.
 //!
-//! ```no_run
+//! ```
 //! use anabranch_client::Client;
 //! use anabranch_client::consumer::Reset;
 //!
-//! # async fn example() -> Result<(), Box<dyn std::error::Error>> {
-//! let client = Client::connect("localhost:9092").await?;
+//! # #[tokio::main]
+//! # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! # let broker = anabranch_broker::Broker::start(anabranch_broker::Config::temporary()?).await?;
+//! # let address = broker.kafka_addr().to_string();
+//! let client = Client::connect(&address).await?;
+//! # client.admin().create_topic(anabranch_client::admin::NewTopic::new("orders")).await?;
+//! # client.producer().build()?.send(anabranch_client::producer::Record::to("orders").value("tea")).await?.await?;
 //! let consumer = client.consumer().group("billing").subscribe(["orders"]).reset(Reset::Earliest).build()?;
 //! let mut records = consumer.records();
 //! while let Some(record) = records.next().await {
@@ -13,6 +18,7 @@
 //!         Ok(record) => {
 //!             println!("{}", record.value_as::<String>()?);
 //!             record.commit();
+//! #           consumer.close().await?;
 //!         }
 //!         // A missing or forbidden topic, say. The other topics go on.
 //!         Err(error) => eprintln!("{error}"),
@@ -67,6 +73,11 @@ pub use streams::{Batches, Chunks, PartitionStream, Partitions, Records};
 use tokio::sync::{mpsc, oneshot, watch};
 
 use crate::TopicPartition;
+
+/// The manual's examples must run.
+#[cfg(doctest)]
+#[doc = include_str!("../../../../docs/consumer.md")]
+struct Manual;
 
 /// A handle to one consumer. Clones are cheap and share it.
 ///
@@ -143,6 +154,9 @@ impl Consumer {
 
     /// Ends the streams, revokes all partitions, commits what is marked and leaves the group, within
     /// [`close_timeout`](ConsumerBuilder::close_timeout). It goes on even if this future is dropped.
+    ///
+    /// A [graceful](Revocation::Graceful) revocation waits for records that are neither marked nor dropped, the
+    /// caller's own included.
     pub async fn close(&self) -> Result<(), CommitError> {
         // It may have stopped already.
         _ = self.commands.send(Command::Close).await;

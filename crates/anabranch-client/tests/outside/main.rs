@@ -13,3 +13,4 @@ mod secured;
 #[path = "../client/stored.rs"]
 mod stored;
 mod tls;
+mod topic_errors;

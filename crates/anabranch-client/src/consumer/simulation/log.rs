@@ -51,8 +51,9 @@ impl Log {
             self.append(batch, count + random.i64(-6..3).max(0), epoch);
         }
         if is_transaction {
-            self.aborted
-                .extend(is_aborted.then(|| (AbortedTransaction { producer_id, first_offset }, Offset(self.end))));
+            if is_aborted {
+                self.aborted.push((AbortedTransaction { producer_id, first_offset }, Offset(self.end)));
+            }
             let mut marker = self.records(1, 8, false, random);
             marker.set_producer(producer_id, 0, 0).set_transactional().set_control();
             self.append(marker, 1, epoch);

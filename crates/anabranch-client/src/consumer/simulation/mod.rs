@@ -41,6 +41,7 @@ use crate::{LeaderEpoch, Offset, TopicPartition};
 
 const SEEDS_VARIABLE: &str = "ANABRANCH_SIMULATION_SEEDS";
 const STEPS: usize = 700;
+const STEPS_TO_FALL_ASLEEP: usize = 20;
 /// Longer than any run, so that no timeout passes and no periodic turn hides a lost wake-up.
 const NEVER: Duration = Duration::from_secs(1_000_000);
 const DRAIN_TIME_MAX: Duration = Duration::from_secs(600);
@@ -97,7 +98,7 @@ impl World {
         let (mut random, now) = (Rng::with_seed(seed), Instant::now());
         let (memory_bytes_max, batch_bytes_max) = match memory {
             Memory::Ample => (64 << 20, 40_000),
-            Memory::Tight => (256 << 10, 20_000),
+            Memory::Tight => (128 << 10, 8_000),
             Memory::Outsized => (64 << 10, 150_000),
         };
         let config = Arc::new(ConsumerConfig {
@@ -118,7 +119,7 @@ impl World {
         });
         let backoff = BackoffRange { first: Duration::from_millis(5), max: Duration::from_millis(50) };
         let timing = Timing { backoff, api_timeout: NEVER, metadata_age_max: NEVER };
-        let (hub, count) = (Hub::new(&config), random.i32(2..10));
+        let (hub, count) = (Hub::new(&config), random.i32(2..if memory == Memory::Tight { 24 } else { 8 }));
         let partitions =
             (0..count).map(|index| Partition { log: Default::default(), epoch: LeaderEpoch(index), committed: None });
         let mut cluster = Cluster::default();
@@ -224,10 +225,14 @@ impl World {
             self.set_paused(index, self.opener.is_none() && self.stalled.contains(&index));
         }
         self.drain();
-        while let Some(released) = self.stalled.pop_first() {
-            for index in self.indexes().filter(|index| !self.stalled.contains(index)).collect::<Vec<_>>() {
+        while let Some(&released) = self.stalled.first() {
+            for index in self.indexes() {
                 self.set_paused(index, index != released);
             }
+            for _ in 0..STEPS_TO_FALL_ASLEEP {
+                _ = self.wake() || self.serve(false) || self.answer();
+            }
+            self.stalled.remove(&released);
             self.drain();
         }
 
@@ -465,7 +470,7 @@ fn with_ample_memory() {
 
 #[test]
 fn at_the_memory_limit() {
-    simulate(Memory::Tight, 120);
+    simulate(Memory::Tight, 80);
 }
 
 #[test]
