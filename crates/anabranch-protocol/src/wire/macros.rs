@@ -93,6 +93,10 @@ macro_rules! message {
                 $($crate::message!(@return_error &self.$field $(, $null)?);)*
                 None
             }
+
+            fn set_throttle_time_ms(&mut self, delay_ms: i32) {
+                $($crate::message!(@set_throttle $field, self.$field, delay_ms);)*
+            }
         }
 
         $(impl $crate::Message for $name {
@@ -120,4 +124,6 @@ macro_rules! message {
         }
     };
     (@return_error $value:expr, $null:pat) => {};
+    (@set_throttle throttle_time_ms, $place:expr, $delay_ms:ident) => { $place = $delay_ms };
+    (@set_throttle $other:ident, $place:expr, $delay_ms:ident) => {};
 }

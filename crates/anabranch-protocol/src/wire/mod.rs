@@ -42,6 +42,9 @@ pub trait Field: Default {
     fn first_error(&self) -> Option<crate::ErrorCode> {
         None
     }
+
+    /// Sets the field `throttle_time_ms`, if this is a response that has one.
+    fn set_throttle_time_ms(&mut self, _delay_ms: i32) {}
 }
 
 /// A whole request, response or stored record.
