@@ -13,8 +13,9 @@ use crate::groups::Groups;
 use crate::metadata::{Draft, Metadata, OFFSETS_TOPIC};
 use crate::metrics::Metrics;
 use crate::partitions::Partitions;
-use crate::produce::ProducerIds;
+use crate::produce::{ProducerIds, Refusals};
 use crate::replication::GroupError;
+use crate::server::ReplyBudget;
 use crate::storage::Storage;
 
 /// How long a change to the metadata may take to become durable and reach the lanes.
@@ -27,6 +28,8 @@ pub(crate) struct Node {
     pub(crate) groups: Groups,
     pub(crate) fetches: Fetches,
     pub(crate) producer_ids: ProducerIds,
+    pub(crate) refusals: Refusals,
+    pub(crate) replies: ReplyBudget,
     pub(crate) metrics: Metrics,
     /// Last, so that its lock outlasts the logs.
     pub(crate) data_dir: Arc<DataDir>,
@@ -48,6 +51,8 @@ impl Node {
             partitions,
             fetches,
             producer_ids: ProducerIds::default(),
+            refusals: Refusals::default(),
+            replies: ReplyBudget::default(),
             metrics,
             data_dir,
         });

@@ -28,6 +28,8 @@ pub(crate) enum Refusal {
     Malformed { what: String, cause: DecodeError },
     #[error("the response to {key} cannot be encoded: {cause}")]
     Unencodable { key: ApiKey, cause: EncodeError },
+    #[error("there is no memory for the response to {0}: too many large ones wait for their clients")]
+    NoMemory(ApiKey),
     /// Closing is the only way to tell a producer that waits for no answer.
     #[error("a Produce with acks=0 failed with {0}")]
     Unacknowledged(ErrorCode),
@@ -138,6 +140,11 @@ impl Ticket {
         if let Some(metrics) = self.peer.node.metrics.apis.get(R::KEY) {
             metrics.count(self.request_bytes, frame.len, error.is_some(), self.received.elapsed());
         }
+        let memory = match memory {
+            Some(paid) => Some(paid),
+            None => (self.peer.node.replies.take(frame.chunks.iter().map(Bytes::len).sum()))
+                .map_err(|_| Refusal::NoMemory(R::KEY))?,
+        };
         match error {
             Some(error) if !wanted => Err(Refusal::Unacknowledged(error)),
             _ => Ok(Reply { frame, transfers, _memory: memory }),

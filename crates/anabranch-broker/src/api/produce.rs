@@ -76,9 +76,7 @@ pub(super) async fn start(cx: Context, request: ProduceRequest) -> impl Future<O
                 let size = Size { bytes: batch.bytes().len(), records: batch.record_count() };
                 let growth = size.bytes.saturating_sub(sent_bytes);
                 has_room &= growth == 0 || cx.node.partitions.admits(growth, &image);
-                if !has_room {
-                    return Err(rejection(AppendError::DiskFull));
-                }
+                cx.node.refusals.admit((topic.id, index), &batch, has_room, now_ms).map_err(rejection)?;
                 (gathered_bytes, grown_bytes) = (gathered_bytes + size.bytes, grown_bytes + growth);
                 let durability = partition.durability(size.records, &topic.settings, image.settings());
                 appends.push(&partition, batch.into_bytes(), durability);

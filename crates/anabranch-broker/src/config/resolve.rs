@@ -72,6 +72,8 @@ impl Config {
     /// The strongest value of each key, under the key's main name.
     fn winners(&self) -> Result<BTreeMap<String, Given>, ConfigError> {
         let mut weakest_first = self.given.clone();
+        // With ZooKeeper this asked for any id.
+        weakest_first.retain(|given| (given.key.as_str(), given.value.trim()) != ("broker.id", "-1"));
         weakest_first.sort_by_key(|given| (strength(&given.origin), !FALLBACKS.contains(&given.key.as_str())));
         let mut winners = BTreeMap::<String, Given>::new();
         for given in weakest_first {

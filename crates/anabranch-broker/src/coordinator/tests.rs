@@ -67,12 +67,14 @@ impl StateMachine for Sum {
     }
 }
 
+type Acknowledge = oneshot::Sender<Result<(), ErrorCode>>;
+
 /// Partition 0 of two. This node does not lead the other.
 #[derive(Default)]
 struct Log {
     epoch: LeaderEpoch,
     committed: Vec<Batch>,
-    in_flight: VecDeque<(Bytes, LeaderEpoch, oneshot::Sender<Result<(), ErrorCode>>)>,
+    in_flight: VecDeque<(Bytes, LeaderEpoch, Acknowledge)>,
     refuses_appends: bool,
     reads: usize,
 }

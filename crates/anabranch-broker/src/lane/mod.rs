@@ -22,6 +22,7 @@ use bytes::Bytes;
 
 use self::command::{Action, Append, Create, Delete, NewPartitions, Trim};
 use self::machine::{Directory, LaneMachine};
+pub(crate) use self::producers::SequenceError;
 pub(crate) use self::replica::Replica;
 pub(crate) use self::state::{AppendError, Appended, Watermarks};
 use crate::replication::{Durability, Group, GroupError, GroupOptions, ProposeError, Term};

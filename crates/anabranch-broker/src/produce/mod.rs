@@ -1,6 +1,7 @@
 //! What producers need besides a partition: ids, and the checks that a batch must pass before it is stored.
 
 mod ids;
+mod order;
 mod validation;
 
 use std::sync::Arc;
@@ -10,6 +11,7 @@ use bytes::Bytes;
 use tokio::sync::Semaphore;
 
 pub(crate) use self::ids::ProducerIds;
+pub(crate) use self::order::Refusals;
 pub(crate) use self::validation::Rejection;
 use self::validation::{Checked, Failure};
 use crate::blocking;

@@ -17,6 +17,7 @@ use tokio_util::task::TaskTracker;
 
 use self::admission::Admission;
 use self::budget::Budget;
+pub(crate) use self::budget::ReplyBudget;
 pub(crate) use self::outbox::{Reply, Transfer};
 use crate::api::Peer;
 use crate::config::Address;

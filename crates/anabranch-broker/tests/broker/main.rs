@@ -3,6 +3,7 @@
 
 mod authorization;
 mod connections;
+mod durability;
 mod harness;
 mod metrics;
 mod records;

@@ -10,7 +10,7 @@ use crate::connections::header_only;
 use crate::harness::{TestBroker, eventually};
 use crate::records::batch;
 
-async fn scrape(broker: &TestBroker) -> String {
+pub(crate) async fn scrape(broker: &TestBroker) -> String {
     let (mut stream, mut text) = (TcpStream::connect(broker.broker.admin_addr()).await.unwrap(), String::new());
     stream.write_all(b"GET /metrics HTTP/1.0\r\n\r\n").await.unwrap();
     stream.read_to_string(&mut text).await.unwrap();

@@ -138,7 +138,7 @@ impl GroupMachine {
     }
 
     pub(crate) fn summarize(&self) -> Vec<GroupSummary> {
-        let summarize = |(id, group): (&String, &Box<Group>)| {
+        let summarize = |id: &String, group: &Group| {
             let offsets = group.offsets.topics().map(|(topic, partitions)| {
                 (topic.clone(), partitions.iter().map(|(index, committed)| (*index, committed.offset)).collect())
             });
@@ -149,7 +149,7 @@ impl GroupMachine {
                 offsets: offsets.collect(),
             }
         };
-        self.groups.iter().map(summarize).collect()
+        self.groups.iter().map(|(id, group)| summarize(id, group)).collect()
     }
 
     fn allowance(&self) -> Allowance {

@@ -1,0 +1,95 @@
+//! Keeps an idempotent producer's order across a refusal that it will retry, such as a full disk's.
+//!
+//! A partition that knows the producer sees the gap itself. One that does not would take whichever batch came first.
+//!
+//! **Invariant:** no batch is let through while an earlier one of its producer, epoch and partition stands refused.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use anabranch_protocol::batch::Batch;
+use anabranch_protocol::{ProducerId, TopicId};
+use foldhash::HashMap;
+use parking_lot::Mutex;
+
+use crate::lane::{AppendError, SequenceError};
+
+/// Past this, a producer has only the protection that Kafka gives it.
+const REFUSALS_MAX: usize = 100_000;
+/// By then, what was in flight behind a refused batch has long arrived.
+const REMEMBERED_MS: i64 = 300_000;
+
+#[derive(Default)]
+pub(crate) struct Refusals {
+    /// Spares the usual case the lock.
+    any: AtomicBool,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    /// The first sequence number that was refused, by topic, partition, producer and epoch.
+    awaited: HashMap<(TopicId, i32, ProducerId, i16), i32>,
+    last_refusal_ms: i64,
+}
+
+impl Refusals {
+    /// Refuses `batch` if there is no room for it, or if it would overtake one that was refused.
+    pub(crate) fn admit(
+        &self,
+        (topic, index): (TopicId, i32),
+        batch: &Batch,
+        has_room: bool,
+        now_ms: i64,
+    ) -> Result<(), AppendError> {
+        let mut verdict = if has_room { Ok(()) } else { Err(AppendError::DiskFull) };
+        if batch.producer_id().known().is_none() || (has_room && !self.any.load(Ordering::Acquire)) {
+            return verdict;
+        }
+        let (key, sent) = ((topic, index, batch.producer_id(), batch.producer_epoch()), batch.base_sequence());
+        let mut state = self.state.lock();
+        if now_ms - state.last_refusal_ms > REMEMBERED_MS {
+            state.awaited = HashMap::default();
+        }
+        // Sequence numbers wrap at 2^31, so the nearer way round says which is later.
+        let overtaken = state.awaited.get(&key).copied().filter(|first| sent.wrapping_sub(*first) << 1 > 0);
+        match (has_room, overtaken) {
+            (true, Some(expected)) => verdict = Err(SequenceError::OutOfOrder { sent, expected }.into()),
+            (true, None) => drop(state.awaited.remove(&key)),
+            (false, None) if state.awaited.len() < REFUSALS_MAX => drop(state.awaited.insert(key, sent)),
+            (false, _) => {}
+        }
+        if !has_room {
+            state.last_refusal_ms = now_ms;
+        }
+        self.any.store(!state.awaited.is_empty(), Ordering::Release);
+        verdict
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use anabranch_protocol::Compression;
+    use anabranch_protocol::batch::BatchBuilder;
+
+    use super::*;
+
+    #[test]
+    fn nothing_overtakes_a_refused_batch_until_it_is_sent_again_or_forgotten() {
+        let refusals = Refusals::default();
+        let send = |producer, sequence, has_room, now_ms| {
+            let mut builder = BatchBuilder::new();
+            builder.push(0, None, None, &[]);
+            let mut batch = builder.finish(Compression::None, None).unwrap();
+            batch.set_producer(ProducerId(producer), 0, sequence);
+            refusals.admit((TopicId::NONE, 0), &batch.freeze(), has_room, now_ms)
+        };
+        let overtakes = |sent, expected| Err(SequenceError::OutOfOrder { sent, expected }.into());
+        assert_eq!([send(1, 0, false, 0), send(1, 1, false, 0)], [Err(AppendError::DiskFull); 2]);
+        assert_eq!([send(1, 2, true, 0), send(1, 1, true, 0)], [overtakes(2, 0), overtakes(1, 0)]);
+        assert_eq!([send(2, 7, true, 0), send(1, 0, true, 0), send(1, 1, true, 0)], [Ok(()); 3]);
+
+        assert_eq!(send(1, i32::MAX, false, 0), Err(AppendError::DiskFull));
+        assert_eq!(send(1, 0, true, REMEMBERED_MS), overtakes(0, i32::MAX));
+        assert_eq!(send(1, 0, true, REMEMBERED_MS + 1), Ok(()));
+    }
+}
