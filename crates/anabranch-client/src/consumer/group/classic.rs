@@ -111,8 +111,9 @@ impl Classic {
 
     /// Gives up what must go before the next step. `topics` is `None` while they are not known.
     pub(in crate::consumer) fn review(&mut self, topics: Option<&[Arc<str>]>, turn: &mut Turn) {
-        // While the coordinator holds a request, it keeps the session alive.
-        let is_held = matches!(self.phase, Phase::Joining(_) | Phase::Syncing(_));
+        // While the coordinator holds a request, it keeps the session alive. But a request that is lost looks the same,
+        // so a member that owns partitions meanwhile trusts only its heartbeats.
+        let is_held = matches!(self.phase, Phase::Joining(_) | Phase::Syncing(_)) && self.assigned.is_empty();
         if self.identity.generation >= 0 && !is_held && turn.is_due(self.confirmed_at + turn.config.session_timeout) {
             self.lose("the coordinator was not heard for a whole session");
         }
@@ -155,7 +156,7 @@ impl Classic {
             }
             _ => {}
         }
-        if matches!(self.phase, Phase::Stable) {
+        if matches!(self.phase, Phase::Stable) || !self.assigned.is_empty() {
             self.keep_alive(coordinator, turn);
         }
     }
@@ -212,7 +213,7 @@ impl Classic {
         if !matches!(self.phase, Phase::Joining(awaited) if awaited == id) {
             return;
         }
-        self.phase = Phase::Outside;
+        (self.phase, self.heartbeat) = (Phase::Outside, None);
         let response = match outcome {
             Ok(response) if response.error_code == ErrorCode::NONE => response,
             Ok(response) if response.error_code == ErrorCode::MEMBER_ID_REQUIRED => {
@@ -272,7 +273,7 @@ impl Classic {
         if !matches!(self.phase, Phase::Syncing(awaited) if awaited == id) {
             return;
         }
-        self.phase = Phase::Outside;
+        (self.phase, self.heartbeat) = (Phase::Outside, None);
         let assigned = outcome.and_then(|response| {
             RequestError::check(response.error_code)?;
             metadata::read_assignment(response.assignment).map_err(|error| RequestError::Malformed {
@@ -332,6 +333,12 @@ impl Classic {
                 self.confirmed_at = self.heartbeat_sent_at;
                 self.retry.reset();
                 coordinator.observe(None, turn);
+            }
+            // The answer to the join, with the new generation, may be on its way. If it is not, the session runs out.
+            Err(cause)
+                if cause.code() == Some(ErrorCode::ILLEGAL_GENERATION) && !matches!(self.phase, Phase::Stable) =>
+            {
+                self.heartbeat_failed = false;
             }
             Err(cause) => self.fail(&cause, coordinator, turn),
         }

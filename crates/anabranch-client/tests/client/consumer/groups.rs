@@ -219,3 +219,29 @@ async fn a_member_that_is_cut_off_for_a_session_stops_delivering() {
     until(|| owned(&consumer).is_empty()).await;
     assert_ended(&mut stream).await;
 }
+
+/// Were it to trust its pending join, it would go on reading beside the next owner for `max.poll.interval.ms`.
+#[tokio::test]
+async fn a_cooperative_member_keeps_its_partitions_through_a_long_join_unless_it_is_cut_off() {
+    const SESSION: Duration = Duration::from_secs(6);
+    let scene = Scene::new(2).await;
+    scene.fill(0..10, 0).await;
+    let member = || scene.member().assignors([Assignor::CooperativeSticky]).session_timeout(SESSION);
+    let (resident, slow) = (member().build().unwrap(), member().revocation(PATIENT).build().unwrap());
+    await_shares(&[&resident, &slow], 1).await;
+    let mut stream = open(&mut resident.partitions(), 1).await.remove(0);
+
+    // It does not join while it gives up a partition, and so the group holds the others' joins.
+    let (in_hand, joins) = (next(&mut slow.records()).await, scene.proxy.requests(ApiKey::JOIN_GROUP));
+    slow.subscribe([scene.cluster.topic(1).await]).await.unwrap();
+    let _newcomer = member().build().unwrap();
+    // The newcomer joins twice, first to learn its id.
+    until(|| scene.proxy.requests(ApiKey::JOIN_GROUP) >= joins + 3).await;
+    tokio::time::sleep(SESSION + Duration::from_millis(500)).await;
+    expect(&mut stream, 0..1).await;
+
+    scene.proxy.set_mode(Mode::Hang);
+    until(|| owned(&resident).is_empty()).await;
+    assert_ended(&mut stream).await;
+    drop(in_hand);
+}
