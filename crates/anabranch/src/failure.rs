@@ -4,8 +4,8 @@ use std::io::Write;
 use std::process::ExitCode;
 
 use anabranch_client::admin::AdminError;
-use anabranch_client::consumer::{BuildError, CommitError};
-use anabranch_client::producer::{DeliveryError, SendError};
+use anabranch_client::consumer::{self, CommitError};
+use anabranch_client::producer::{self, DeliveryError, SendError};
 use anabranch_client::{ErrorCode, SettingError};
 
 use crate::output::printable;
@@ -67,4 +67,4 @@ macro_rules! from_errors {
     )*};
 }
 
-from_errors!(BuildError, CommitError, DeliveryError, SendError, SettingError);
+from_errors!(consumer::BuildError, producer::BuildError, CommitError, DeliveryError, SendError, SettingError);

@@ -5,7 +5,7 @@ use std::time::Duration;
 use anabranch_protocol::Compression;
 
 use super::config::ProducerConfig;
-use super::{Acks, Partitioner, Producer};
+use super::{Acks, BuildError, Partitioner, Producer};
 use crate::settings::{Configurable, capped};
 use crate::{Client, SettingError};
 
@@ -102,12 +102,10 @@ impl ProducerBuilder {
         self.config.set(key, value).map(|()| self)
     }
 
-    /// Makes the producer. It does not touch the network before its first record.
-    ///
-    /// # Panics
-    /// Outside a tokio runtime.
-    pub fn build(self) -> Result<Producer, SettingError> {
+    /// Makes the producer on the current Tokio runtime. It does not touch the network before its first record.
+    pub fn build(self) -> Result<Producer, BuildError> {
         self.config.check()?;
+        tokio::runtime::Handle::try_current().map_err(|_| BuildError::NoRuntime)?;
         Ok(Producer::start(self.client, self.config))
     }
 }

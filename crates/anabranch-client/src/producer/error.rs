@@ -1,8 +1,20 @@
-//! Why a record was not taken, and why one that was taken has no receipt.
+//! Why a producer was not built, why a record was not taken, and why one that was taken has no receipt.
 
 use std::time::Duration;
 
-use crate::{CodecError, RequestError, TopicPartition};
+use crate::{CodecError, RequestError, SettingError, TopicPartition};
+
+/// Why a producer cannot be built.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum BuildError {
+    /// Its settings do not fit together.
+    #[error(transparent)]
+    Setting(#[from] SettingError),
+    /// It was not built on a Tokio runtime, which it needs for its tasks.
+    #[error("a producer must be built inside a Tokio runtime")]
+    NoRuntime,
+}
 
 /// A record that the producer did not take. It was not sent, and never will be.
 #[derive(Clone, Debug, thiserror::Error)]

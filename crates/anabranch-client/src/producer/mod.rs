@@ -49,7 +49,7 @@ pub use builder::ProducerBuilder;
 pub use config::Acks;
 pub(crate) use config::ProducerConfig;
 pub use delivery::{Delivery, Receipt};
-pub use error::{DeliveryCause, DeliveryError, SendError};
+pub use error::{BuildError, DeliveryCause, DeliveryError, SendError};
 use line::{Caller, Ticket};
 use parking_lot::Mutex;
 pub use partitioner::Partitioner;

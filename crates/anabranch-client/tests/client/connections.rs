@@ -197,3 +197,11 @@ async fn the_versions_of_kafka_2_1_are_enough() {
     assert!(matches!(error.cause(), RequestError::Unsupported { api: "IncrementalAlterConfigs", .. }), "{error}");
     admin.delete_topic(&topic).await.unwrap();
 }
+
+#[test]
+fn outside_a_runtime_building_is_an_error() {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+    let client = runtime.block_on(Client::builder().bootstrap("127.0.0.1:1").build()).unwrap();
+    assert_eq!(client.producer().build().unwrap_err(), anabranch_client::producer::BuildError::NoRuntime);
+    assert_eq!(client.consumer().build().unwrap_err(), anabranch_client::consumer::BuildError::NoRuntime);
+}
