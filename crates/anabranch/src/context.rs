@@ -100,6 +100,11 @@ impl Context {
         })
     }
 
+    /// A setting that `-X` or the profile gives.
+    pub(crate) fn setting(&self, key: &str) -> Result<Option<String>, Failure> {
+        Ok(self.layers()?.into_iter().rev().find_map(|(_, mut layer)| layer.settings.remove(key)))
+    }
+
     /// Each source of addresses and settings, the weakest first.
     fn layers(&self) -> Result<Vec<(String, Profile)>, Failure> {
         let variables = Profile {

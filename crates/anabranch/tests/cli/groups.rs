@@ -39,6 +39,13 @@ t      0          5               0                 10              5    -
 }
 
 #[test]
+fn a_group_that_a_setting_names_skips_nothing_either() {
+    let shell = Shell::with_topic(1, 10);
+    assert_eq!(shell.values("t -X group.id=g --offset 2 --num 1"), "2");
+    assert_eq!(shell.values("t -X group.id=g --offset 8 --num 1"), "3");
+}
+
+#[test]
 fn a_signal_commits_and_leaves() {
     let shell = Shell::with_topic(1, 2);
     for (group, signal) in [("int", Signal::INT), ("term", Signal::TERM)] {

@@ -62,7 +62,8 @@ pub(crate) struct Args {
 }
 
 impl Args {
-    pub(super) async fn run(self, cx: &Context) -> Result<(), Failure> {
+    pub(super) async fn run(mut self, cx: &Context) -> Result<(), Failure> {
+        self.group = self.group.or(cx.setting("group.id")?.filter(|group| !group.is_empty()));
         let writer = Writer::new(&cx.format, io::stdout().is_terminal());
         let writer = writer.map_err(|cause| Failure::new(format!("--format: {cause}")))?;
         let selection = self.topics.selection()?;
