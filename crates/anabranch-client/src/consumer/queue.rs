@@ -304,6 +304,11 @@ impl Queue {
     /// What the group should have as its offset.
     pub(super) fn commit_point(&mut self, auto_commit: bool) -> Option<Point> {
         let marked = self.lease.marked();
+        if self.is_unusable && marked.is_none() {
+            // Nothing was read, and the group would refuse a mere position in a missing or forbidden topic.
+            self.committable = None;
+            return self.carried;
+        }
         // With all that was delivered done, markers and gaps behind it are done too, and the group shows no lag.
         let is_idle = (auto_commit || marked.is_some()) && !self.is_held && self.lease.is_all_marked();
         let offset = marked.max(self.position.filter(|_| is_idle)).and_then(Offset::known);

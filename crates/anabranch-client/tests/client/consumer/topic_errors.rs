@@ -150,7 +150,8 @@ async fn a_forbidden_topic_is_reported_once_and_flows_when_it_is_allowed() {
             }
         })),
         (ApiKey::FETCH, Rights::Describe) => Verdict::Replace(edited(body, version, |it: &mut FetchResponse| {
-            for topic in it.responses.iter_mut().filter(|topic| Some(topic.topic_id) == secret_id) {
+            let is_secret = |id, topic: &String| Some(id) == secret_id || Some(topic) == name.as_ref();
+            for topic in it.responses.iter_mut().filter(|topic| is_secret(topic.topic_id, &topic.topic)) {
                 (topic.partitions[0].error_code, topic.partitions[0].records) =
                     (ErrorCode::TOPIC_AUTHORIZATION_FAILED, None);
             }
@@ -173,4 +174,16 @@ async fn a_forbidden_topic_is_reported_once_and_flows_when_it_is_allowed() {
     *rights.lock() = Rights::Describe;
     write(scene.direct.producer(), &secret, 1, 1..2, 0).await;
     assert_eq!(next_error(&mut records).await, forbidden);
+}
+
+#[tokio::test]
+async fn no_position_is_committed_in_a_topic_that_may_not_be_read() {
+    let scene = Scene::new(1).await;
+    scene.on_fetched(|part| (part.error_code, part.records) = (ErrorCode::TOPIC_AUTHORIZATION_FAILED, None));
+    let consumer = scene.member().auto_commit(true).build().unwrap();
+    let forbidden = ConsumeError::TopicAuthorizationFailed { item: scene.topic.clone() };
+    assert_eq!(next_error(&mut consumer.records()).await, forbidden);
+    within(consumer.commit()).await.unwrap();
+    within(consumer.close()).await.unwrap();
+    assert_eq!(scene.proxy.requests(ApiKey::OFFSET_COMMIT), 0);
 }
