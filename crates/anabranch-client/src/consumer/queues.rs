@@ -420,3 +420,33 @@ impl Queues {
 fn wake_all(waiters: &mut BTreeMap<ReaderId, Waker>) {
     std::mem::take(waiters).into_values().for_each(Waker::wake);
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Offset;
+    use crate::consumer::budget::Share;
+    use crate::consumer::run::{Aborts, Run};
+
+    /// Only a reader that waits would else bring the partition back, and this one never has to.
+    #[test]
+    fn a_busy_merged_reader_brings_back_a_partition_that_lost_all_its_data() {
+        let mut queues = Queues::new(&ConsumerConfig { memory_bytes_max: 64 << 10, ..ConsumerConfig::default() });
+        let start = Instant::now();
+        let [stalled, busy] = [(0, 40_000), (1, 100)].map(|(index, bytes)| {
+            let id = queues.open(&TopicPartition::new("a", index), start);
+            let allocation = Arc::new(queues.budget.charge(Share::Fetched, bytes));
+            let run = Run::new(vec![0; bytes].into(), allocation, Offset(0), Offset(1), Aborts::default());
+            queues.get_mut(id).unwrap().push(run, Vec::new(), start);
+            queues.offer(id);
+            id
+        });
+        let later = start + STALLED_AFTER;
+        assert!(queues.make_room(10_000, later));
+        assert!(queues.get(stalled).is_some_and(|queue| queue.is_empty() && queue.was_evicted));
+
+        let reader = queues.new_reader();
+        assert_eq!(queues.poll_any(reader, Waker::noop(), later), Poll::Ready(Some(Ok(busy))));
+        assert!(queues.woke_actor && !queues.get(stalled).unwrap().was_evicted);
+    }
+}
