@@ -10,6 +10,8 @@ use anabranch_protocol::{ErrorCode, LeaderEpoch, NodeId, TopicId};
 
 /// Version 4 is the first that can ask for a topic without creating it.
 pub(super) const VERSIONS: RangeInclusive<i16> = 4..=13;
+/// Before Kafka 2.4, a partition that is being reassigned is listed with a stale epoch, which its leader refuses.
+pub(super) const SOUND_EPOCHS_VERSION_MIN: i16 = 9;
 
 /// Which topics to ask about.
 #[derive(Clone, Copy, Debug)]

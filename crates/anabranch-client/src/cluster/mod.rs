@@ -9,6 +9,8 @@ mod metadata;
 
 use std::ops::RangeInclusive;
 use std::sync::Arc;
+use std::sync::atomic::AtomicI16;
+use std::sync::atomic::Ordering::Relaxed;
 
 use anabranch_protocol::messages::FindCoordinatorRequest;
 use anabranch_protocol::{ErrorCode, NodeId, Request};
@@ -104,13 +106,22 @@ impl Cluster {
 
     /// One fresh answer. A broker that lags may give older leader epochs than another gave before.
     pub(crate) async fn metadata(&self, topics: Topics<'_>) -> Result<Metadata, RequestError> {
-        let mut response = self.call_any(metadata::VERSIONS, |_| topics.request()).await?;
+        let version = AtomicI16::new(0);
+        let request = |chosen| {
+            version.store(chosen, Relaxed);
+            topics.request()
+        };
+        let mut response = self.call_any(metadata::VERSIONS, request).await?;
         if response.error_code == ErrorCode::REBOOTSTRAP_REQUIRED {
             self.forget_brokers();
-            response = self.call_any(metadata::VERSIONS, |_| topics.request()).await?;
+            response = self.call_any(metadata::VERSIONS, request).await?;
         }
         RequestError::check(response.error_code)?;
-        let metadata = Metadata::from(response);
+        let mut metadata = Metadata::from(response);
+        if version.into_inner() < metadata::SOUND_EPOCHS_VERSION_MIN {
+            let partitions = metadata.topics.iter_mut().flat_map(|topic| &mut topic.partitions);
+            partitions.for_each(|partition| partition.leader_epoch = None);
+        }
         // A broker that has only just started lists none.
         if !metadata.brokers.is_empty() {
             let entry = |broker: &Broker| (broker.id, Address { host: broker.host.clone(), port: broker.port });

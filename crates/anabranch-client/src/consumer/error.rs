@@ -53,7 +53,7 @@ pub enum ConsumeError {
         offset: Offset,
     },
     /// A new leader lacks records that were already read. Reading goes on from `diverged_at`; under
-    /// [`Reset::Fail`](super::Reset::Fail) the partition halts until a seek.
+    /// [`Reset::Fail`](super::Reset::Fail) the partition halts with [`Self::OffsetOutOfRange`].
     #[error("{partition} was read up to offset {read_until}, but its new leader has lost all from {diverged_at}")]
     Truncated {
         /// The partition that lost records.
@@ -64,7 +64,7 @@ pub enum ConsumeError {
         read_until: Offset,
     },
     /// A topic was deleted and made anew. The new one is read from its start; under
-    /// [`Reset::Fail`](super::Reset::Fail) its partitions halt until a seek.
+    /// [`Reset::Fail`](super::Reset::Fail) its partitions halt with [`Self::NoOffset`].
     #[error("the topic {topic:?} was deleted and created again")]
     TopicRecreated {
         /// The topic's name.

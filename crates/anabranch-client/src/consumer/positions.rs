@@ -160,7 +160,7 @@ impl Positions {
         turn: &mut Turn,
     ) {
         let outcome = match outcome {
-            // Brokers before 2.3 let only other brokers ask.
+            // A broker that consumers cannot ask leaves it to the next fetch.
             Err(RequestError::Unsupported { .. }) => Ok(None),
             outcome => outcome.map(Some),
         };
@@ -253,10 +253,10 @@ fn truncate(partition: &TopicPartition, cursor: &mut Cursor, diverged: Point, tu
     let read_until = queue.position().unwrap_or(diverged.offset);
     cursor.restart_on_other_log(turn);
     let error = ConsumeError::Truncated { partition: partition.clone(), diverged_at: diverged.offset, read_until };
+    turn.queues.notify(error);
     if turn.config.reset == Reset::Fail {
-        cursor.halt(error, turn);
+        cursor.halt(ConsumeError::OffsetOutOfRange { partition: partition.clone(), offset: read_until }, turn);
     } else {
-        turn.queues.notify(error);
         cursor.start_at(diverged, turn);
     }
 }

@@ -173,10 +173,27 @@ async fn a_new_leader_that_lacks_what_was_read_is_found_out() {
         let (partition, diverged_at, read_until) = (scene.partition(0), Offset(6), Offset(10));
         assert_eq!(next_error(&mut records).await, ConsumeError::Truncated { partition, diverged_at, read_until });
         if reset == Reset::Fail {
+            let halt = ConsumeError::OffsetOutOfRange { partition: scene.partition(0), offset: read_until };
+            assert_eq!(next_error(&mut records).await, halt);
             assert_eq!(consumer.assignment()[0].position, None);
         } else {
             expect(&mut records, 6..10).await;
         }
         scene.proxy.on_response(|_, _, _| Verdict::Pass);
     }
+}
+
+#[tokio::test]
+async fn the_leader_epochs_of_a_broker_before_2_4_are_not_believed() {
+    let mut scene = Scene::new(1).await;
+    scene.fill(0..3, 0).await;
+    scene.proxy.cap_versions(&[(ApiKey::METADATA, 8)]);
+    scene.proxied = scene.proxy.client().await;
+    scene.proxy.on_response(|key, version, body| match key {
+        ApiKey::METADATA => Verdict::Replace(edited(body, version, |response: &mut MetadataResponse| {
+            response.topics[0].partitions[0].leader_epoch.0 += 1;
+        })),
+        _ => Verdict::Pass,
+    });
+    expect(&mut scene.loner().build().unwrap().records(), 0..3).await;
 }
