@@ -158,13 +158,12 @@ def test_the_verifiable_producer_and_consumer(tool, wire, group, assignor):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("acls", ["true", "false"], ids=["with ACLs", "without"])
-def test_the_client_compatibility_test(start_broker, connect, acls):
+def test_the_client_compatibility_test(start_broker, connect):
     # The tool makes a topic of a fixed name, so it gets a broker of its own.
     broker = start_broker()
     topic = connect(broker).create()
     features = ["offsets-for-times", "cluster-id", "create-topics", "describe-configs", "idempotent-producer"]
     arguments = [f"--{feature}-supported=true" for feature in features]
-    arguments += [f"--describe-acls-supported={acls}", "--expect-record-too-large-exception=false"]
+    arguments += ["--describe-acls-supported=true", "--expect-record-too-large-exception=false"]
     arguments += ["--num-cluster-nodes=1", f"--topic={topic.name}", f"--bootstrap-server={broker.address}"]
     assert "SUCCESS." in output_of([*installs.java("org.apache.kafka.tools.ClientCompatibilityTest"), *arguments])

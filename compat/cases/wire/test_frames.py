@@ -19,6 +19,7 @@ COVERED = {
     *("IncrementalAlterConfigs", "ListConfigResources", "DescribeCluster", "DescribeTopicPartitions"),
     *("DescribeLogDirs", "FindCoordinator", "JoinGroup", "SyncGroup", "Heartbeat", "LeaveGroup", "OffsetCommit"),
     *("OffsetFetch", "OffsetDelete", "ListGroups", "DescribeGroups", "DeleteGroups"),
+    *("DescribeAcls", "CreateAcls", "DeleteAcls"),
 }
 
 
@@ -31,7 +32,10 @@ def test_advertised_versions(wire, api):
 
 @pytest.mark.anabranch_only
 def test_no_api_is_advertised_without_cases(wire):
-    assert wire.advertised().keys() <= COVERED
+    advertised = wire.advertised()
+    # Kafka's jar has no schema for DescribeRedpandaRoles, so the broker's own tests cover it.
+    assert advertised.pop("15000") == range(1)
+    assert advertised.keys() <= COVERED
 
 
 @pytest.mark.parametrize("version", schemas.versions("ApiVersions"))
