@@ -4,6 +4,7 @@ use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
 
+use futures_util::future::BoxFuture;
 use tokio::net::TcpListener;
 use tokio::sync::watch;
 use tokio_util::sync::{CancellationToken, DropGuard};
@@ -94,6 +95,16 @@ pub struct Broker {
 impl Broker {
     /// Recovers the data directory, or makes it, and returns once clients are served. It needs a tokio runtime.
     pub async fn start(config: Config) -> Result<Self, StartError> {
+        Self::start_boxed(config).await
+    }
+
+    /// A future is compiled in the crate that polls it. Without the box, every user would compile the broker again.
+    #[inline(never)]
+    fn start_boxed(config: Config) -> BoxFuture<'static, Result<Self, StartError>> {
+        Box::pin(Self::open(config))
+    }
+
+    async fn open(config: Config) -> Result<Self, StartError> {
         let settings = config.resolve()?;
         let (path, node_id) = (settings.data_dir.clone(), settings.node_id);
         let data_dir = blocking::run(move || DataDir::open(&path, node_id)).await?;
