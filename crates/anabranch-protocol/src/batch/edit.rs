@@ -23,9 +23,11 @@ impl BatchMut {
         Ok(Self(bytes))
     }
 
-    /// `batch`, whose decompressed records are `records`, in another codec.
+    /// `batch` in another codec, holding `records`: its own, decompressed, or [some](RecordData::retain) of them.
     pub fn recompress(batch: &Batch, records: &RecordData, codec: Compression, level: Option<i32>) -> io::Result<Self> {
-        Self::assemble(&batch.bytes()[..HEADER_LEN], records.bytes(), codec, level)
+        let mut batch = Self::assemble(&batch.bytes()[..HEADER_LEN], records.bytes(), codec, level)?;
+        batch.set(layout::RECORD_COUNT, records.record_count().to_be_bytes());
+        Ok(batch)
     }
 
     /// Sets the offset from which the records count.
@@ -74,6 +76,12 @@ impl BatchMut {
     /// Makes it a marker.
     pub fn set_control(&mut self) -> &mut Self {
         self.raise(layout::CONTROL)
+    }
+
+    /// Notes from when compaction may remove a marker. That takes the place of the base timestamp, so the marker's own
+    /// time becomes an append time.
+    pub fn set_delete_horizon(&mut self, timestamp: i64) -> &mut Self {
+        self.raise(layout::DELETE_HORIZON | layout::APPEND_TIME).set(layout::BASE_TIMESTAMP, timestamp.to_be_bytes())
     }
 
     /// The finished batch.

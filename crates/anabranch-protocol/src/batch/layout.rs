@@ -30,6 +30,7 @@ pub(super) const CODEC_MASK: u8 = 0b111;
 pub(super) const APPEND_TIME: u8 = 1 << 3;
 pub(super) const TRANSACTIONAL: u8 = 1 << 4;
 pub(super) const CONTROL: u8 = 1 << 5;
+pub(super) const DELETE_HORIZON: u8 = 1 << 6;
 
 /// The first bytes of a batch that is `len` long in all. They lie outside the CRC, so a broker supplies them on the way
 /// out and leaves what it stored alone.

@@ -173,6 +173,11 @@ impl Batch {
         self.flags() & layout::CONTROL != 0
     }
 
+    /// From when compaction may remove its marker or its tombstones, if a broker has noted that.
+    pub fn delete_horizon(&self) -> Option<i64> {
+        (self.flags() & layout::DELETE_HORIZON != 0).then(|| self.base_timestamp())
+    }
+
     /// Checks the CRC, which covers all but the base offset, the length, the leader epoch and the magic.
     pub fn verify_crc(&self) -> Result<(), BatchError> {
         let (stored, computed) = (u32::from_be_bytes(self.field(layout::CRC)), layout::crc(&self.0));

@@ -97,6 +97,29 @@ impl RecordData {
         &self.bytes
     }
 
+    /// The number of records that it claims to hold.
+    pub fn record_count(&self) -> i32 {
+        self.count
+    }
+
+    /// The records for which `keep` is true, with their offsets and times. If that is all of them, nothing is copied.
+    pub fn retain(&self, mut keep: impl FnMut(&Record) -> bool) -> Result<Self, BatchError> {
+        let (mut kept, mut count) = (Vec::new(), self.count);
+        let (mut cursor, mut start, mut kept_from) = (RecordCursor::default(), 0, 0);
+        while let Some(record) = self.next(&mut cursor) {
+            if !keep(&record?) {
+                kept.extend_from_slice(&self.bytes[kept_from..start]);
+                (kept_from, count) = (cursor.position, count - 1);
+            }
+            start = cursor.position;
+        }
+        if count == self.count {
+            return Ok(self.clone());
+        }
+        kept.extend_from_slice(&self.bytes[kept_from..]);
+        Ok(Self { bytes: kept.into(), count, ..*self })
+    }
+
     /// Walks the records. It ends after an error.
     pub fn iter(&self) -> RecordIter<'_> {
         RecordIter { data: self, cursor: RecordCursor::default() }

@@ -41,6 +41,29 @@ fn records_come_back_in_every_codec_with_repeated_headers_and_nulls() {
 }
 
 #[test]
+fn any_choice_of_records_keeps_their_offsets_times_and_headers_and_the_batchs_last_offset() {
+    let batch = three_records(Compression::Lz4).freeze();
+    let all = batch.decompress(1 << 20).unwrap();
+    for choice in 0..8 {
+        let is_chosen = |record: &Record| choice & (1 << record.offset_delta) != 0;
+        let fewer = BatchMut::recompress(&batch, &all.retain(is_chosen).unwrap(), Compression::Lz4, None).unwrap();
+        let fewer = fewer.freeze();
+        let expected: Vec<_> = all.iter().map(Result::unwrap).filter(is_chosen).collect();
+        assert_eq!(fewer.decompress(1 << 20).unwrap().iter().map(Result::unwrap).collect::<Vec<_>>(), expected);
+        assert_eq!((fewer.last_offset(), fewer.verify_crc()), (Offset(2), Ok(())));
+    }
+}
+
+#[test]
+fn a_delete_horizon_leaves_the_latest_time_as_it_was() {
+    let mut batch = three_records(Compression::None);
+    assert_eq!(batch.clone().freeze().delete_horizon(), None);
+    batch.set_delete_horizon(9000);
+    let batch = batch.freeze();
+    assert_eq!((batch.delete_horizon(), timestamps(&batch)), (Some(9000), Ok(vec![5000; 3])));
+}
+
+#[test]
 fn the_prefix_lies_outside_the_crc_and_all_that_follows_the_crc_inside() {
     let batch = three_records(Compression::None).freeze();
     let moved = patched(&batch, 0, &prefix(Offset(9), batch.bytes().len(), LeaderEpoch(3)));
