@@ -25,6 +25,7 @@
 //! ```
 
 mod catalog;
+mod compaction;
 mod directory;
 mod disk;
 mod entry;
@@ -39,6 +40,7 @@ mod read;
 #[cfg(test)]
 mod tests;
 
+pub use compaction::{Allowance, CompactError, Compacted, Filter, Pass, Sifted, Span};
 pub use directory::OpenFile;
 pub use disk::{Disk, DiskDirectory, DiskFile, RealDisk, SimulatedDisk};
 pub use entry::{EntryId, FileId, NewEntry, Place, StoredEntry};

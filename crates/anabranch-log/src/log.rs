@@ -14,10 +14,10 @@ use crate::catalog::{Catalog, Patience, REMOVED};
 use crate::directory::{Directory, Name, SHORTAGE_RETRY_DELAY};
 use crate::envelope::{self, Magic};
 use crate::journal::{self, Ids, Journal, Writer};
-use crate::keeper::{Draft, Keeper, Mailbox, Manifest, Store};
+use crate::keeper::{Draft, Keeper, Mailbox, Manifest, Order, Store};
 use crate::{
-    Checkpoint, Disk, EntryId, Extent, Located, NewEntry, OpenError, Options, PartitionKey, Place, ReadError,
-    StoredEntry, WriteError,
+    Allowance, Checkpoint, CompactError, Compacted, Disk, EntryId, Extent, Located, NewEntry, OpenError, Options,
+    PartitionKey, Pass, Place, ReadError, Span, StoredEntry, WriteError,
 };
 
 const VOTE_MAGIC: Magic = *b"ANABVOTE";
@@ -66,8 +66,10 @@ pub struct Usage {
     pub syncs: u64,
     /// Checkpoints written since the log was opened.
     pub checkpoints: u64,
-    /// Copied by the rewriter since the log was opened.
+    /// Copied by the rewriter since the log was opened, with what compaction kept.
     pub rewritten_bytes: u64,
+    /// Passed through compaction's filters since the log was opened.
+    pub compacted_bytes: u64,
 }
 
 impl fmt::Debug for Log {
@@ -388,6 +390,31 @@ impl Log {
     /// The highest start that leaves at least `bytes` in the partition. `None` if it holds fewer, or nothing. Blocks.
     pub fn offset_keeping(&self, key: PartitionKey, bytes: u64) -> Result<Option<i64>, ReadError> {
         self.0.catalog.offset_keeping(key, bytes)
+    }
+
+    /// Measures the batches that end below `below_offset`. Blocks.
+    pub fn span_below(&self, key: PartitionKey, below_offset: i64) -> Result<Span, ReadError> {
+        self.0.catalog.span_below(key, below_offset)
+    }
+}
+
+/// Compacting partitions.
+impl Log {
+    /// Takes `passes` further in the background, as far as `allowance` goes, and makes that durable in one step.
+    ///
+    /// `done` is always called, with the passes that have further to go. Call again only after that.
+    pub fn compact(
+        &self,
+        passes: Vec<Pass>,
+        allowance: Allowance,
+        done: impl FnOnce(Result<Vec<Pass>, CompactError>) + Send + 'static,
+    ) {
+        self.0.mailbox.request_compaction(Order { passes, allowance, done: Box::new(done) });
+    }
+
+    /// How far the partition is compacted, and can be.
+    pub fn compacted(&self, key: PartitionKey) -> Compacted {
+        self.0.catalog.partitions.read().get(key).map(|partition| partition.compacted()).unwrap_or_default()
     }
 }
 

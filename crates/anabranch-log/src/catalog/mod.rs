@@ -1,7 +1,7 @@
 //! Finds a partition's batches by offset, time or size.
 //!
 //! **Invariant:** the lock on the partitions is never held while the disk is read. A search keeps its place by offset, so
-//! runs may be sealed, cut or rewritten under it.
+//! runs may be sealed, cut, rewritten or compacted under it.
 
 mod index;
 mod partitions;
@@ -16,7 +16,7 @@ pub(crate) use self::index::{IndexReader, IndexWriter, Patience, read_runs};
 pub(crate) use self::partitions::{Changes, Partitions, REMOVED};
 pub(crate) use self::run::{SealedRun, Summary};
 use crate::directory::{Directory, Name};
-use crate::{Extent, Located, Options, PartitionKey, ReadError};
+use crate::{Extent, Located, Options, PartitionKey, ReadError, Span};
 
 /// One answer holds handles on no more files than this, however few bytes each gives.
 const LOCATED_FILES_MAX: usize = 16;
@@ -145,6 +145,32 @@ impl Catalog {
         })
     }
 
+    pub(crate) fn span_below(&self, key: PartitionKey, below_offset: i64) -> Result<Span, ReadError> {
+        self.until_steady(key, || {
+            let (mut span, mut has_part) = (Span::default(), false);
+            if let Some(partition) = self.partitions.read().get(key) {
+                for run in partition.summaries_from(partition.start).take_while(|it| it.first_offset < below_offset) {
+                    has_part = run.last_offset >= below_offset;
+                    if !has_part {
+                        span = Span { bytes: span.bytes + u64::from(run.bytes), end_offset: Some(run.last_offset + 1) };
+                    }
+                }
+            }
+            let from_offset = span.end_offset.unwrap_or(0);
+            let add = |extent: &Extent| {
+                if extent.last_offset() >= below_offset {
+                    return Break(());
+                }
+                span = Span { bytes: span.bytes + u64::from(extent.len), end_offset: Some(extent.last_offset() + 1) };
+                Continue(())
+            };
+            if has_part {
+                self.visit(key, from_offset, Patience::Wait, |_| true, add)?;
+            }
+            Ok(span)
+        })
+    }
+
     /// Visits the live extents from the one that holds or follows `from_offset`, in the runs that are `wanted`.
     ///
     /// It stops early rather than jump over batches that are trimmed meanwhile.
@@ -206,12 +232,12 @@ impl Catalog {
         }
     }
 
-    /// Also searches again if a trim may have cut the search short: "none" must mean that there is none.
+    /// Also searches again if a trim or a compaction may have cut the search short: "none" must mean that there is none.
     fn until_steady<T>(&self, key: PartitionKey, search: impl Fn() -> Result<T, ReadError>) -> Result<T, ReadError> {
-        let start = || self.partitions.read().get(key).map(|partition| partition.start);
+        let version = || self.partitions.read().get(key).map(|partition| (partition.start, partition.compactions));
         loop {
-            let (before, result) = (start(), self.despite_deletions(&search));
-            if start() == before {
+            let (before, result) = (version(), self.despite_deletions(&search));
+            if version() == before {
                 return result;
             }
         }

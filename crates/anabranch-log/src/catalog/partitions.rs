@@ -4,14 +4,14 @@
 //! **Invariant:** a trim only moves `start`. Runs are cut once a durable checkpoint covers the trim, because a restart
 //! goes back to that checkpoint.
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
 
 use super::run::{FreshRun, SealedRun, Summary};
-use crate::{Extent, FileId, PartitionKey};
+use crate::{Compacted, Extent, PartitionKey};
 
 /// The start of a removed partition.
 pub(crate) const REMOVED: i64 = i64::MAX;
@@ -24,6 +24,10 @@ pub(crate) struct Partition {
     pub(super) fresh: Vec<FreshRun>,
     /// Whether the last fresh run is new since the last checkpoint began, and so may grow.
     growing: bool,
+    compacted_below: i64,
+    revisit_offset: Option<i64>,
+    /// Counts the times that compaction has replaced batches, so that a search can tell that it raced with one.
+    pub(super) compactions: u64,
 }
 
 impl Partition {
@@ -33,8 +37,14 @@ impl Partition {
         self.sealed_from(offset).map(|run| &run.summary).chain(fresh)
     }
 
-    pub(super) fn sealed_from(&self, offset: i64) -> impl DoubleEndedIterator<Item = &SealedRun> {
+    pub(crate) fn sealed_from(&self, offset: i64) -> impl DoubleEndedIterator<Item = &SealedRun> {
         self.sealed.range(self.sealed.partition_point(|run| run.summary.last_offset < offset)..)
+    }
+
+    pub(crate) fn compacted(&self) -> Compacted {
+        let end = self.last_offset().map_or(0, |last| last + 1).max(self.start).max(self.compacted_below);
+        let sealed_offset = self.fresh.first().map_or(end, |run| run.summary.first_offset);
+        Compacted { below_offset: self.compacted_below, revisit_offset: self.revisit_offset, sealed_offset }
     }
 
     fn last_offset(&self) -> Option<i64> {
@@ -167,16 +177,23 @@ impl Partitions {
         }
     }
 
-    /// Replaces the partition's runs in `files` by `runs`. Says whether the partition is still there.
+    /// Replaces the partition's runs that are `old` by `runs`. Says whether the partition is still there.
     pub(crate) fn replace_runs(
         &mut self,
         key: PartitionKey,
-        files: &BTreeSet<FileId>,
+        old: impl Fn(&SealedRun) -> bool,
         runs: impl Iterator<Item = SealedRun>,
     ) -> bool {
         let Some(partition) = self.partitions.get_mut(&key) else { return false };
-        partition.sealed.retain(|run| !files.contains(&run.file));
+        partition.sealed.retain(|run| !old(run));
         runs.for_each(|run| partition.insert(run));
         true
+    }
+
+    pub(crate) fn note_compacted(&mut self, key: PartitionKey, below_offset: i64, revisit_offset: Option<i64>) {
+        if let Some(partition) = self.partitions.get_mut(&key) {
+            (partition.compacted_below, partition.revisit_offset) = (below_offset, revisit_offset);
+            partition.compactions += 1;
+        }
     }
 }

@@ -2,7 +2,7 @@
 //!
 //! **Invariant:** segments have consecutive numbers, and each one's entries end where the next one's begin.
 
-use super::frame::{SEGMENT_HEADER_BYTES, SegmentHeader};
+use super::frame::{FRAME_HEADER_BYTES, SEGMENT_HEADER_BYTES, SegmentHeader};
 use crate::{EntryId, FileId, Place};
 
 /// Finding an entry on disk reads at most about this much before it.
@@ -123,6 +123,12 @@ pub(crate) struct Segment {
 }
 
 impl Segment {
+    /// Its length, less its own header and those of its entries.
+    pub(crate) fn payload_bytes(&self) -> u64 {
+        let headers = self.end_index.saturating_sub(self.first_index) * u64::from(FRAME_HEADER_BYTES);
+        u64::from(self.len - SEGMENT_HEADER_BYTES).saturating_sub(headers)
+    }
+
     pub(crate) fn file(&self) -> FileId {
         FileId(self.number)
     }

@@ -34,14 +34,20 @@ pub(crate) fn recover(directory: &Directory, names: &[Name], mut layout: Layout)
     }
     let (kept, beyond) = headers.split_at(followed);
 
-    let end = layout.end();
+    let (end, mut is_torn) = (layout.end(), false);
     for header in kept.last().into_iter().chain(beyond) {
         let from = if header.file == end.file { end.position } else { SEGMENT_HEADER_BYTES };
-        synced = synced.max(furthest_claim(directory, header, from)?);
+        let tail = examine_tail(directory, header, from)?;
+        (synced, is_torn) = (synced.max(tail.synced), is_torn || tail.has_writes);
     }
     if synced > end {
         let detail = format!("the entry at byte {} was synced, and is now unreadable", end.position);
         return Err(ReadError::damaged(&directory.path_of(Name::Data(end.file)), detail).into());
+    }
+
+    if is_torn {
+        let file = directory.path_of(Name::Data(end.file));
+        tracing::warn!(?file, byte = end.position, "cutting off writes that were torn before they were synced");
     }
 
     // Newest first and one at a time, so that a crash here leaves no gap in the numbers.
@@ -132,16 +138,27 @@ fn follow_frames(
     }
 }
 
-/// The furthest that the segment's header, or any frame from `position` on, says the journal was synced.
-fn furthest_claim(directory: &Directory, segment: &SegmentHeader, mut position: u32) -> Result<Place, ReadError> {
+/// What a segment holds from some byte on.
+struct Tail {
+    /// The furthest that the segment's header, or any frame there, says the journal was synced.
+    synced: Place,
+    /// Whether there is an entry, or the torn start of one.
+    has_writes: bool,
+}
+
+fn examine_tail(directory: &Directory, segment: &SegmentHeader, mut position: u32) -> Result<Tail, ReadError> {
     let file = directory.open_file(Name::Data(segment.file))?;
-    let mut frames = Frames::new(&file, segment.salt, u32::try_from(file.size()?).unwrap_or(u32::MAX));
-    let mut synced = segment.synced;
+    let size = u32::try_from(file.size()?).unwrap_or(u32::MAX);
+    let mut frames = Frames::new(&file, segment.salt, size);
+    let first =
+        file.read_bytes(position.min(size).into(), size.saturating_sub(position).min(FRAME_HEADER_BYTES) as usize)?;
+    let has_writes = first.iter().any(|&byte| byte != 0) && frames.header(position)?.is_none();
+    let mut tail = Tail { synced: segment.synced, has_writes };
     while let Some((found, header)) = frames.search(position)? {
-        synced = synced.max(header.synced);
+        tail = Tail { synced: tail.synced.max(header.synced), has_writes: tail.has_writes || header.entry.is_some() };
         position = found.saturating_add(header.frame_len());
     }
-    Ok(synced)
+    Ok(tail)
 }
 
 /// After a failed sync Linux keeps pages readable that it will never write, and a later sync succeeds without them.

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use bytes::Bytes;
 use prost::Message;
 
+use super::stretches::Stretches;
 use crate::directory::{Directory, Name};
 use crate::envelope::{self, Magic};
 use crate::journal::{Layout, StoredId};
@@ -33,6 +34,9 @@ pub(crate) struct Manifest {
     /// The last number given to a pack, an index or a state file.
     #[prost(uint64, tag = "7")]
     pub(super) last_number: u64,
+    /// What compaction has superseded, by the key of the partition.
+    #[prost(btree_map = "uint64, message", tag = "8")]
+    pub(super) stretches: BTreeMap<u64, Stretches>,
 }
 
 #[derive(Clone, Copy, PartialEq, Message)]
@@ -59,6 +63,12 @@ pub(super) struct DataFile {
     /// When it was first seen to hold a deleted batch.
     #[prost(uint64, optional, tag = "5")]
     pub(super) deleted_at_ms: Option<u64>,
+    /// The size of its superseded batches that need not be erased.
+    #[prost(uint64, tag = "6")]
+    pub(super) tolerated_bytes: u64,
+    /// Whether all of it came from compaction, and so is likely to be superseded again.
+    #[prost(bool, tag = "7")]
+    pub(super) is_compacted: bool,
 }
 
 impl DataFile {

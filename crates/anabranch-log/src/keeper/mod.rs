@@ -1,12 +1,16 @@
-//! The background thread: it writes checkpoints, frees dead files and rewrites others, in that order of urgency.
+//! The background thread: it writes checkpoints, frees dead files, and with the time that is left rewrites files and
+//! compacts partitions, by turns.
 //!
 //! **Invariant:** only this thread changes the manifest and the sealed runs, so its changes never race with one another.
 
 mod manifest;
+mod pack;
+mod piece;
 mod policy;
 mod rewrite;
 mod state;
 mod store;
+mod stretches;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -16,6 +20,8 @@ use bytes::Bytes;
 use parking_lot::{Condvar, Mutex};
 
 pub(crate) use self::manifest::Manifest;
+pub(crate) use self::piece::Order;
+use self::piece::Piece;
 use self::policy::{Candidate, Conditions, Reason};
 use self::rewrite::{Rewrite, RewriteError};
 pub(crate) use self::store::{Draft, Store};
@@ -52,6 +58,7 @@ pub(crate) struct Mailbox {
 struct Mail {
     /// Checkpoints that wait are merged, so there is at most one.
     request: Option<Request>,
+    order: Option<Order>,
     has_news: bool,
     closed: bool,
     checkpointed: Option<EntryId>,
@@ -91,6 +98,21 @@ impl Mailbox {
         self.notify();
     }
 
+    pub(crate) fn request_compaction(&self, order: Order) {
+        let mut mail = self.mail.lock();
+        let error = if mail.closed {
+            WriteError::Closed
+        } else if mail.order.is_some() {
+            WriteError::Refused("cannot compact: another call waits".into())
+        } else {
+            mail.order = Some(order);
+            drop(mail);
+            return self.notify();
+        };
+        drop(mail);
+        (order.done)(Err(error.into()));
+    }
+
     pub(crate) fn notify(&self) {
         self.mail.lock().has_news = true;
         self.wake.notify_one();
@@ -116,6 +138,8 @@ pub(crate) enum Progress {
     More,
     /// Something failed that may succeed later.
     Stuck,
+    /// Compaction waits for its allowance.
+    Paused,
     Idle,
 }
 
@@ -124,7 +148,10 @@ pub(crate) struct Keeper {
     mailbox: Arc<Mailbox>,
     options: Options,
     request: Option<Request>,
+    /// Never at the same time as a `piece`: each would miss what the other moves.
     rewrite: Option<Rewrite>,
+    piece: Option<Piece>,
+    is_rewriters_turn: bool,
     rewrite_failed_at_ms: Option<u64>,
     /// Files that cannot be rewritten. They stay as they are, for a person or a peer to repair.
     damaged: BTreeSet<FileId>,
@@ -143,6 +170,8 @@ impl Keeper {
             options,
             request: None,
             rewrite: None,
+            piece: None,
+            is_rewriters_turn: false,
             rewrite_failed_at_ms: None,
             damaged: BTreeSet::new(),
             conditions: Conditions::default(),
@@ -161,7 +190,7 @@ impl Keeper {
         loop {
             let delay = match self.step(now_ms()) {
                 Progress::More => Duration::ZERO,
-                Progress::Stuck => RETRY_DELAY,
+                Progress::Stuck | Progress::Paused => RETRY_DELAY,
                 Progress::Idle => IDLE_DELAY,
             };
             let mut mail = mailbox.mail.lock();
@@ -177,7 +206,8 @@ impl Keeper {
     /// Does a bounded amount of work.
     pub(crate) fn step(&mut self, now_ms: u64) -> Progress {
         let checkpointed = self.write_checkpoint(now_ms);
-        if self.store.directory.check().is_err() {
+        if let Err(error) = self.store.directory.check() {
+            self.abandon_compaction(&error);
             return Progress::Idle;
         }
         let cut = self.store.cut();
@@ -189,6 +219,7 @@ impl Keeper {
             (Err(error), _) => {
                 self.store.directory.make_room(&error);
                 self.abandon_rewrite(); // Its space is better spent on this.
+                self.abandon_compaction(&error);
                 self.stuck(&error)
             }
             (Ok(()), Err(error)) => self.stuck(&error),
@@ -199,7 +230,7 @@ impl Keeper {
                 if !self.store.journal.is_waiting_for_space() {
                     self.store.directory.restore_ballast();
                 }
-                self.advance_rewrite(now_ms)
+                self.advance_copying(now_ms)
             }
         };
         self.store.delete_unlisted();
@@ -232,6 +263,45 @@ impl Keeper {
             request.answer(&result);
         }
         result
+    }
+
+    fn advance_copying(&mut self, now_ms: u64) -> Progress {
+        if let Some(piece) = self.piece.take() {
+            return self.advance_piece(piece, now_ms);
+        }
+        if self.rewrite.is_none() && !std::mem::take(&mut self.is_rewriters_turn) {
+            let order = self.mailbox.mail.lock().order.take();
+            if let Some(order) = order {
+                self.piece = Piece::begin(&mut self.store, order, self.options.segment_bytes, now_ms);
+                self.is_rewriters_turn = true;
+                return Progress::More;
+            }
+        }
+        let progress = self.advance_rewrite(now_ms);
+        if self.mailbox.mail.lock().order.is_some() { Progress::More } else { progress }
+    }
+
+    fn advance_piece(&mut self, mut piece: Piece, now_ms: u64) -> Progress {
+        if piece.is_ahead(now_ms) {
+            self.piece = Some(piece);
+            return Progress::Paused;
+        }
+        if piece.is_copied() {
+            piece.finish(&mut self.store, now_ms);
+        } else if let Err(error) = piece.copy_some(&self.store, self.options.segment_bytes, &mut self.usage) {
+            piece.abandon(&self.store, error);
+        } else {
+            self.piece = Some(piece);
+        }
+        Progress::More
+    }
+
+    fn abandon_compaction(&mut self, error: &WriteError) {
+        if let Some(piece) = self.piece.take() {
+            piece.abandon(&self.store, error.clone().into());
+        }
+        let waiting = self.mailbox.mail.lock().order.take();
+        waiting.into_iter().for_each(|order| (order.done)(Err(error.clone().into())));
     }
 
     fn advance_rewrite(&mut self, now_ms: u64) -> Progress {
@@ -268,7 +338,7 @@ impl Keeper {
         if let Some(copied) = self.rewrite.take_if(|rewrite| rewrite.is_copied()) {
             copied.finish(&mut self.store, now_ms)?;
         } else if let Some(rewrite) = &mut self.rewrite {
-            self.usage.rewritten_bytes += rewrite.copy_some(&self.store, self.options.segment_bytes)? as u64;
+            self.usage.rewritten_bytes += rewrite.copy_some(&self.store, self.options.segment_bytes)?;
         } else {
             let choice = policy::choose(&self.candidates(now_ms), self.conditions, &self.options);
             self.conditions.space_is_short = false;
@@ -290,6 +360,7 @@ impl Keeper {
             live: self.store.live(FileId(id)),
             age: age(file.indexed_at_ms),
             deleted_age: file.deleted_at_ms.map(age),
+            is_compacted: file.is_compacted,
         });
         files
             .filter(|candidate| journal.segment(candidate.file).is_none() && !self.damaged.contains(&candidate.file))
@@ -319,6 +390,7 @@ impl Keeper {
     /// Writes the last checkpoint of a closed log, whose writer has finished.
     pub(crate) fn finish(&mut self, now_ms: u64) {
         self.abandon_rewrite();
+        self.abandon_compaction(&WriteError::Closed);
         let mut result = self.write_checkpoint(now_ms);
         if result.as_ref().is_err_and(|error| self.store.directory.make_room(error)) {
             result = self.write_checkpoint(now_ms);
@@ -338,6 +410,7 @@ impl Drop for Keeper {
     fn drop(&mut self) {
         self.store.journal.close();
         self.mailbox.close();
+        self.abandon_compaction(&WriteError::Closed);
         let late = self.mailbox.mail.lock().request.take();
         self.request.take().into_iter().chain(late).for_each(|request| request.answer(&Err(WriteError::Closed)));
     }

@@ -26,6 +26,7 @@ pub(super) struct Candidate {
     pub(super) age: Duration,
     /// For how long it has held a deleted batch.
     pub(super) deleted_age: Option<Duration>,
+    pub(super) is_compacted: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -35,19 +36,20 @@ pub(super) struct Conditions {
     pub(super) space_is_short: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// The most urgent first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Reason {
     /// To free space, or to erase deleted data.
     Reclaim,
-    /// To read faster. It gives way to a busy writer.
-    Scatter,
     /// To keep down the number of files and runs. It is cheap.
     Merge,
+    /// To read faster. It gives way to a busy writer.
+    Scatter,
 }
 
 impl Candidate {
     fn is_reclaimable(&self, options: &Options) -> bool {
-        let is_mostly_dead = self.live.bytes * 2 <= self.len;
+        let is_mostly_dead = self.live.is_minor_part_of(self.len);
         self.deleted_age
             .is_some_and(|age| age >= options.deleted_age_max || (is_mostly_dead && age >= options.reclaim_delay))
     }
@@ -68,14 +70,25 @@ pub(super) fn choose(
     conditions: Conditions,
     options: &Options,
 ) -> Option<(Reason, BTreeSet<FileId>)> {
-    let matching = |test: fn(&Candidate, &Options) -> bool| -> Vec<&Candidate> {
-        candidates.iter().filter(|candidate| candidate.live.runs > 0 && test(candidate, options)).collect()
-    };
-    let reclaimable = matching(Candidate::is_reclaimable);
+    let candidates = candidates.iter().filter(|candidate| candidate.live.runs > 0);
     if conditions.space_is_short {
-        let cheapest = reclaimable.into_iter().min_by_key(|candidate| candidate.live.bytes)?;
+        let cheapest = candidates.filter(|it| it.is_reclaimable(options)).min_by_key(|it| it.live.bytes)?;
         return Some((Reason::Reclaim, BTreeSet::from([cheapest.file])));
     }
+    // Compacted batches are kept apart, or each pass over them would have their neighbours rewritten once more.
+    let kinds: (Vec<&Candidate>, _) = candidates.partition(|candidate| !candidate.is_compacted);
+    [kinds.0, kinds.1].iter().filter_map(|kind| choose_among(kind, conditions, options)).min_by_key(|choice| choice.0)
+}
+
+fn choose_among(
+    candidates: &[&Candidate],
+    conditions: Conditions,
+    options: &Options,
+) -> Option<(Reason, BTreeSet<FileId>)> {
+    let matching = |test: fn(&Candidate, &Options) -> bool| -> Vec<&Candidate> {
+        candidates.iter().copied().filter(|candidate| test(candidate, options)).collect()
+    };
+    let reclaimable = matching(Candidate::is_reclaimable);
     let (scattered, small) = (matching(Candidate::is_scattered), matching(Candidate::is_small));
     let (reason, chosen) = if !reclaimable.is_empty() {
         (Reason::Reclaim, reclaimable)

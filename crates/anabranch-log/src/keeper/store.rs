@@ -4,17 +4,19 @@
 //! manifest has stopped listing it. A crash at any step therefore leaves only unlisted files, which a start deletes.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::ops::ControlFlow;
+use std::ops::{ControlFlow, Range};
 use std::sync::Arc;
 
 use bytes::Bytes;
 
-use super::manifest::{DataFile, Manifest, NumberedFile};
+use super::manifest::{Manifest, NumberedFile};
+use super::pack::Packed;
 use super::state::{self, Delta};
+use super::stretches::Stretch;
 use crate::catalog::{self, Catalog, Changes, IndexWriter, Patience, REMOVED, SealedRun, Summary};
 use crate::directory::{Directory, Name};
 use crate::journal::Journal;
-use crate::{Checkpoint, EntryId, FileId, OpenError, PartitionKey, ReadError, Usage, WriteError};
+use crate::{Checkpoint, CompactError, EntryId, FileId, OpenError, PartitionKey, ReadError, Usage, WriteError};
 
 /// Cutting reads index blocks, and a checkpoint should not wait behind many of those.
 const CUTS_PER_STEP_MAX: usize = 256;
@@ -25,6 +27,13 @@ pub(super) struct Live {
     pub(super) bytes: u64,
     pub(super) runs: u64,
     pub(super) pieces: u64,
+}
+
+impl Live {
+    /// Whether a file of `len` bytes that holds this is mostly dead.
+    pub(super) fn is_minor_part_of(&self, len: u64) -> bool {
+        self.bytes * 2 <= len
+    }
 }
 
 /// A checkpoint that is yet to be written.
@@ -43,6 +52,14 @@ impl Draft {
         self.partitions.runs.extend(next.partitions.runs);
         self.partitions.starts.extend(next.partitions.starts);
     }
+}
+
+/// What one piece of compaction has sifted of one partition: the batches that end within `offsets`.
+pub(super) struct Covered {
+    pub(super) key: PartitionKey,
+    pub(super) offsets: Range<i64>,
+    pub(super) revisit_offset: Option<i64>,
+    pub(super) erases: bool,
 }
 
 pub(crate) struct Store {
@@ -72,13 +89,19 @@ impl Store {
         let mut runs = Vec::new();
         for (&id, file) in &store.manifest.data_files {
             for index in &file.indexes {
-                runs.extend(catalog::read_runs(&store.directory, index.number, FileId(id))?);
+                for (key, run) in catalog::read_runs(&store.directory, index.number, FileId(id))? {
+                    let below = store.manifest.stretches.get(&key.0).map_or(0, |it| it.superseded_below(&run));
+                    runs.extend(store.rest_of(&run, below)?.map(|rest| (key, rest)));
+                }
             }
         }
         runs.sort_unstable_by_key(|(key, run)| (*key, run.summary.first_offset));
         let catalog = store.catalog.clone();
         let mut partitions = catalog.partitions.write();
         store.manifest.starts.iter().for_each(|(&key, &start)| partitions.restore_start(PartitionKey(key), start));
+        for (&key, stretches) in &store.manifest.stretches {
+            partitions.note_compacted(PartitionKey(key), stretches.end(), stretches.revisit_offset());
+        }
         for (key, run) in runs {
             if partitions.restore_run(key, run) {
                 store.count(key, &run);
@@ -163,7 +186,10 @@ impl Store {
         }
         for (key, &start) in &*starts {
             match start {
-                REMOVED => next.starts.remove(&key.0),
+                REMOVED => {
+                    next.stretches.remove(&key.0);
+                    next.starts.remove(&key.0)
+                }
                 start => next.starts.insert(key.0, start),
             };
         }
@@ -191,7 +217,13 @@ impl Store {
             unlisted.insert(Name::Data(segment.file()));
             next.data_files.entry(segment.file().0).and_modify(|file| file.len = segment.len.into());
         }
-        next.journal.segments.drain(..next.journal.purged_segments());
+        for segment in next.journal.segments.drain(..next.journal.purged_segments()) {
+            // Retries and refused batches are as dead as deleted ones, though no index has ever listed them.
+            let file = next.data_files.get_mut(&segment.file().0);
+            if let Some(file) = file.filter(|file| file.indexed_bytes * 2 < segment.payload_bytes()) {
+                file.deleted_at_ms.get_or_insert(file.indexed_at_ms);
+            }
+        }
         next.write(&self.directory)?;
 
         if let Some(first) = next.journal.segments.first() {
@@ -228,17 +260,25 @@ impl Store {
 
         let first = self.catalog.partitions.read().get(key).and_then(|partition| partition.sealed.front().copied());
         let Some(run) = first.filter(|run| run.summary.first_offset < start) else { return Ok(()) };
-        let (mut summary, mut previous) = (Summary::default(), None);
-        let _ = self.catalog.indexes.visit(&run, start, Patience::Wait, |extent| {
-            summary.add(extent, previous.replace(*extent).as_ref());
-            ControlFlow::Continue(())
-        })?;
-        let rest = SealedRun { summary, first_slot: run.first_slot + run.summary.batches - summary.batches, ..run };
+        let Some(rest) = self.rest_of(&run, start)? else { return Ok(()) };
         self.catalog.partitions.write().cut_first_run(key, rest);
         self.discount(&run);
         self.count(key, &rest);
         self.uncut.remove(&key); // A start inside the first batch leaves nothing more to cut.
         Ok(())
+    }
+
+    /// The batches of `run` that end at or after `offset`, if there are any.
+    fn rest_of(&self, run: &SealedRun, offset: i64) -> Result<Option<SealedRun>, ReadError> {
+        if offset <= run.summary.first_offset || offset > run.summary.last_offset {
+            return Ok((offset <= run.summary.first_offset).then_some(*run));
+        }
+        let (mut summary, mut previous) = (Summary::default(), None);
+        let _ = self.catalog.indexes.visit(run, offset, Patience::Wait, |extent| {
+            summary.add(extent, previous.replace(*extent).as_ref());
+            ControlFlow::Continue(())
+        })?;
+        Ok(Some(SealedRun { summary, first_slot: run.first_slot + run.summary.batches - summary.batches, ..*run }))
     }
 
     /// Lets go of purged segments and of files with nothing live, but not of those `in_use`.
@@ -250,10 +290,13 @@ impl Store {
         let mut dead = Vec::new();
         for (&id, file) in &mut self.manifest.data_files {
             let (id, live) = (FileId(id), self.live.get(&FileId(id)).copied().unwrap_or_default());
-            if live.bytes < file.indexed_bytes && file.deleted_at_ms.is_none() {
+            let is_outside_journal = id.is_pack() || id < first_needed;
+            let tolerated_bytes =
+                if is_outside_journal && live.is_minor_part_of(file.len) { 0 } else { file.tolerated_bytes };
+            if live.bytes + tolerated_bytes < file.indexed_bytes && file.deleted_at_ms.is_none() {
                 (file.deleted_at_ms, self.has_unsaved_times) = (Some(now_ms), true);
             }
-            if live.runs == 0 && (id.is_pack() || id < first_needed) && !in_use.contains(&id) {
+            if live.runs == 0 && is_outside_journal && !in_use.contains(&id) {
                 dead.push(id);
             }
         }
@@ -265,24 +308,66 @@ impl Store {
         self.commit(next)
     }
 
-    /// Puts a finished pack, with its `runs`, in the place of `inputs`.
+    /// Puts a pack in the place of `inputs`.
     pub(super) fn replace_files(
         &mut self,
         inputs: &BTreeSet<FileId>,
         keys: &[PartitionKey],
-        (id, pack): (FileId, DataFile),
-        runs: &[(PartitionKey, SealedRun)],
+        mut packed: Packed,
     ) -> Result<(), WriteError> {
         let mut next = self.manifest.clone();
+        packed.file.is_compacted = inputs.iter().all(|id| next.data_files.get(&id.0).is_some_and(|it| it.is_compacted));
         next.data_files.retain(|&id, _| !inputs.contains(&FileId(id)));
-        next.data_files.insert(id.0, pack);
-        self.directory.sync_names()?;
+        next.data_files.insert(packed.id.0, packed.file.clone());
         self.commit(next)?;
         for &key in keys {
-            let runs = &runs[runs.partition_point(|run| run.0 < key)..runs.partition_point(|run| run.0 <= key)];
-            if self.catalog.partitions.write().replace_runs(key, inputs, runs.iter().map(|(_, run)| *run)) {
-                runs.iter().for_each(|(key, run)| self.count(*key, run));
+            let is_input = |run: &SealedRun| inputs.contains(&run.file);
+            if self.catalog.partitions.write().replace_runs(key, is_input, packed.runs_of(key)) {
+                packed.runs_of(key).for_each(|run| self.count(key, &run));
             }
+        }
+        Ok(())
+    }
+
+    /// Puts a pack in the place of the batches that it `covers`, whose files stay.
+    pub(super) fn supersede(&mut self, covers: &[Covered], mut packed: Packed) -> Result<(), CompactError> {
+        let mut next = self.manifest.clone();
+        packed.file.is_compacted = true;
+        next.data_files.insert(packed.id.0, packed.file.clone());
+        let touches = |run: &SealedRun, offsets: &Range<i64>| {
+            run.summary.last_offset >= offsets.start && run.summary.first_offset < offsets.end
+        };
+        let mut replacements = Vec::with_capacity(covers.len());
+        for Covered { key, offsets, revisit_offset, erases } in covers {
+            if self.start(*key) == REMOVED {
+                continue;
+            }
+            let partitions = self.catalog.partitions.read();
+            let sealed = partitions.get(*key).into_iter().flat_map(|partition| partition.sealed_from(offsets.start));
+            let old: Vec<_> = sealed.take_while(|run| touches(run, offsets)).copied().collect();
+            drop(partitions);
+            let mut rest = None;
+            for run in &old {
+                rest = self.rest_of(run, offsets.end).map_err(|error| CompactError::Read(*key, error))?;
+                let bytes = run.summary.bytes - rest.map_or(0, |rest| rest.summary.bytes);
+                if let Some(file) = next.data_files.get_mut(&run.file.0).filter(|_| !erases) {
+                    file.tolerated_bytes += u64::from(bytes);
+                }
+            }
+            let stretches = next.stretches.entry(key.0).or_default();
+            stretches.cover(offsets.clone(), Stretch { number: packed.id.number(), revisit_offset: *revisit_offset });
+            replacements.push((*key, offsets, old, rest, (stretches.end(), stretches.revisit_offset())));
+        }
+        self.commit(next)?;
+
+        for (key, offsets, old, rest, (below_offset, revisit_offset)) in replacements {
+            let new = packed.runs_of(key).chain(rest);
+            let mut partitions = self.catalog.partitions.write();
+            partitions.replace_runs(key, |run| touches(run, offsets), new.clone());
+            partitions.note_compacted(key, below_offset, revisit_offset);
+            drop(partitions);
+            old.iter().for_each(|run| self.discount(run));
+            new.for_each(|run| self.count(key, &run));
         }
         Ok(())
     }

@@ -11,7 +11,8 @@ use std::time::Duration;
 use bytes::{Bytes, BytesMut};
 use parking_lot::Mutex;
 
-use super::model::{Batch, Command, Fetched, Model};
+use super::model::{Batch, Command, Fetched, Model, Partition};
+use super::sieve::Sieves;
 use crate::journal::Writer;
 use crate::keeper::{Keeper, Progress};
 use crate::{
@@ -61,6 +62,7 @@ pub(super) struct Rig {
     pub(super) keeper: Keeper,
     pub(super) now_ms: u64,
     pub(super) model: Model,
+    pub(super) sieves: Sieves,
     pub(super) journal: Vec<Entry>,
     pub(super) applied: usize,
     pub(super) reports: Arc<Mutex<Reports>>,
@@ -92,6 +94,7 @@ impl Rig {
             keeper,
             now_ms: 1_000_000,
             model: Model::default(),
+            sieves: Sieves::default(),
             journal: Vec::new(),
             applied: 0,
             reports: Arc::default(),
@@ -202,12 +205,21 @@ impl Rig {
         self.run(Command::Produce(vec![Batch::new(key, body)]));
     }
 
+    pub(super) fn step_keeper(&mut self) -> Progress {
+        let was_compacting = self.sieves.0.lock().is_busy;
+        let progress = self.keeper.step(self.now_ms);
+        if was_compacting && !self.sieves.0.lock().is_busy {
+            self.sieves.amend(&mut self.model);
+        }
+        progress
+    }
+
     /// Lets the writer and the keeper work until they can do no more, purging what is checkpointed.
     pub(super) fn settle(&mut self) {
         for _ in 0..2 {
             let _ = self.writer.step();
             let mut steps = 0..10_000;
-            while self.keeper.step(self.now_ms) == Progress::More {
+            while self.step_keeper() == Progress::More {
                 steps.next().expect("the keeper never rests");
             }
             self.purge();
@@ -254,6 +266,10 @@ impl Rig {
         if let Some(checkpoint) = checkpoint {
             assert_eq!((checkpoint.header, &checkpoint.state), (header_of(checkpoint.applied), &self.model.state));
         }
+        self.sieves.amend(&mut self.model);
+        let differs = |(&key, partition): (_, &Partition)| self.fetch_all(key).is_ok_and(|all| all != partition.live);
+        self.sieves.restart(self.sieves.has_doubts() && self.model.partitions.iter().any(differs));
+        self.sieves.amend(&mut self.model);
         self.replayable = self.journal.len() - self.applied;
         (self.ends, self.appended_at) = (vec![last], vec![0; self.journal.len()]);
         (self.checkpoints, self.changes) = (vec![applied], Vec::new());

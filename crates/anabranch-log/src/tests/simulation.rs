@@ -10,7 +10,8 @@ use fastrand::Rng;
 
 use super::model::{Batch, Command, Fetched};
 use super::rig::{Rig, fetch, small_options};
-use crate::{Located, Options, PartitionKey};
+use super::sieve::{Fate, UNLIMITED};
+use crate::{Allowance, Located, Options, PartitionKey};
 
 const STEPS: usize = 400;
 
@@ -87,7 +88,8 @@ impl Simulation {
             }
             25..42 => drop(self.rig.writer.step()),
             42..55 => self.rig.apply(self.random.usize(1..12)),
-            55..75 => drop(self.rig.keeper.step(self.rig.now_ms)),
+            55..72 => (0..self.random.usize(1..4)).for_each(|_| _ = self.rig.step_keeper()),
+            72..75 => self.compact(),
             75..80 => self.rig.purge(),
             80..84 => self.rig.now_ms += self.random.u64(..60_000),
             84..86 => self.rig.checkpoint(),
@@ -104,6 +106,27 @@ impl Simulation {
             }
             _ => self.query(),
         }
+    }
+
+    /// Takes the passes that are under way further, or begins new ones that stop anywhere.
+    fn compact(&mut self) {
+        let sieves = self.rig.sieves.clone();
+        if sieves.0.lock().is_busy {
+            return;
+        }
+        let mut passes = std::mem::take(&mut sieves.0.lock().unfinished);
+        if passes.is_empty() || self.random.u8(..5) == 0 {
+            let pass = |&key: &u64| {
+                let sealed = self.rig.log.compacted(PartitionKey(key)).sealed_offset;
+                let (below, mut random) =
+                    (self.random.i64(0..=sealed.saturating_mul(2)).min(sealed), self.random.fork());
+                let fates = [Fate::Kept, Fate::Kept, Fate::Noted, Fate::Halved, Fate::Dropped];
+                let pass = sieves.pass(key, below, move |_| fates[random.usize(..fates.len())]);
+                if key % 2 == 0 { pass } else { pass.without_erasing() }
+            };
+            passes = self.keys.iter().map(pass).collect();
+        }
+        sieves.submit(&self.rig.log, passes, Allowance { bytes_max: self.random.u64(..10_000), ..UNLIMITED });
     }
 
     fn query(&mut self) {
@@ -137,6 +160,11 @@ impl Simulation {
             assert_eq!(log.offset_keeping(key, bytes).unwrap(), partition.offset_keeping(bytes), "keeping {bytes}");
         }
         assert!(log.partition_bytes(key) >= partition.bytes());
+        let lower = || partition.live.iter().map(|batch| batch.extent).filter(|extent| extent.last_offset() < below);
+        let span = log.span_below(key, below).unwrap();
+        assert_eq!(span.end_offset, lower().next_back().map(|last| last.last_offset() + 1));
+        let trimmed_bytes = log.partition_bytes(key) - partition.bytes();
+        assert!((0..=trimmed_bytes).contains(&(span.bytes - lower().map(|it| u64::from(it.len)).sum::<u64>())));
     }
 
     /// Stops in one way or another, and starts again. The start itself may be cut short, more than once.
@@ -200,15 +228,17 @@ impl Simulation {
 
 #[test]
 fn without_faults_the_log_answers_as_the_model_does() {
-    let mut rewritten_bytes = 0;
+    let (mut rewritten_bytes, mut compacted_bytes) = (0, 0);
     for seed in seeds(0..12) {
         let mut simulation = Simulation::new(seed);
         (0..2 * STEPS).for_each(|_| simulation.work());
         assert!(simulation.rig.reports.lock().errors.is_empty());
+        assert!(simulation.rig.sieves.0.lock().errors.is_empty());
         rewritten_bytes += simulation.rig.log.usage().rewritten_bytes;
+        compacted_bytes += simulation.rig.log.usage().compacted_bytes;
         simulation.come_to_rest();
     }
-    assert!(rewritten_bytes > 0, "the rewriter was never tried");
+    assert!(compacted_bytes > 0 && rewritten_bytes > compacted_bytes, "compaction or the rewriter was never tried");
 }
 
 #[test]

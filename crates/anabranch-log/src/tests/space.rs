@@ -52,6 +52,21 @@ fn a_mostly_dead_file_is_rewritten_soon_and_its_readers_go_on() {
 }
 
 #[test]
+fn a_segment_is_rewritten_if_most_of_its_payload_never_became_a_batch() {
+    for (refused_bytes, stays) in [(900, true), (1_100, false)] {
+        let mut rig = Rig::new(0, small_options());
+        rig.run(Command::Remove(PartitionKey(1)));
+        rig.produce(0, &[b'L'; 1_000]);
+        rig.produce(1, &vec![b'D'; refused_bytes]);
+        rig.checkpoint();
+        rig.settle();
+        rig.wait(1_000 * SECOND);
+        assert_eq!(rig.disk_holds(b"DDDD"), stays);
+        rig.lose_power_and_reopen();
+    }
+}
+
+#[test]
 fn a_little_deleted_data_is_erased_at_its_deadline_across_a_restart() {
     let mut rig = shared_segment(10, small_options());
     rig.wait(60 * SECOND);
