@@ -17,7 +17,7 @@ use crate::node::Node;
 use crate::partitions::enforce_retention;
 use crate::replication::GroupError;
 use crate::server::{self, BoundListener};
-use crate::{api, blocking};
+use crate::{api, blocking, compaction};
 
 /// Why a broker did not start.
 #[derive(Debug, thiserror::Error)]
@@ -174,6 +174,7 @@ async fn run(node: Arc<Node>, listeners: Vec<BoundListener>, stop: CancellationT
         failure = node.partitions.follow(&node.metadata) => Some(failure),
         Err(failure) = node.metadata.closed() => Some(failure),
         () = enforce_retention(&node.partitions, &node.metadata) => None,
+        () = compaction::run(&node.partitions, &node.metadata) => None,
         () = node.groups.tend(node.metadata.watch()) => None,
     };
     if let Some(failure) = &failure {

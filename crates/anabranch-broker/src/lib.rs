@@ -8,6 +8,7 @@ mod api;
 mod blocking;
 mod broker;
 mod clock;
+mod compaction;
 mod config;
 mod coordinator;
 mod data_dir;

@@ -133,6 +133,11 @@ impl Page<'_> {
             "Bytes copied to free or reorder files.",
             counters(|it| it.rewritten_bytes),
         )?;
+        self.family(
+            "lane_compacted_bytes",
+            "Bytes of batches that compaction has sifted.",
+            counters(|it| it.compacted_bytes),
+        )?;
         self.family("lane_syncs", "Syncs of a lane's log.", counters(|it| it.syncs))
     }
 

@@ -80,6 +80,14 @@ table! {
 
         /// How often retention is applied.
         log_retention_check_interval_ms: u64 = "log.retention.check.interval.ms", 300_000, 1..;
+        /// Compact the topics whose `cleanup.policy` asks for it.
+        log_cleaner_enable: bool = "log.cleaner.enable", true, ..;
+        /// How long compaction rests between its looks at the partitions.
+        log_cleaner_backoff_ms: u64 = "log.cleaner.backoff.ms", 15_000, .., live();
+        /// The most memory that compaction takes for keys, at 18 bytes each. More keys take more passes.
+        log_cleaner_dedupe_buffer_size: u64 = "log.cleaner.dedupe.buffer.size", 128 * MIB, 1024.., live();
+        /// How many bytes a second compaction may read and write.
+        log_cleaner_io_max_bytes_per_second: f64 = "log.cleaner.io.max.bytes.per.second", f64::MAX, 1.0.., live();
         /// The size of the files that partitions share.
         lane_segment_bytes: u64 = "lane.segment.bytes", 128 * MIB, MIB..=1024 * MIB;
         /// Producers are refused while the disk has less room than this. Unset, it is 512 MiB, or an eighth of a
@@ -100,6 +108,8 @@ table! {
         group_max_size: usize = "group.max.size", NO_LIMIT, 1..;
         /// The partitions of `__consumer_offsets`, fixed when it is created.
         offsets_topic_num_partitions: i32 = "offsets.topic.num.partitions", 50, 1..;
+        /// The `segment.bytes` with which `__consumer_offsets` is created.
+        offsets_topic_segment_bytes: usize = "offsets.topic.segment.bytes", 4 << 20, 1 << 20..;
         /// How long committed offsets outlive their group's last member.
         offsets_retention_minutes: u32 = "offsets.retention.minutes", 10_080, 1..;
         /// How often expired offsets are removed.
@@ -133,9 +143,9 @@ table! {
         /// The same, unless `log.flush.interval.ms` is set.
         i64 = "log.flush.scheduler.interval.ms", i64::MAX, 0..;
         /// The default of a topic's `segment.ms`.
-        Option<i64> = "log.roll.ms", None, .., live(), not_yet();
+        Option<i64> = "log.roll.ms", None, .., live();
         /// The same in hours, unless `log.roll.ms` is set.
-        i32 = "log.roll.hours", 168, 1.., not_yet();
+        i32 = "log.roll.hours", 168, 1..;
         /// The default of a topic's `segment.jitter.ms`.
         Option<u64> = "log.roll.jitter.ms", None, .., live(), meaningless();
         /// The same in hours, unless `log.roll.jitter.ms` is set.

@@ -7,6 +7,7 @@ fn default(key: &Key) -> String {
     match (key.default)().as_deref() {
         None | Some("") => "none".into(),
         Some("9223372036854775807" | "2147483647") => "no limit".into(),
+        Some(number) if number.parse() == Ok(f64::MAX) => "no limit".into(),
         Some(list) if list.len() > 40 => "each protocol under its own name".into(),
         Some(value) => format!("`{value}`"),
     }
@@ -39,7 +40,6 @@ fn the_docs_list_every_setting_as_its_row_declares_it() {
     let tables = [
         ("<!-- broker -->\n", broker_table()),
         ("<!-- topic -->\n", topic_table(Effect::Honoured, "Meaning")),
-        ("<!-- not yet -->\n", topic_table(Effect::NotYet, "Meaning in Kafka")),
         ("<!-- meaningless -->\n", topic_table(Effect::Meaningless, "Why it has no meaning")),
     ];
     crate::docs::check_tables("configuration.md", &tables);

@@ -6,8 +6,6 @@ use super::value::{Expected, Kind, Rule, Value};
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Effect {
     Honoured,
-    /// It is kept and reported, but the feature that it tunes is not built.
-    NotYet,
     /// It tunes a part of Kafka that has no counterpart here.
     Meaningless,
 }
@@ -39,10 +37,6 @@ impl Key {
         Self { broker_names, ..self }
     }
 
-    pub(super) const fn not_yet(self) -> Self {
-        Self { effect: Effect::NotYet, ..self }
-    }
-
     pub(super) const fn meaningless(self) -> Self {
         Self { effect: Effect::Meaningless, ..self }
     }
@@ -55,7 +49,6 @@ impl Key {
     pub(crate) fn documentation(&self) -> String {
         let preface = match self.effect {
             Effect::Honoured => "",
-            Effect::NotYet => "No effect yet.",
             Effect::Meaningless => "No effect.",
         };
         format!("{preface}{}", self.about).trim().into()

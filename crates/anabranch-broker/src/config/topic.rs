@@ -13,8 +13,8 @@ table! {
     #[derive(Clone, Debug, PartialEq)]
     struct TopicSettings {}
     fields {
-        /// `delete` applies the retention limits. `compact` alone, or an empty list, keeps every record: compaction
-        /// is not built yet.
+        /// `delete` applies the retention limits, and `compact` keeps only the last record of each key. With neither,
+        /// every record stays.
         cleanup_policy: CleanupPolicy = "cleanup.policy", CleanupPolicy { delete: true, compact: false }, ..,
             inherits(&["log.cleanup.policy"]);
         /// How long a record is kept, by its timestamp; -1 for ever.
@@ -53,22 +53,25 @@ table! {
         /// With `write.caching`, sync a record within this time. Without it, every write is synced.
         flush_ms: i64 = "flush.ms", i64::MAX, 0..,
             inherits(&["log.flush.interval.ms", "log.flush.scheduler.interval.ms"]);
-        /// The age at which data becomes eligible for compaction. Retention does not wait for it.
-        segment_ms: i64 = "segment.ms", 604_800_000, 1.., inherits(&["log.roll.ms", "log.roll.hours"]), not_yet();
-        /// The size at which data becomes eligible for compaction. Retention does not wait for it.
-        segment_bytes: usize = "segment.bytes", 1_073_741_824, 1_048_576.., inherits(&["log.segment.bytes"]), not_yet();
+        /// A partition's new records become eligible for compaction once the first of them is this old. Retention does
+        /// not wait for it.
+        segment_ms: i64 = "segment.ms", 604_800_000, 1.., inherits(&["log.roll.ms", "log.roll.hours"]);
+        /// The same, once they come to this size. A larger batch is refused.
+        segment_bytes: usize = "segment.bytes", 1_073_741_824, 1_048_576.., inherits(&["log.segment.bytes"]);
         /// How long a record is safe from compaction.
         min_compaction_lag_ms: i64 = "min.compaction.lag.ms", 0, 0..,
-            inherits(&["log.cleaner.min.compaction.lag.ms"]), not_yet();
+            inherits(&["log.cleaner.min.compaction.lag.ms"]);
         /// How long a record may wait for compaction.
         max_compaction_lag_ms: i64 = "max.compaction.lag.ms", i64::MAX, 1..,
-            inherits(&["log.cleaner.max.compaction.lag.ms"]), not_yet();
+            inherits(&["log.cleaner.max.compaction.lag.ms"]);
+        /// How long a tombstone stays after it is first compacted.
+        delete_retention_ms: i64 = "delete.retention.ms", 86_400_000, 0..,
+            inherits(&["log.cleaner.delete.retention.ms"]);
+        /// The share of a partition that must be uncompacted before compaction starts.
+        min_cleanable_dirty_ratio: f64 = "min.cleanable.dirty.ratio", 0.5, 0.0..=1.0,
+            inherits(&["log.cleaner.min.cleanable.ratio"]);
     }
     no fields {
-        /// How long compaction keeps a tombstone.
-        i64 = "delete.retention.ms", 86_400_000, 0.., inherits(&["log.cleaner.delete.retention.ms"]), not_yet();
-        /// The share of a partition that must be uncompacted before compaction starts.
-        f64 = "min.cleanable.dirty.ratio", 0.5, 0.0..=1.0, inherits(&["log.cleaner.min.cleanable.ratio"]), not_yet();
         /// The broker's lz4 has one level.
         i32 = "compression.lz4.level", 9, 1..=17, inherits(&["compression.lz4.level"]), meaningless();
         /// Partitions share their files, so none has segments of its own to stagger.

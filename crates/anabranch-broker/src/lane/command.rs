@@ -6,6 +6,7 @@
 use bytes::{Buf, Bytes};
 use prost::{Message, Oneof};
 
+use super::cleaning::Clean;
 use crate::replication::{Payload, Unreadable};
 use crate::stored::StoredTopicId;
 
@@ -17,7 +18,7 @@ const LENGTH_BYTES: usize = size_of::<u32>();
 struct Command {
     #[prost(uint32, tag = 1)]
     rules: u32,
-    #[prost(oneof = "Action", tags = "2, 3, 4, 5, 6")]
+    #[prost(oneof = "Action", tags = "2, 3, 4, 5, 6, 11")]
     action: Option<Action>,
 }
 
@@ -34,6 +35,8 @@ pub(super) enum Action {
     /// Forgets the producers that have not written since this time.
     #[prost(int64, tag = 6)]
     ExpireProducers(i64),
+    #[prost(message, tag = 11)]
+    Clean(Clean),
 }
 
 /// For each batch that follows the command, its partition and its length.

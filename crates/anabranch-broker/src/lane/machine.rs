@@ -13,6 +13,7 @@ use foldhash::{HashMap, HashSet};
 use parking_lot::RwLock;
 use prost::{Message, Oneof};
 
+use super::cleaning::Clean;
 use super::command::{self, Action, Append, Create, Trim};
 use super::state::{PartitionState, StoredPartition};
 use super::{AppendError, Outcomes, Replica};
@@ -127,6 +128,14 @@ impl LaneMachine {
         }
     }
 
+    fn clean(&mut self, clean: Clean) {
+        for step in clean.steps {
+            let Some(replica) = self.replicas.get(&PartitionKey(step.key)) else { continue };
+            replica.lock().clean(&step, clean.now_ms);
+            self.changed.insert(replica.key);
+        }
+    }
+
     fn expire_producers(&mut self, before_ms: i64) {
         for (&key, replica) in &self.replicas {
             let producers = &mut replica.lock().producers;
@@ -161,6 +170,7 @@ impl Machine for LaneMachine {
             Action::Create(create) => self.create(create, entry.term),
             Action::Delete(delete) => delete.topics.into_iter().for_each(|topic| self.delete(topic.get())),
             Action::Trim(trim) => self.trim(trim),
+            Action::Clean(clean) => self.clean(clean),
             Action::ExpireProducers(before_ms) => self.expire_producers(before_ms),
         }
         Ok(Vec::new())

@@ -5,6 +5,7 @@
 //!
 //! This module knows nothing of topics' names or settings, of sockets or of the clock.
 
+mod cleaning;
 mod command;
 mod epochs;
 mod machine;
@@ -20,6 +21,8 @@ use anabranch_log::{Log, PartitionKey};
 use anabranch_protocol::{Offset, TopicId};
 use bytes::Bytes;
 
+use self::cleaning::Clean;
+pub(crate) use self::cleaning::{CleaningLimits, CleaningStep};
 use self::command::{Action, Append, Create, Delete, NewPartitions, Trim};
 use self::machine::{Directory, LaneMachine};
 pub(crate) use self::producers::SequenceError;
@@ -95,6 +98,16 @@ impl Lane {
         let is_due = |replica: &Arc<Replica>| replica.lock().producers.any_idle_since(before_ms);
         let any_due = self.directory.read().values().any(|replicas| replicas.values().any(is_due));
         if any_due { self.command(Action::ExpireProducers(before_ms)).await } else { Ok(()) }
+    }
+
+    /// Closes segments and moves horizons, for compaction.
+    pub(crate) async fn clean(&self, steps: Vec<CleaningStep>, now_ms: i64) -> Result<(), ProposeError> {
+        self.command(Action::Clean(Clean { now_ms, steps })).await
+    }
+
+    /// Starts a checkpoint of all that is applied, and resolves once that is durable or the lane has stopped.
+    pub(crate) async fn checkpoint(&self) {
+        self.group.checkpoint().await;
     }
 
     /// Resolves once the lane has stopped, with the reason if it failed.

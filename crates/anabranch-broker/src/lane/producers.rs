@@ -96,6 +96,10 @@ impl Producers {
         Ok(None)
     }
 
+    pub(super) fn last_batches(&self) -> impl Iterator<Item = Offset> {
+        self.0.values().filter_map(|producer| Some(Offset(producer.batches.last()?.base_offset)))
+    }
+
     pub(super) fn any_idle_since(&self, before_ms: i64) -> bool {
         self.0.values().any(|producer| producer.last_write_ms < before_ms)
     }

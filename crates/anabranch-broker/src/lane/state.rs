@@ -10,6 +10,7 @@ use anabranch_protocol::batch::{Batch, TimestampType};
 use anabranch_protocol::{ErrorCode, LeaderEpoch, Offset, TopicId};
 use prost::Message;
 
+use super::cleaning::{Cleaning, CleaningStep};
 use super::epochs::Epochs;
 use super::producers::{Producer, Producers, SequenceError};
 use crate::replication::{ProposeError, Term};
@@ -67,6 +68,7 @@ pub(crate) struct PartitionState {
     epoch_base: i64,
     pub(crate) watermarks: Watermarks,
     pub(crate) epochs: Epochs,
+    pub(crate) cleaning: Cleaning,
     pub(super) producers: Producers,
 }
 
@@ -80,6 +82,7 @@ impl PartitionState {
             epoch_base: -(term.0 as i64),
             watermarks: Watermarks { start: Offset(0), end: Offset(0) },
             epochs: Epochs::default(),
+            cleaning: Cleaning::default(),
             producers: Producers::default(),
         }
     }
@@ -93,6 +96,7 @@ impl PartitionState {
         let first = self.producers.admit(batch, end, now_ms)?;
         if first.is_none() {
             self.epochs.note_append(self.leader_epoch(term), end);
+            self.cleaning.note_append(batch.bytes().len(), now_ms);
             self.watermarks.end = end + i64::from(batch.last_offset_delta()) + 1;
         }
         let (base_offset, time) =
@@ -107,6 +111,15 @@ impl PartitionState {
         self.epochs.trim(self.watermarks.start);
     }
 
+    /// The base offset of each producer's last batch.
+    pub(crate) fn last_batches(&self) -> impl Iterator<Item = Offset> {
+        self.producers.last_batches()
+    }
+
+    pub(super) fn clean(&mut self, step: &CleaningStep, now_ms: i64) {
+        self.cleaning.apply(step, self.watermarks.end, now_ms);
+    }
+
     pub(super) fn store(&self, key: PartitionKey) -> StoredPartition {
         StoredPartition {
             key: key.0,
@@ -116,6 +129,7 @@ impl PartitionState {
             epoch_base: self.epoch_base,
             start: self.watermarks.start.0,
             end: self.watermarks.end.0,
+            cleaning: self.cleaning.clone(),
             epochs: self.epochs.0.iter().map(|(epoch, first)| (epoch.0, first.0)).collect(),
             producers: self.producers.0.clone(),
         }
@@ -127,6 +141,7 @@ impl PartitionState {
             index: stored.index,
             created_in: stored.created_in,
             epoch_base: stored.epoch_base,
+            cleaning: stored.cleaning,
             watermarks: Watermarks { start: Offset(stored.start), end: Offset(stored.end) },
             epochs: Epochs(
                 stored.epochs.into_iter().map(|(epoch, first)| (LeaderEpoch(epoch), Offset(first))).collect(),
@@ -158,4 +173,6 @@ pub(super) struct StoredPartition {
     epochs: BTreeMap<i32, i64>,
     #[prost(btree_map = "int64, message", tag = 9)]
     producers: BTreeMap<i64, Producer>,
+    #[prost(message, required, tag = 20)]
+    cleaning: Cleaning,
 }

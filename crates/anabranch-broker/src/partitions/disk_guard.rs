@@ -42,9 +42,7 @@ impl DiskGuard {
             room.bytes -= bytes;
             return true;
         }
-        // A disk that cannot be measured gets its writes, and the log then says what is wrong with it.
-        let space = self.data_dir.space().unwrap_or(Space { free_bytes: u64::MAX, total_bytes: u64::MAX });
-        let reserve = reserve.unwrap_or(RESERVE_BYTES_DEFAULT.min(space.total_bytes / RESERVE_DIVISOR));
+        let (space, reserve) = self.measure(reserve);
         let left =
             queued_bytes().and_then(|queued| space.free_bytes.checked_sub(reserve.saturating_add(queued + bytes)));
         match (room.refusing, left) {
@@ -57,5 +55,18 @@ impl DiskGuard {
         let bytes = left.unwrap_or(0).min(TRUSTED_BYTES_MAX);
         *room = Room { bytes, measured: Instant::now(), refusing: left.is_none() };
         left.is_some()
+    }
+
+    /// What compaction may fill. It frees space only later, so it gets half of the reserve and leaves the rest.
+    pub(super) fn spare_bytes(&self, reserve: Option<u64>) -> u64 {
+        let (space, reserve) = self.measure(reserve);
+        space.free_bytes.saturating_sub(reserve / 2)
+    }
+
+    fn measure(&self, reserve: Option<u64>) -> (Space, u64) {
+        // A disk that cannot be measured gets its writes, and the log then says what is wrong with it.
+        let space = self.data_dir.space().unwrap_or(Space { free_bytes: u64::MAX, total_bytes: u64::MAX });
+        let reserve = reserve.unwrap_or(RESERVE_BYTES_DEFAULT.min(space.total_bytes / RESERVE_DIVISOR));
+        (space, reserve)
     }
 }

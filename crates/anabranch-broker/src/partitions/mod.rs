@@ -65,6 +65,11 @@ impl Partitions {
         })
     }
 
+    /// How much of the disk compaction may fill.
+    pub(crate) fn spare_bytes(&self, image: &Image) -> u64 {
+        self.disk.spare_bytes(image.settings().storage_min_free_bytes)
+    }
+
     /// Resolves once the partitions of `image` exist here, and those that it lacks are gone.
     pub(crate) async fn reconciled(&self, image: &Image) {
         // The sender lives as long as `self`.

@@ -60,5 +60,9 @@ fn new_start(partition: &Partition, settings: &TopicSettings, now_ms: i64) -> Re
     if let Ok(bytes) = u64::try_from(settings.retention_bytes) {
         start = start.max(log.offset_keeping(key, bytes)?.map_or(start, Offset));
     }
+    if start > seen.start && start.0 <= log.compacted(key).below_offset {
+        // A consumer that stands in a gap before the first batch that stays has missed nothing, and must not be reset.
+        start = log.span_below(key, start.0)?.end_offset.map_or(seen.start, Offset);
+    }
     Ok(Some(start.min(seen.end)).filter(|&start| start > seen.start))
 }

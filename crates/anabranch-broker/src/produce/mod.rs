@@ -12,8 +12,8 @@ use tokio::sync::Semaphore;
 
 pub(crate) use self::ids::ProducerIds;
 pub(crate) use self::order::Refusals;
-pub(crate) use self::validation::Rejection;
 use self::validation::{Checked, Failure};
+pub(crate) use self::validation::{Rejection, stored_codec};
 use crate::blocking;
 use crate::metadata::Topic;
 

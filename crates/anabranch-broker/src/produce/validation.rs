@@ -192,7 +192,8 @@ fn fault_in(
     })
 }
 
-fn stored_codec(topic: &TopicSettings) -> Option<(Compression, Option<i32>)> {
+/// The codec and level that the topic asks for, unless it leaves them to the producer.
+pub(crate) fn stored_codec(topic: &TopicSettings) -> Option<(Compression, Option<i32>)> {
     match topic.compression_type {
         CompressionType::Producer => None,
         CompressionType::Uncompressed => Some((Compression::None, None)),

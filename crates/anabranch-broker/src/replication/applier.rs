@@ -81,9 +81,11 @@ impl Applier {
         self.checkpointed.subscribe()
     }
 
-    /// Starts a checkpoint of all that is applied.
-    pub(super) fn checkpoint(&self) {
-        self.checkpoint_locked(&mut self.state.lock());
+    /// Starts a checkpoint of all that is applied, and says how far that is.
+    pub(super) fn checkpoint(&self) -> Option<LogId> {
+        let mut state = self.state.lock();
+        self.checkpoint_locked(&mut state);
+        state.applied.last_log_id
     }
 
     fn checkpoint_locked(&self, state: &mut State) {

@@ -61,6 +61,7 @@ enum Status {
 /// A handle on a group whose machine answers proposals with an `O`. Dropping it closes the group in the background.
 pub(crate) struct Group<O> {
     raft: Raft<Types, Applier>,
+    applier: Applier,
     log: Log,
     status: watch::Receiver<Status>,
     stop: CancellationToken,
@@ -94,12 +95,13 @@ impl<O: 'static> Group<O> {
         let (status_sender, mut status) = watch::channel(Status::Waiting);
         let stop = CancellationToken::new();
         let guard = stop.clone().drop_guard();
-        let upkeep = Upkeep { raft: raft.clone(), applier, log: log.clone(), directory, status: status_sender };
+        let upkeep =
+            Upkeep { raft: raft.clone(), applier: applier.clone(), log: log.clone(), directory, status: status_sender };
         tokio::spawn(upkeep.run(stop.clone()));
         if let Ok(Status::Closed(Err(error))) = status.wait_for(|it| !matches!(it, Status::Waiting)).await.as_deref() {
             return Err(error.clone());
         }
-        Ok(Self { raft, log, status, stop, _stop_on_drop: guard, outcome: PhantomData })
+        Ok(Self { raft, applier, log, status, stop, _stop_on_drop: guard, outcome: PhantomData })
     }
 
     pub(crate) fn log(&self) -> &Log {
@@ -131,6 +133,15 @@ impl<O: 'static> Group<O> {
             let response = applied.await.ok().and_then(Result::ok).ok_or(ProposeError::NotLeader)?;
             // Any other type is the outcome of another leader's entry.
             response.data.downcast().map(|outcome| *outcome).map_err(|_| ProposeError::NotLeader)
+        }
+    }
+
+    /// Starts a checkpoint of all that is applied, and resolves once that is durable or the group has stopped.
+    pub(crate) async fn checkpoint(&self) {
+        let (mut checkpointed, applied) = (self.applier.checkpointed(), self.applier.checkpoint());
+        tokio::select! {
+            _ = checkpointed.wait_for(|checkpoint| checkpoint.last_log_id >= applied) => {}
+            _ = self.closed() => {}
         }
     }
 

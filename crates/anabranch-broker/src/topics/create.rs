@@ -57,11 +57,17 @@ fn with_defaults(draft: &mut Draft, name: &str) -> Result<Arc<Topic>, ItemError>
     if name == OFFSETS_TOPIC {
         // No limit and no similar name may keep groups from working.
         let partitions = draft.settings().offsets_topic_num_partitions;
-        let id = draft.create_topic(name, partitions, Configs::from([("cleanup.policy".into(), "compact".into())]));
+        let configs = compacted(draft.settings().offsets_topic_segment_bytes);
+        let id = draft.create_topic(name, partitions, configs);
         return find_by_id(draft, id);
     }
     let (num_partitions, replication_factor) = (UNSPECIFIED.into(), UNSPECIFIED);
     create(draft, &CreatableTopic { name: name.into(), num_partitions, replication_factor, ..Default::default() })
+}
+
+/// The settings of a coordinator's topic.
+fn compacted(segment_bytes: usize) -> Configs {
+    Configs::from([("cleanup.policy".into(), "compact".into()), ("segment.bytes".into(), segment_bytes.to_string())])
 }
 
 fn check_name(image: &Image, name: &str) -> Result<(), ItemError> {

@@ -1,0 +1,112 @@
+//! Decides whether a partition is due for a pass, and takes down what the pass must know of it.
+//!
+//! This module reads the log's indexes but no batch, and has no clock of its own.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use anabranch_log::{Log, ReadError};
+use anabranch_protocol::Offset;
+use anabranch_protocol::batch::Batch;
+use foldhash::HashSet;
+
+use crate::config::TopicSettings;
+use crate::lane::{CleaningLimits, CleaningStep, Replica};
+
+/// A partition whose topic asks for compaction.
+#[derive(Clone)]
+pub(super) struct Subject {
+    pub(super) topic: Arc<str>,
+    pub(super) index: i32,
+    pub(super) settings: Arc<TopicSettings>,
+    pub(super) is_internal: bool,
+    pub(super) replica: Arc<Replica>,
+}
+
+/// A partition that is due.
+pub(super) struct Due {
+    pub(super) subject: Subject,
+    /// The records that no pass has seen, and that this one may. It also goes over all before them.
+    pub(super) dirty: Range<Offset>,
+    /// The share of the bytes that is dirty, or 1 if a deadline has passed.
+    pub(super) urgency: f64,
+}
+
+/// What a partition's replicated state says of the batches below its last stable offset.
+pub(super) struct Facts {
+    /// Below this, all is compacted on this node, and the replicas have agreed to forget tombstones and markers.
+    pub(super) horizon: Offset,
+    /// The base offset of each producer's last batch.
+    pub(super) last_batches: HashSet<Offset>,
+    /// The producer, marker and first offset of each aborted transaction, in that order.
+    aborted: Vec<(i64, Offset, Offset)>,
+}
+
+impl Subject {
+    /// What the lane must be told of this partition, if anything.
+    pub(super) fn next_step(&self, log: &Log, now_ms: i64) -> Option<CleaningStep> {
+        let limits = CleaningLimits {
+            open_ms_max: self.settings.segment_ms.min(self.settings.max_compaction_lag_ms),
+            open_bytes_max: self.settings.segment_bytes as u64,
+            delete_retention_ms: self.settings.delete_retention_ms,
+        };
+        let compacted_below = Offset(log.compacted(self.replica.key).below_offset);
+        self.replica.lock().cleaning.next_step(self.replica.key, compacted_below, limits, now_ms)
+    }
+
+    /// Blocks.
+    pub(super) fn due(&self, log: &Log, now_ms: i64) -> Result<Option<Due>, ReadError> {
+        let (key, settings) = (self.replica.key, &self.settings);
+        let compacted = log.compacted(key);
+        let state = self.replica.lock();
+        let from = state.watermarks.start.0.max(compacted.below_offset);
+        let mut below = state.cleaning.closed_below().min(state.watermarks.end).0.max(from);
+        let horizon = state.cleaning.horizon().0.min(compacted.below_offset);
+        drop(state);
+
+        if below > from && settings.min_compaction_lag_ms > 0 {
+            let young_from_ms = (now_ms - settings.min_compaction_lag_ms).saturating_add(1);
+            let first_young = log.first_at_or_after(key, young_from_ms, from)?;
+            below = first_young.map_or(below, |batch| batch.extent.base_offset.clamp(from, below));
+        }
+        let mut urgency = compacted.revisit_offset.filter(|&offset| offset < horizon).map(|_| 1.0);
+        if below > from && urgency.is_none() {
+            let (clean_bytes, all_bytes) = (log.span_below(key, from)?.bytes, log.span_below(key, below)?.bytes);
+            let ratio = all_bytes.saturating_sub(clean_bytes) as f64 / all_bytes.max(1) as f64;
+            let oldest = log.locate(key, from, below, 0)?;
+            let is_late = |time_ms: i64| now_ms.saturating_sub(time_ms) >= settings.max_compaction_lag_ms;
+            let is_overdue = oldest.first().is_some_and(|batch| is_late(batch.extent.max_timestamp));
+            urgency =
+                if is_overdue { Some(1.0) } else { (ratio > settings.min_cleanable_dirty_ratio).then_some(ratio) };
+        }
+        Ok(urgency.map(|urgency| Due { subject: self.clone(), dirty: Offset(from)..Offset(below), urgency }))
+    }
+
+    /// To be taken after the pass's end is chosen, so that each transaction with a record below that has ended.
+    pub(super) fn facts(&self, log: &Log) -> Facts {
+        let compacted_below = Offset(log.compacted(self.replica.key).below_offset);
+        let state = self.replica.lock();
+        let mut aborted: Vec<(i64, Offset, Offset)> = Vec::new();
+        let (horizon, last_batches) = (state.cleaning.horizon().min(compacted_below), state.last_batches().collect());
+        drop(state);
+        aborted.sort_unstable();
+        Facts { horizon, last_batches, aborted }
+    }
+}
+
+impl Due {
+    /// The most keys that the dirty records can have.
+    pub(super) fn records(&self) -> u64 {
+        (self.dirty.end.0 - self.dirty.start.0) as u64
+    }
+}
+
+impl Facts {
+    /// Whether `batch` holds records of an aborted transaction.
+    pub(super) fn is_aborted(&self, batch: &Batch) -> bool {
+        let (id, offset) = (batch.producer_id().0, batch.base_offset());
+        let next_to_end = self.aborted.partition_point(|&(producer, marker, _)| (producer, marker) < (id, offset));
+        let holds_it = |&(producer, _, first): &(i64, Offset, Offset)| producer == id && first <= offset;
+        batch.is_transactional() && self.aborted.get(next_to_end).is_some_and(holds_it)
+    }
+}

@@ -1,0 +1,125 @@
+//! Random writes, rounds and power losses, beside a model that forgets nothing.
+
+use std::collections::BTreeMap;
+
+use anabranch_protocol::{Compression, Offset, ProducerId};
+use bytes::Bytes;
+use fastrand::Rng;
+
+use super::rig::{HOUR_MS, PARTITIONS, Rig, Row, Stored, batch};
+
+const SEEDS: u64 = 10;
+const STEPS: usize = 100;
+const PRODUCERS: usize = 3;
+const RETENTION_MS: i64 = 5 * HOUR_MS;
+
+#[derive(Default)]
+struct Producer {
+    sequence: i32,
+    last_batch: Option<i64>,
+}
+
+#[derive(Default)]
+struct Model {
+    rows: BTreeMap<i64, Row>,
+    codecs: BTreeMap<i64, Compression>,
+    producers: [Producer; PRODUCERS],
+    /// For each key, the last time at which a reader saw a value of it.
+    seen_ms: BTreeMap<Option<Bytes>, i64>,
+}
+
+/// The last record of each key, unless that is a tombstone.
+fn table<'a>(rows: impl Iterator<Item = (&'a i64, &'a Row)>) -> BTreeMap<i64, Row> {
+    let last: BTreeMap<_, _> = rows.map(|(offset, row)| (&row.key, (*offset, row.clone()))).collect();
+    last.into_values().filter(|(_, row)| row.value.is_some()).collect()
+}
+
+impl Model {
+    async fn write(&mut self, rig: &Rig, index: usize, random: &mut Rng) {
+        let row = |_| Row {
+            key: Some(vec![random.u8(..25)].into()),
+            value: (random.u8(..4) > 0).then(|| vec![random.u8(..); random.usize(..60)].into()),
+            timestamp: rig.now_ms + random.i64(0..HOUR_MS),
+        };
+        let rows: Vec<_> = (0..1 + index * 4 + self.rows.len() % 3).map(row).collect();
+        let codec = Compression::ALL[random.usize(..Compression::ALL.len())];
+        let (mut batch, id) = (batch(&rows, codec), random.usize(..=PRODUCERS));
+        if let Some(producer) = self.producers.get(id) {
+            batch.set_producer(ProducerId(id as i64), 0, producer.sequence);
+        }
+        let Offset(offset) = rig.append(index, batch.freeze()).await.unwrap();
+        if let Some(producer) = self.producers.get_mut(id) {
+            (producer.sequence, producer.last_batch) = (producer.sequence + rows.len() as i32, Some(offset));
+        }
+        self.codecs.insert(offset, codec);
+        self.rows.extend((offset..).zip(rows));
+    }
+
+    /// Gives the records that are left.
+    fn check(&mut self, rig: &Rig, index: usize) -> BTreeMap<i64, Row> {
+        let (stored, replica) = (rig.read(index), rig.replica(index));
+        let end = replica.lock().watermarks.end.0;
+        assert_eq!(stored.last().map_or(0, |last| last.extent.last_offset() + 1), end, "a consumer reaches the end");
+        for offset in self.producers.iter().filter_map(|producer| producer.last_batch) {
+            assert!(stored.iter().any(|it| it.extent.base_offset == offset), "a producer's last batch is gone");
+        }
+        for Stored { extent, batch, rows } in stored.iter().filter(|it| !it.rows.is_empty()) {
+            let latest = rows.values().map(|row| row.timestamp).max().unwrap();
+            assert_eq!((extent.max_timestamp, batch.max_timestamp()), (latest, latest));
+            assert_eq!(batch.compression(), Ok(self.codecs[&extent.base_offset]));
+        }
+
+        let rows: BTreeMap<_, _> = stored.into_iter().flat_map(|it| it.rows).collect();
+        assert!(rows.iter().all(|(offset, row)| self.rows[offset] == *row), "a record has changed");
+        assert_eq!(table(rows.iter()), table(self.rows.iter()));
+        self.seen_ms.extend(rows.values().filter(|row| row.value.is_some()).map(|row| (row.key.clone(), rig.now_ms)));
+        for (&offset, row) in self.rows.iter().filter(|(offset, _)| !rows.contains_key(offset)) {
+            assert!(rig.now_ms - row.timestamp >= rig.settings.min_compaction_lag_ms - HOUR_MS, "{offset} was young");
+            if self.rows.range(offset + 1..).all(|(_, later)| later.key != row.key) {
+                let seen_ms = self.seen_ms.get(&row.key).copied().unwrap_or(0);
+                assert!(rig.now_ms - seen_ms >= RETENTION_MS, "a reader could miss the tombstone at {offset}");
+            }
+        }
+        rows
+    }
+}
+
+#[tokio::test]
+async fn whatever_is_written_and_wherever_the_power_fails_only_what_may_go_goes_and_in_the_end_all_of_that() {
+    let mut cut_short = 0;
+    for seed in 0..SEEDS {
+        println!("seed {seed}");
+        let mut random = Rng::with_seed(seed);
+        let lag_ms = [0, 3 * HOUR_MS][random.usize(..2)];
+        let mut rig = Rig::new(seed, &[("delete.retention.ms", RETENTION_MS), ("min.compaction.lag.ms", lag_ms)]).await;
+        rig.budget.memory_bytes = [300, 1 << 20][random.usize(..2)];
+        let mut models: [Model; PARTITIONS] = Default::default();
+        for _ in 0..STEPS {
+            let index = random.usize(..PARTITIONS);
+            if random.u8(..4) > 0 {
+                models[index].write(&rig, index, &mut random).await;
+                continue;
+            }
+            rig.now_ms += random.i64(0..2 * HOUR_MS);
+            let crashes = random.u8(..3) == 0;
+            if crashes {
+                rig.disk.halt_after(random.u64(..80));
+            }
+            let round = rig.round(random.u64(200..3000)).await;
+            if crashes {
+                cut_short += usize::from(round.is_err());
+                rig.lose_power().await;
+            } else {
+                round.unwrap();
+            }
+            models.iter_mut().enumerate().for_each(|(index, model)| drop(model.check(&rig, index)));
+        }
+        for _ in 0..3 {
+            rig.wait(2 * RETENTION_MS).await;
+        }
+        for (index, model) in models.iter_mut().enumerate() {
+            assert_eq!(model.check(&rig, index), table(model.rows.iter()));
+        }
+    }
+    assert!(cut_short > 0, "no round was ever cut short");
+}
