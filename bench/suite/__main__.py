@@ -9,7 +9,7 @@ from pathlib import Path
 from harness.__main__ import setting
 from harness.brokers import Anabranch, Product
 from harness.installs import SetupError
-from suite import brokers, builds, clients, lint
+from suite import brokers, builds, clients, lint, quotas
 from suite.results import Results
 from suite.servers import KAFKA, serve
 
@@ -52,6 +52,7 @@ def parser() -> argparse.ArgumentParser:
     suites = parser.add_subparsers(dest="suite")
     add_options(suites.add_parser("brokers", help="beside Apache Kafka"), brokers.WORKLOADS, ["anabranch", "kafka"])
     add_options(suites.add_parser("clients", help="beside other clients"), clients.WORKLOADS, clients.CLIENTS)
+    add_options(suites.add_parser("quotas", help="how closely limits hold"), quotas.WORKLOADS, ["anabranch"])
     return parser
 
 
@@ -64,6 +65,9 @@ def compare(options: argparse.Namespace) -> Results:
         contest = clients.Comparison(options.only, options.rounds, options.seconds)
         with serve(anabranch(options), options.dir, dict(options.set)) as server:
             return contest.run(server, options.workloads)
+    if options.suite == "quotas":
+        with serve(anabranch(options), options.dir, dict(options.set)) as server:
+            return quotas.run(server, options.workloads, options.rounds, options.seconds)
     products = [KAFKA if name == KAFKA.name else anabranch(options) for name in options.only]
     comparison = brokers.Comparison(options.dir, dict(options.set), options.rounds, options.seconds)
     return comparison.run(products, options.workloads)
@@ -72,7 +76,7 @@ def compare(options: argparse.Namespace) -> Results:
 def main() -> int:
     options = parser().parse_args()
     if options.lint == bool(options.suite):
-        parser().error("give one of brokers, clients and --lint")
+        parser().error("give one of brokers, clients, quotas and --lint")
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         if options.lint:

@@ -18,15 +18,16 @@ def framed(payload: bytes) -> bytes:
     return struct.pack(">i", len(payload)) + payload
 
 
-def header(key: int, version: int, correlation_id: int = 0, *, flexible: bool = False) -> bytes:
+def header(key: int, version: int, correlation_id: int = 0, *, flexible: bool = False, client_id: bytes = CLIENT_ID) -> bytes:
     tagged_fields = b"\x00" if flexible else b""
-    return struct.pack(">hhih", key, version, correlation_id, len(CLIENT_ID)) + CLIENT_ID + tagged_fields
+    return struct.pack(">hhih", key, version, correlation_id, len(client_id)) + client_id + tagged_fields
 
 
 class Connection:
     def __init__(self, address: str) -> None:
         host, _, port = address.rpartition(":")
         self.address = address
+        self.client_id = CLIENT_ID
         self.socket = socket.create_connection((host, int(port)), WAIT_S_MAX)
         self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self._correlation_id = 0
@@ -42,7 +43,8 @@ class Connection:
         self._correlation_id += 1
         if fields.get("acks") != 0:
             self._awaited.append((self._correlation_id, api, version))
-        head = header(request.key, version, self._correlation_id, flexible=version in request.flexible)
+        flexible = version in request.flexible
+        head = header(request.key, version, self._correlation_id, flexible=flexible, client_id=self.client_id)
         return framed(head + request.encode(version, fields))
 
     def send(self, api: str, version: int | None = None, **fields: Any) -> None:

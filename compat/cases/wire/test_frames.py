@@ -17,6 +17,7 @@ COVERED = {
     *("ApiVersions", "Metadata", "Produce", "InitProducerId", "Fetch", "ListOffsets", "OffsetForLeaderEpoch"),
     *("DeleteRecords", "CreateTopics", "DeleteTopics", "CreatePartitions", "DescribeConfigs", "AlterConfigs"),
     *("IncrementalAlterConfigs", "ListConfigResources", "DescribeCluster", "DescribeTopicPartitions"),
+    *("DescribeClientQuotas", "AlterClientQuotas"),
     *("DescribeLogDirs", "FindCoordinator", "JoinGroup", "SyncGroup", "Heartbeat", "LeaveGroup", "OffsetCommit"),
     *("OffsetFetch", "OffsetDelete", "ListGroups", "DescribeGroups", "DeleteGroups"),
     *("DescribeAcls", "CreateAcls", "DeleteAcls"),

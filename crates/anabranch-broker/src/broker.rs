@@ -17,7 +17,7 @@ use crate::node::Node;
 use crate::partitions::enforce_retention;
 use crate::replication::GroupError;
 use crate::server::{self, BoundListener};
-use crate::{api, blocking, compaction};
+use crate::{api, audit, blocking, compaction};
 
 /// Why a broker did not start.
 #[derive(Debug, thiserror::Error)]
@@ -168,7 +168,7 @@ async fn wait_until_stopped(
 
 /// Runs the node until it is told to stop or a log fails. Connections end first, since they need all the rest.
 async fn run(node: Arc<Node>, listeners: Vec<BoundListener>, stop: CancellationToken) -> Result<(), GroupError> {
-    let mut serving = std::pin::pin!(server::serve(node.clone(), listeners, stop.clone()));
+    let mut serving = std::pin::pin!(audit::write_while(&node, server::serve(node.clone(), listeners, stop.clone())));
     let failure = tokio::select! {
         () = &mut serving => None,
         failure = node.partitions.follow(&node.metadata) => Some(failure),

@@ -5,6 +5,7 @@
 mod access;
 mod admin;
 mod api;
+mod audit;
 mod blocking;
 mod broker;
 mod clock;
@@ -29,6 +30,7 @@ mod replication;
 mod server;
 mod storage;
 mod stored;
+mod throttle;
 mod topics;
 
 pub use broker::{Broker, StartError, StorageError};

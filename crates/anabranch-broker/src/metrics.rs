@@ -30,6 +30,9 @@ pub(crate) struct ApiMetrics {
     pub(crate) response_bytes: Counter,
     /// From a request's last byte until its response is ready to send.
     pub(crate) latency_seconds: Histogram,
+    /// Requests that left their connection with a delay, and the sum of those delays.
+    pub(crate) throttled: Counter,
+    pub(crate) throttled_ms: Counter,
 }
 
 /// What one topic has taken and given on this node.
@@ -54,9 +57,14 @@ impl Metrics {
 
 impl ApiMetrics {
     fn new() -> Self {
-        let (requests, errors, request_bytes, response_bytes) = Default::default();
+        let (requests, errors, request_bytes, response_bytes, throttled, throttled_ms) = Default::default();
         let latency_seconds = Histogram::new(exponential_buckets(LATENCY_SECONDS_MIN, 2.0, LATENCY_BUCKETS));
-        Self { requests, errors, request_bytes, response_bytes, latency_seconds }
+        Self { requests, errors, request_bytes, response_bytes, latency_seconds, throttled, throttled_ms }
+    }
+
+    pub(crate) fn count_throttled(&self, delay: Duration) {
+        self.throttled.inc();
+        self.throttled_ms.inc_by(delay.as_millis() as u64);
     }
 
     pub(crate) fn count(&self, request_bytes: usize, response_bytes: usize, failed: bool, latency: Duration) {

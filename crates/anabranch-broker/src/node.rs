@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use anabranch_protocol::{ErrorCode, NodeId};
 
+use crate::audit::Audit;
 use crate::config::Settings;
 use crate::coordinator::TopicJournal;
 use crate::data_dir::DataDir;
@@ -17,6 +18,7 @@ use crate::produce::{ProducerIds, Refusals};
 use crate::replication::GroupError;
 use crate::server::ReplyBudget;
 use crate::storage::Storage;
+use crate::throttle::Ledger;
 
 /// How long a change to the metadata may take to become durable and reach the lanes.
 const CHANGE_WAIT_MAX: Duration = Duration::from_secs(30);
@@ -27,6 +29,8 @@ pub(crate) struct Node {
     pub(crate) partitions: Arc<Partitions>,
     pub(crate) groups: Groups,
     pub(crate) fetches: Fetches,
+    pub(crate) ledger: Ledger,
+    pub(crate) audit: Audit,
     pub(crate) producer_ids: ProducerIds,
     pub(crate) refusals: Refusals,
     pub(crate) replies: ReplyBudget,
@@ -50,6 +54,8 @@ impl Node {
             metadata,
             partitions,
             fetches,
+            ledger: Ledger::default(),
+            audit: Audit::default(),
             producer_ids: ProducerIds::default(),
             refusals: Refusals::default(),
             replies: ReplyBudget::default(),

@@ -81,6 +81,10 @@ pub(crate) fn alter(
     let (scope, node) = match Resource::parse(kind, name, this_node)? {
         Resource::Topic(name) => {
             let topic = topics::find(draft, name)?;
+            if topic.is_audit_log() {
+                let message = "the audit log's retention is set at a broker's start, by audit_log_retention_ms";
+                return Err(ItemError::new(ErrorCode::POLICY_VIOLATION, message));
+            }
             if let Some(configs) = edited(draft, Scope::Topic, &topic.configs)? {
                 check_transition(&topic, &TopicSettings::resolve(draft.settings(), &configs))?;
                 draft.set_topic_configs(&topic, configs);

@@ -13,6 +13,7 @@ use prometheus_client::metrics::counter::ConstCounter;
 use prometheus_client::metrics::gauge::ConstGauge;
 use prometheus_client::registry::Registry;
 
+use crate::audit::Audit;
 use crate::blocking;
 use crate::groups::{GroupState, GroupSummary};
 use crate::lane::Watermarks;
@@ -53,6 +54,8 @@ impl Collector for Scrape {
         let Some(node) = &self.node else { return Ok(()) };
         let image = node.metadata.image();
         page.requests(&node.metrics)?;
+        page.single("throttle_accounts", "Users and clients whose use is kept.", &gauge(node.ledger.account_count()))?;
+        page.audit(&node.audit)?;
         page.topics(node, &image)?;
         page.groups(node, &image, &self.groups)?;
         page.storage(node)
@@ -74,8 +77,18 @@ impl Page<'_> {
         self.family("request_errors", "Responses with any error code.", each(|api| api.errors.get()))?;
         self.family("request_bytes", "Bytes of requests.", each(|api| api.request_bytes.get()))?;
         self.family("response_bytes", "Bytes of responses.", each(|api| api.response_bytes.get()))?;
+        self.family("requests_throttled", "Requests that left a delay.", each(|api| api.throttled.get()))?;
+        let delays = apis().map(|(api, it)| (api, ConstCounter::new(it.throttled_ms.get() as f64 / 1000.0)));
+        self.family("throttle_seconds", "The sum of those delays.", delays)?;
         let used = apis().filter(|(_, api)| api.requests.get() > 0).map(|(api, it)| (api, it.latency_seconds.clone()));
         self.family("request_duration_seconds", "From a request's last byte until its response is ready.", used)
+    }
+
+    fn audit(&mut self, audit: &Audit) -> fmt::Result {
+        self.single("audit_queued_bytes", "Bytes of events that wait to be written.", &gauge(audit.queued_bytes()))?;
+        self.single("audit_events_written", "Events in the audit log.", &audit.metrics.written)?;
+        self.single("audit_events_rejected", "Events whose requests were refused.", &audit.metrics.rejected)?;
+        self.single("audit_events_dropped", "Events lost under the policy permit.", &audit.metrics.dropped)
     }
 
     fn topics(&mut self, node: &Node, image: &Image) -> fmt::Result {

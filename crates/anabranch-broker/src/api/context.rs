@@ -6,12 +6,15 @@ use std::sync::Arc;
 
 use anabranch_protocol::ErrorCode;
 use anabranch_protocol::acl::{Operation, ResourceType};
-use parking_lot::RwLock;
+use parking_lot::{Mutex, RwLock};
 use tokio_util::sync::CancellationToken;
 
+use super::pacing::Pacer;
 use crate::access::{Authorizer, Identity, Resource, Rights};
+use crate::audit::Trail;
 use crate::config::Address;
 use crate::node::Node;
+use crate::throttle::Holds;
 
 /// One connection.
 pub(crate) struct Peer {
@@ -23,12 +26,13 @@ pub(crate) struct Peer {
     /// Cancelled once the client has closed its side or the node is stopping. A handler that waits should answer then.
     pub(crate) leaving: CancellationToken,
     authorizer: RwLock<Arc<Authorizer>>,
+    pub(super) holds: Mutex<Holds>,
 }
 
 impl Peer {
     pub(crate) fn new(node: Arc<Node>, address: SocketAddr, advertised: Address, leaving: CancellationToken) -> Self {
         let authorizer = RwLock::new(Arc::new(Authorizer::new(Identity::anonymous(), address.ip())));
-        Self { node, address, advertised, leaving, authorizer }
+        Self { node, address, advertised, leaving, authorizer, holds: Mutex::default() }
     }
 
     /// Who the client is, and what that lets it do.
@@ -55,18 +59,29 @@ pub(crate) struct Context {
     pub(crate) version: i16,
     /// Empty if the client gave none.
     pub(crate) client_id: String,
+    /// If a limit or a quota binds it.
+    pub(super) pacer: Option<Arc<Pacer>>,
+    /// While auditing is on.
+    pub(super) trail: Option<Trail>,
 }
 
 impl Context {
     /// Refuses a client that may not do this. Call it before any lookup, or the error would reveal what exists.
+    /// It also refuses what cannot be audited, so its error is the one to pass on.
     pub(crate) fn authorize(&self, operation: Operation, resource: Resource) -> Result<(), ErrorCode> {
-        if self.may(operation, resource) { Ok(()) } else { Err(resource.refusal()) }
+        self.decide(operation, resource, self.may(operation, resource))
     }
 
     /// The same, where a right to the cluster serves for every resource.
     pub(crate) fn authorize_or_on_cluster(&self, operation: Operation, resource: Resource) -> Result<(), ErrorCode> {
-        let deciding = if self.may(operation, Resource::Cluster) { Resource::Cluster } else { resource };
-        self.authorize(operation, deciding)
+        self.decide(operation, resource, self.may(operation, Resource::Cluster) || self.may(operation, resource))
+    }
+
+    fn decide(&self, operation: Operation, resource: Resource, allowed: bool) -> Result<(), ErrorCode> {
+        if let Some(trail) = &self.trail {
+            trail.record(self, operation, resource, allowed)?;
+        }
+        if allowed { Ok(()) } else { Err(resource.refusal()) }
     }
 
     /// Gives `serve` those of `items` that `check` lets through, and puts its results and the refusals in their order.

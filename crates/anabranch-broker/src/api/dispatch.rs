@@ -13,7 +13,9 @@ use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use tokio::sync::OwnedSemaphorePermit;
 
+use super::pacing::Pacer;
 use super::{Context, HANDLERS, Needs, Peer, api_versions};
+use crate::audit::Trail;
 use crate::server::{Reply, Transfer};
 
 /// The most memory that one request may take when decoded, beyond the bytes of its records.
@@ -109,6 +111,9 @@ impl Table {
                 let malformed =
                     |cause| Refusal::Malformed { what: format!("{} version {}", R::KEY, cx.version), cause };
                 let request = R::read_from(&mut body, cx.version).map_err(malformed)?;
+                if let Some(trail) = &cx.trail {
+                    trail.read(&request);
+                }
                 let answer = start(cx, request).await;
                 Ok(answer.map(move |answer| ticket.reply::<R>(answer.into())).boxed())
             };
@@ -125,19 +130,28 @@ struct Ticket {
     correlation_id: i32,
     request_bytes: usize,
     received: Instant,
+    pacer: Option<Arc<Pacer>>,
 }
 
 impl Ticket {
     fn reply<R: Request>(self, answer: Answer<R::Response>) -> Result<Reply, Refusal> {
-        let Answer { response, wanted, transfers, memory } = answer;
+        let Answer { mut response, wanted, transfers, memory } = answer;
         let error = response.first_error();
-        let frame = if wanted {
-            encode_response::<R>(&response, self.version, self.correlation_id)
-        } else {
-            Ok(Default::default())
+        let encode = |response: &R::Response| {
+            let frame = wanted.then(|| encode_response::<R>(response, self.version, self.correlation_id)).transpose();
+            frame.map(Option::unwrap_or_default).map_err(|cause| Refusal::Unencodable { key: R::KEY, cause })
         };
-        let frame = frame.map_err(|cause| Refusal::Unencodable { key: R::KEY, cause })?;
+        let mut frame = encode(&response)?;
+        // The delay depends on the response's size, which the delay leaves as it is.
+        let delay = self.pacer.as_ref().map(|pacer| pacer.settle(frame.len)).filter(|delay| !delay.is_zero());
+        if let Some(delay) = delay {
+            response.set_throttle_time_ms(delay.as_nanos().div_ceil(1_000_000).try_into().unwrap_or(i32::MAX));
+            frame = encode(&response)?;
+        }
         if let Some(metrics) = self.peer.node.metrics.apis.get(R::KEY) {
+            if let Some(delay) = delay {
+                metrics.count_throttled(delay);
+            }
             metrics.count(self.request_bytes, frame.len, error.is_some(), self.received.elapsed());
         }
         let memory = match memory {
@@ -159,12 +173,20 @@ pub(crate) fn dispatch(peer: &Arc<Peer>, frame: Bytes) -> Result<Call, Refusal> 
     let RequestHeader { key, version, correlation_id, client_id } = RequestHeader::read(&mut reader)
         .map_err(|cause| Refusal::Malformed { what: "a request's header".into(), cause })?;
     let client_id = client_id.unwrap_or_default();
-    let ticket = Ticket { peer: peer.clone(), version, correlation_id, request_bytes, received: Instant::now() };
+    let received = Instant::now();
+    let ticket = Ticket { peer: peer.clone(), version, correlation_id, request_bytes, received, pacer: None };
 
     let has_version = key.api().is_some_and(|api| api.versions.contains(version));
     match HANDLERS.get(key) {
         Some(Handler { needs, call }) if has_version => {
-            Ok(call(Context { peer: peer.clone(), needs: *needs, version, client_id }, reader, ticket))
+            let image = peer.node.metadata.image();
+            let (pacer, trail) = (Pacer::new(peer, &image, key, *needs, &client_id), Trail::new(&image, key));
+            let cx = Context { peer: peer.clone(), needs: *needs, version, client_id, pacer: pacer.clone(), trail };
+            let call = call(cx, reader, Ticket { pacer: pacer.clone(), ..ticket });
+            Ok(match pacer {
+                Some(pacer) => pacer.pace(call, request_bytes),
+                None => call,
+            })
         }
         // The one request that a client sends before it knows our versions is answered in a form that all can read.
         Some(_) if key == ApiKey::API_VERSIONS => {

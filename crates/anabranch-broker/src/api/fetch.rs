@@ -23,9 +23,10 @@ const READ_COMMITTED: i8 = 1;
 
 pub(super) async fn handle(cx: Context, request: FetchRequest) -> Answer<FetchResponse> {
     let fetches = &cx.node.fetches;
+    let allowance = cx.pacer.as_ref().map_or(usize::MAX, |pacer| pacer.fetch_bytes_max());
     let limits = Limits {
-        bytes_min: request.min_bytes.max(0) as usize,
-        bytes_max: request.max_bytes.max(0) as usize,
+        bytes_min: allowance.min(request.min_bytes.max(0) as usize),
+        bytes_max: allowance.min(request.max_bytes.max(0) as usize),
         wait: Duration::from_millis(request.max_wait_ms.max(0) as u64),
         reads_zstd: cx.version >= 10,
     };

@@ -4,6 +4,7 @@
 //!
 //! **Invariant:** what ApiVersions advertises is this table.
 
+mod alter_client_quotas;
 mod alter_configs;
 mod api_versions;
 mod context;
@@ -15,6 +16,7 @@ mod delete_groups;
 mod delete_records;
 mod delete_topics;
 mod describe_acls;
+mod describe_client_quotas;
 mod describe_cluster;
 mod describe_configs;
 mod describe_groups;
@@ -37,6 +39,7 @@ mod offset_commit;
 mod offset_delete;
 mod offset_fetch;
 mod offset_for_leader_epoch;
+mod pacing;
 mod produce;
 #[cfg(test)]
 mod reference;
@@ -83,6 +86,8 @@ static HANDLERS: LazyLock<ApiMap<Handler>> = LazyLock::new(|| {
     table.serve(delete_groups::handle, delete_groups::NEEDS);
     table.serve(incremental_alter_configs::handle, incremental_alter_configs::NEEDS);
     table.serve(offset_delete::handle, offset_delete::NEEDS);
+    table.serve(describe_client_quotas::handle, describe_client_quotas::NEEDS);
+    table.serve(alter_client_quotas::handle, alter_client_quotas::NEEDS);
     table.serve(describe_cluster::handle, describe_cluster::NEEDS);
     table.serve(list_config_resources::handle, list_config_resources::NEEDS);
     table.serve(describe_topic_partitions::handle, describe_topic_partitions::NEEDS);

@@ -6,12 +6,14 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::{Arc, LazyLock};
 
-use anabranch_protocol::NodeId;
+use anabranch_protocol::{ApiKey, NodeId};
 use tempfile::TempDir;
 
+use super::audit::{EventType, FailurePolicy, Listed, NotTheAuditTopic};
 use super::layers::Layers;
 use super::listeners::{Address, Listener};
 use super::table::{Key, table};
+use super::throughput::{ApiSet, ClientGroups, Positive};
 use super::topic::TopicSettings;
 use super::value::{Expected, Or, Rule, Value};
 
@@ -55,6 +57,36 @@ table! {
         super_users: Option<String> = "super.users", None, Principals;
         /// Open to everyone a resource that no ACL covers.
         allow_everyone_if_no_acl_found: bool = "allow.everyone.if.no.acl.found", false, ..;
+
+        /// The bytes a second that a node takes in requests of the controlled APIs.
+        throughput_in_bps: Option<u64> = "kafka_throughput_limit_node_in_bps", None, Positive, live();
+        /// The bytes a second that it sends in their responses.
+        throughput_out_bps: Option<u64> = "kafka_throughput_limit_node_out_bps", None, Positive, live();
+        /// The APIs that those two limits count and hold.
+        throughput_controlled_apis: ApiSet = "kafka_throughput_controlled_api_keys",
+            ApiSet::of(&[ApiKey::PRODUCE, ApiKey::FETCH]), .., live();
+        /// The clients that those two limits leave alone, as JSON: `[{"name": "tools", "client_id": "kcat.*"}]`.
+        throughput_exempt_groups: ClientGroups = "kafka_throughput_control", ClientGroups::default(), .., live();
+        /// The longest that a limit or a quota holds a request.
+        throttle_delay_ms_max: u32 = "max_kafka_throttle_delay_ms", 30_000, 1.., live();
+
+        /// Keep the audit log.
+        audit_enabled: bool = "audit_enabled", false, .., live();
+        /// What is recorded when it is allowed. A denial is recorded whatever its type.
+        audit_event_types: Listed<EventType> = "audit_enabled_event_types",
+            Listed(vec![EventType::Management, EventType::Authenticate, EventType::Admin]), .., live();
+        /// The users whose requests and logins are not recorded.
+        audit_excluded_principals: Listed<String> = "audit_excluded_principals", Listed(Vec::new()), .., live();
+        /// The topics whose use is not recorded.
+        audit_excluded_topics: Listed<String> = "audit_excluded_topics", Listed(Vec::new()), NotTheAuditTopic, live();
+        /// Whether to `reject` or `permit` a request whose event cannot be recorded.
+        audit_failure_policy: FailurePolicy = "audit_failure_policy", FailurePolicy::Reject, .., live();
+        /// The bytes of events that may wait to be written.
+        audit_queue_bytes_max: usize = "audit_client_max_buffer_size", 16 << 20, 65_536.., live();
+        /// How long the audit log keeps an event; -1 for ever.
+        audit_retention_ms: i64 = "audit_log_retention_ms", 604_800_000, Or(-1, 1..);
+        /// How many bytes of events it keeps; -1 for no limit.
+        audit_retention_bytes: i64 = "audit_log_retention_bytes", -1, Or(-1, 1..);
 
         /// Create a topic when a client asks about one that does not exist.
         auto_create_topics_enable: bool = "auto.create.topics.enable", true, ..;
@@ -200,6 +232,12 @@ impl Settings {
 
     pub(super) fn key(name: &str) -> Option<&'static Key> {
         ALL_KEYS.iter().find(|key| key.name == name)
+    }
+
+    /// Redpanda's names have underscores, for which dots serve too: a variable's name cannot tell them apart.
+    pub(super) fn main_name(name: &str) -> &str {
+        let is_meant = |key: &&Key| key.name.contains('_') && key.name.split('_').eq(name.split(['.', '_']));
+        Self::KEYS.iter().find(is_meant).map_or(name, |key| key.name)
     }
 
     /// Says which settings contradict each other, if any do.

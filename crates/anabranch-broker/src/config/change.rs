@@ -76,6 +76,15 @@ impl Scope {
         }
     }
 
+    fn main_name(self, name: &str) -> &str {
+        if self == Self::Topic { name } else { Settings::main_name(name) }
+    }
+
+    /// Whether it is a setting that a client can change. No such setting holds a secret.
+    pub(crate) fn is_changeable(self, name: &str) -> bool {
+        self.key(self.main_name(name)).is_some_and(|key| self == Self::Topic || key.live)
+    }
+
     /// Whether the setting changes what the broker does.
     pub(crate) fn honours(self, name: &str) -> bool {
         self.key(name).is_some_and(|key| key.effect == Effect::Honoured)
@@ -92,6 +101,7 @@ impl Settings {
     ) -> Result<BTreeMap<String, String>, ChangeError> {
         let mut values = current.clone();
         for (name, edit) in edits {
+            let name = &scope.main_name(name).to_owned();
             let value = match edit {
                 Edit::Delete => {
                     values.remove(name);

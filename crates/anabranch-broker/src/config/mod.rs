@@ -5,6 +5,7 @@
 //! To add a setting, add its row to the table in `broker.rs` or `topic.rs`. Validation, DescribeConfigs and the
 //! reference in the docs all follow from the row.
 
+mod audit;
 mod broker;
 mod change;
 mod describe;
@@ -19,6 +20,7 @@ mod resolve;
 mod table;
 #[cfg(test)]
 mod tests;
+mod throughput;
 mod topic;
 mod value;
 
@@ -30,11 +32,13 @@ use std::sync::Arc;
 
 use tempfile::TempDir;
 
+pub(crate) use self::audit::{EventType, FailurePolicy};
 pub(crate) use self::broker::Settings;
 pub(crate) use self::change::{ChangeError, Edit, Scope};
 pub(crate) use self::describe::Description;
 pub use self::error::{ConfigError, Origin};
 pub(crate) use self::listeners::Address;
+pub(crate) use self::throughput::snake_name;
 pub(crate) use self::topic::{CompressionType, TimestampType, TopicSettings};
 
 const FILE_BYTES_MAX: u64 = 1 << 20;

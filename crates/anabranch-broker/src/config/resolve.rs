@@ -109,7 +109,7 @@ fn under_main_name(given: Given) -> Result<Given, ConfigError> {
             ("listeners", format!("PLAINTEXT://{address}"))
         }
         "rpc.addr" | "seeds" => return Err(ConfigError::SingleNode { origin: given.origin }),
-        _ => return Ok(given),
+        name => (Settings::main_name(name), given.value),
     };
     Ok(Given { key: key.into(), value, origin: given.origin })
 }

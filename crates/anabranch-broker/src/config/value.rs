@@ -129,6 +129,14 @@ pub(super) fn list_items(text: &str) -> impl Iterator<Item = &str> {
     text.split(',').map(str::trim).filter(move |_| !text.is_empty())
 }
 
+/// The items of a list that is either comma-separated or JSON.
+pub(super) fn names(text: &str) -> Result<Vec<String>, Expected> {
+    if !text.starts_with('[') {
+        return Vec::parse(text);
+    }
+    serde_json::from_str(text).map_err(|_| "names with commas between, or a JSON list of strings".into())
+}
+
 /// Declares an enum whose variants are the words that a setting takes.
 macro_rules! words {
     ($(#[$doc:meta])* $name:ident { $($variant:ident = $word:literal),+ }) => {

@@ -9,10 +9,12 @@ use std::sync::{Arc, LazyLock};
 use anabranch_protocol::{NodeId, TopicId};
 
 use super::policy::RoleRecord;
+use super::quota::QuotaRecord;
 use super::record::{BrokerConfigsRecord, Command, Fact, LaneRecord, Record, TopicRecord};
 use super::{Configs, Image, LaneId, Topic};
 use crate::access::{Acl, Identity, Members};
 use crate::config::TopicSettings;
+use crate::throttle::{Entity, Rates};
 
 /// A lane applies on one thread, which keeps about this many cores busy with requests.
 const CORES_PER_LANE: usize = 4;
@@ -102,6 +104,11 @@ impl Draft {
 
     pub(crate) fn add_superuser(&mut self, identity: &Identity) {
         self.write(Fact::Superuser(identity.principal()));
+    }
+
+    /// Replaces all the quotas of `entity`.
+    pub(crate) fn set_quotas(&mut self, entity: &Entity, rates: Rates) {
+        self.write(Fact::Quota(QuotaRecord::new(entity, rates)));
     }
 
     pub(crate) fn mark_founded(&mut self, id: LaneId) {

@@ -15,11 +15,13 @@ use super::record::{Fact, TopicRecord};
 use crate::access::{Acls, Policy};
 use crate::config::{Settings, TopicSettings};
 use crate::metrics::Traffic;
+use crate::throttle::Quotas;
 
 /// Settings as a user gave them.
 pub(crate) type Configs = BTreeMap<String, String>;
 
 pub(crate) const OFFSETS_TOPIC: &str = "__consumer_offsets";
+pub(crate) const AUDIT_TOPIC: &str = "_redpanda.audit_log";
 const INTERNAL_TOPICS: [&str; 3] = [OFFSETS_TOPIC, "__transaction_state", "__share_group_state"];
 static NO_CONFIGS: Configs = Configs::new();
 
@@ -66,13 +68,17 @@ impl Topic {
         self.lanes.get(usize::try_from(index).ok()?).copied()
     }
 
-    /// Whether it is a coordinator's, which clients may read but not write.
+    /// Whether it is a coordinator's or the audit log, which clients may read but not write.
     pub(crate) fn is_internal(&self) -> bool {
         Self::is_internal_name(&self.name)
     }
 
     pub(crate) fn is_internal_name(name: &str) -> bool {
-        INTERNAL_TOPICS.contains(&name)
+        INTERNAL_TOPICS.contains(&name) || name == AUDIT_TOPIC
+    }
+
+    pub(crate) fn is_audit_log(&self) -> bool {
+        &*self.name == AUDIT_TOPIC
     }
 }
 
@@ -87,6 +93,7 @@ pub(crate) struct Image {
     broker_configs: BTreeMap<Option<NodeId>, Configs>,
     next_producer_id: ProducerId,
     policy: Arc<Policy>,
+    quotas: Arc<Quotas>,
 }
 
 impl Image {
@@ -98,6 +105,7 @@ impl Image {
             topics_by_name: BTreeMap::new(),
             topics_by_id: HashMap::default(),
             partition_count: 0,
+            quotas: Arc::default(),
             lanes: BTreeMap::new(),
             broker_configs: BTreeMap::new(),
             next_producer_id: ProducerId(0),
@@ -156,6 +164,10 @@ impl Image {
         &self.policy
     }
 
+    pub(crate) fn quotas(&self) -> &Quotas {
+        &self.quotas
+    }
+
     pub(super) fn next_producer_id(&self) -> ProducerId {
         self.next_producer_id
     }
@@ -178,6 +190,7 @@ impl Image {
                 self.broker_configs.insert(record.node.map(NodeId), record.configs);
                 self.resolve_settings();
             }
+            Fact::Quota(quota) => Arc::make_mut(&mut self.quotas).set(quota.entity(), quota.rates()),
             Fact::NextProducerId(id) => self.next_producer_id = ProducerId(id),
             Fact::Acl(record) => record.acl().into_iter().for_each(|acl| self.acls_mut().insert(acl)),
             Fact::AclDeleted(record) => record.acl().iter().for_each(|acl| self.acls_mut().remove(acl)),

@@ -7,6 +7,7 @@ mod draft;
 mod image;
 mod machine;
 mod policy;
+mod quota;
 mod record;
 
 use std::sync::Arc;
@@ -16,7 +17,7 @@ use prost::Message;
 use tokio::sync::{Mutex, watch};
 
 pub(crate) use self::draft::Draft;
-pub(crate) use self::image::{Configs, Image, LaneId, OFFSETS_TOPIC, Topic};
+pub(crate) use self::image::{AUDIT_TOPIC, Configs, Image, LaneId, OFFSETS_TOPIC, Topic};
 use self::machine::{MetadataMachine, Verdict};
 use crate::config::Settings;
 use crate::replication::{Durability, Group, GroupError, GroupOptions, ProposeError};

@@ -8,6 +8,7 @@ use bytes::Bytes;
 use prost::{Message, Oneof};
 
 use super::policy::{AclRecord, RoleRecord};
+use super::quota::QuotaRecord;
 use crate::stored::StoredTopicId;
 
 /// One entry of the metadata log.
@@ -22,7 +23,7 @@ pub(super) struct Command {
 
 #[derive(Clone, Message)]
 pub(super) struct Record {
-    #[prost(oneof = "Fact", tags = "1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11")]
+    #[prost(oneof = "Fact", tags = "1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 16")]
     pub(super) fact: Option<Fact>,
 }
 
@@ -51,6 +52,8 @@ pub(super) enum Fact {
     /// A principal, beside those of `super.users`.
     #[prost(string, tag = 11)]
     Superuser(String),
+    #[prost(message, tag = 16)]
+    Quota(QuotaRecord),
 }
 
 #[derive(Clone, Message)]
@@ -100,6 +103,7 @@ impl Fact {
             Self::Acl(acl) | Self::AclDeleted(acl) => acl.key(),
             Self::Role(RoleRecord { name, .. }) | Self::RoleDeleted(name) => format!("role/{name}"),
             Self::Superuser(principal) => format!("superuser/{principal}"),
+            Self::Quota(quota) => quota.key(),
         };
         key.into()
     }
@@ -107,5 +111,6 @@ impl Fact {
     /// Whether it leaves nothing to remember under its key.
     pub(super) fn is_removal(&self) -> bool {
         matches!(self, Self::TopicDeleted(_) | Self::AclDeleted(_) | Self::RoleDeleted(_))
+            || matches!(self, Self::Quota(quota) if quota.rates().is_empty())
     }
 }

@@ -57,7 +57,7 @@ impl DiskGuard {
         left.is_some()
     }
 
-    /// What compaction may fill. It frees space only later, so it gets half of the reserve and leaves the rest.
+    /// What compaction and the audit log may fill: half of the reserve, which leaves the rest for freeing space.
     pub(super) fn spare_bytes(&self, reserve: Option<u64>) -> u64 {
         let (space, reserve) = self.measure(reserve);
         space.free_bytes.saturating_sub(reserve / 2)

@@ -65,7 +65,7 @@ impl Partitions {
         })
     }
 
-    /// How much of the disk compaction may fill.
+    /// How much of the disk compaction and the audit log may fill.
     pub(crate) fn spare_bytes(&self, image: &Image) -> u64 {
         self.disk.spare_bytes(image.settings().storage_min_free_bytes)
     }

@@ -37,7 +37,8 @@ pub(crate) async fn enforce_retention(partitions: &Partitions, metadata: &Metada
 fn new_starts(image: &Image, id: LaneId, lane: &Arc<Lane>, now_ms: i64) -> Vec<(PartitionKey, Offset)> {
     let mut starts = Vec::new();
     // An internal topic may inherit `delete` from the broker, and would lose its coordinator's state to it.
-    for topic in image.topics().filter(|topic| topic.settings.cleanup_policy.delete && !topic.is_internal()) {
+    let topics = image.topics().filter(|topic| !topic.is_internal() || topic.is_audit_log());
+    for topic in topics.filter(|topic| topic.settings.cleanup_policy.delete) {
         let indexes = (0..).zip(&topic.lanes).filter(|&(_, &lane)| lane == id);
         for partition in indexes.filter_map(|(index, _)| Partition::led(lane.clone(), topic.id, index)) {
             if let Ok(Some(start)) = new_start(&partition, &topic.settings, now_ms).map_err(storage_error) {

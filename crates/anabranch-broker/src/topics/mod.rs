@@ -82,6 +82,7 @@ fn check_room(image: &Image, added: usize) -> Result<(), ItemError> {
 
 fn refuse_internal(topic: &Topic, why: &str) -> Result<(), ItemError> {
     if topic.is_internal() {
+        let why = if topic.is_audit_log() { "only the broker changes the audit log" } else { why };
         return Err(ItemError::new(ErrorCode::POLICY_VIOLATION, format!("{:?} is internal: {why}", topic.name)));
     }
     Ok(())

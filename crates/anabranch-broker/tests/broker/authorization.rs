@@ -9,7 +9,8 @@ use anabranch_protocol::{ApiKey, ErrorCode, Field, Request, TopicId};
 use crate::harness::{Connection, TestBroker};
 use crate::records::{BY_NAME, batch, fetch, produce};
 
-const AUTHORIZER: (&str, &str) = ("authorizer.class.name", "org.apache.kafka.metadata.authorizer.StandardAuthorizer");
+pub(crate) const AUTHORIZER: (&str, &str) =
+    ("authorizer.class.name", "org.apache.kafka.metadata.authorizer.StandardAuthorizer");
 const TOPIC: ErrorCode = ErrorCode::TOPIC_AUTHORIZATION_FAILED;
 const GROUP: ErrorCode = ErrorCode::GROUP_AUTHORIZATION_FAILED;
 const CLUSTER: ErrorCode = ErrorCode::CLUSTER_AUTHORIZATION_FAILED;
@@ -131,6 +132,8 @@ impl Walk {
         self.refuses(CLUSTER, with!(InitProducerIdRequest { transactional_id: None })).await;
         self.refuses(CLUSTER, DescribeLogDirsRequest::default()).await;
         self.refuses(CLUSTER, ListConfigResourcesRequest::default()).await;
+        self.refuses(CLUSTER, DescribeClientQuotasRequest::default()).await;
+        self.refuses(CLUSTER, with!(AlterClientQuotasRequest { entries: vec![Default::default()] })).await;
         self.refuses(CLUSTER, DescribeAclsRequest::default()).await;
         self.refuses(CLUSTER, CreateAclsRequest { creations: vec![Default::default()] }).await;
         self.refuses(CLUSTER, DeleteAclsRequest { filters: vec![Default::default()] }).await;

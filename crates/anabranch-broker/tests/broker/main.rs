@@ -1,9 +1,11 @@
 //! The broker from outside: raw requests to one that runs in this process.
 #![allow(clippy::unwrap_used, reason = "a test fails by panicking")]
 
+mod audit;
 mod authorization;
 mod connections;
 mod durability;
 mod harness;
 mod metrics;
 mod records;
+mod throttling;
