@@ -16,8 +16,9 @@ use crate::metrics::Metrics;
 use crate::node::Node;
 use crate::partitions::enforce_retention;
 use crate::replication::GroupError;
-use crate::server::{self, BoundListener};
-use crate::{api, audit, blocking, compaction};
+use crate::server::{self, BoundListener, Entrance};
+use crate::tls::TlsError;
+use crate::{api, audit, blocking, compaction, login};
 
 /// Why a broker did not start.
 #[derive(Debug, thiserror::Error)]
@@ -40,6 +41,9 @@ pub enum StartError {
         /// What the system said.
         cause: io::Error,
     },
+    /// A certificate, a key or the first user cannot be set up. The message says which, and why.
+    #[error("{0}")]
+    Security(String),
     /// A log is damaged, or its disk fails.
     #[error(transparent)]
     Storage(#[from] StorageError),
@@ -55,8 +59,15 @@ impl StartError {
                 Some(format!("stop the other broker, or choose another with {flag}"))
             }
             Self::Listen { flag, .. } => Some(format!("choose another address with {flag}")),
+            Self::Security(_) => Some("docs/security.md shows how to set up a secured node".into()),
             Self::Storage(_) => Some("check the disk; if a file is damaged or gone, restore it from a backup".into()),
         }
+    }
+}
+
+impl From<TlsError> for StartError {
+    fn from(error: TlsError) -> Self {
+        Self::Security(error.to_string())
     }
 }
 
@@ -86,7 +97,8 @@ pub struct StorageError(GroupError);
 /// ```
 #[derive(Debug)]
 pub struct Broker {
-    kafka_addr: SocketAddr,
+    /// Each listener's name and address. Never empty.
+    listeners: Vec<(String, SocketAddr)>,
     admin_addr: SocketAddr,
     stop: DropGuard,
     stopped: watch::Receiver<Option<Result<(), StorageError>>>,
@@ -106,18 +118,27 @@ impl Broker {
 
     async fn open(config: Config) -> Result<Self, StartError> {
         let settings = config.resolve()?;
+        let mut entrances = Vec::new();
+        for listener in &settings.listeners {
+            let unusable = |cause| StartError::Security(format!("the listener {} cannot open: {cause}", listener.name));
+            entrances.push(Entrance::open(listener).await.map_err(unusable)?);
+        }
         let (path, node_id) = (settings.data_dir.clone(), settings.node_id);
         let data_dir = blocking::run(move || DataDir::open(&path, node_id)).await?;
-        let mut listeners = Vec::new();
-        for listener in &settings.listeners {
+        let (mut listeners, mut addresses) = (Vec::new(), Vec::new());
+        for (listener, entrance) in settings.listeners.iter().zip(entrances) {
             let (socket, local) = listen(&listener.bind, "--kafka-addr").await?;
-            listeners.push(BoundListener { socket, local, advertised: listener.advertised(local.port()) });
+            listeners.push(BoundListener { socket, local, advertised: listener.advertised(local.port()), entrance });
+            addresses.push((listener.name.clone(), local));
         }
-        let kafka_addr = listeners[0].local;
         let (socket, admin_addr) = listen(&settings.admin_addr, "--admin-addr").await?;
         let admin = Admin::start(socket);
 
         let node = Node::open(settings, data_dir, Metrics::new(api::is_served)).await.map_err(StorageError)?;
+        if let Err(refusal) = login::make_first_user(&node).await {
+            node.close().await.map_err(StorageError)?;
+            return Err(StartError::Security(format!("cannot make bootstrap.user: {}", refusal.message)));
+        }
         let stop = CancellationToken::new();
         let (report, stopped) = watch::channel(None);
         admin.serve(node.clone(), stop.clone());
@@ -127,12 +148,17 @@ impl Broker {
             admin.stop().await;
             report.send_replace(Some(outcome.map_err(StorageError)));
         });
-        Ok(Self { kafka_addr, admin_addr, stop: stop.drop_guard(), stopped })
+        Ok(Self { listeners: addresses, admin_addr, stop: stop.drop_guard(), stopped })
     }
 
     /// Where the first listener takes Kafka clients.
     pub fn kafka_addr(&self) -> SocketAddr {
-        self.kafka_addr
+        self.listeners[0].1
+    }
+
+    /// Where the listener of this name, in upper case, takes them.
+    pub fn listener_addr(&self, name: &str) -> Option<SocketAddr> {
+        self.listeners.iter().find(|(listener, _)| listener == name).map(|(_, address)| *address)
     }
 
     /// Where the admin API and the metrics are served.

@@ -19,6 +19,7 @@ mod docs;
 mod fetch;
 mod groups;
 mod lane;
+mod login;
 mod metadata;
 mod metrics;
 mod node;
@@ -31,6 +32,7 @@ mod server;
 mod storage;
 mod stored;
 mod throttle;
+mod tls;
 mod topics;
 
 pub use broker::{Broker, StartError, StorageError};

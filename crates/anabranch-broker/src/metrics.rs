@@ -19,6 +19,8 @@ pub(crate) struct Metrics {
     pub(crate) malformed_requests: Counter,
     pub(crate) connections: Gauge,
     pub(crate) refused_connections: Counter,
+    pub(crate) logins: Counter,
+    pub(crate) failed_logins: Counter,
 }
 
 #[derive(Debug)]
@@ -51,6 +53,8 @@ impl Metrics {
             malformed_requests: Counter::default(),
             connections: Gauge::default(),
             refused_connections: Counter::default(),
+            logins: Counter::default(),
+            failed_logins: Counter::default(),
         }
     }
 }

@@ -11,6 +11,7 @@ use crate::coordinator::TopicJournal;
 use crate::data_dir::DataDir;
 use crate::fetch::Fetches;
 use crate::groups::Groups;
+use crate::login::Passwords;
 use crate::metadata::{Draft, Metadata, OFFSETS_TOPIC};
 use crate::metrics::Metrics;
 use crate::partitions::Partitions;
@@ -34,6 +35,7 @@ pub(crate) struct Node {
     pub(crate) producer_ids: ProducerIds,
     pub(crate) refusals: Refusals,
     pub(crate) replies: ReplyBudget,
+    pub(crate) passwords: Passwords,
     pub(crate) metrics: Metrics,
     /// Last, so that its lock outlasts the logs.
     pub(crate) data_dir: Arc<DataDir>,
@@ -59,6 +61,7 @@ impl Node {
             producer_ids: ProducerIds::default(),
             refusals: Refusals::default(),
             replies: ReplyBudget::default(),
+            passwords: Passwords::default(),
             metrics,
             data_dir,
         });

@@ -63,7 +63,7 @@ pub(crate) fn delete_role(draft: &mut Draft, name: &str, with_its_acls: bool) {
     }
 }
 
-fn check_name(of: &str, name: &str) -> Result<(), ItemError> {
+pub(crate) fn check_name(of: &str, name: &str) -> Result<(), ItemError> {
     if name.is_empty() || name.len() > NAME_BYTES_MAX || name.contains(char::is_control) {
         let rule = format!("the name of a {of} has 1 to {NAME_BYTES_MAX} bytes and no control characters");
         return Err(ItemError::invalid_request(format!("{rule}, unlike {name:?}")));

@@ -13,6 +13,7 @@ use super::pacing::Pacer;
 use crate::access::{Authorizer, Identity, Resource, Rights};
 use crate::audit::Trail;
 use crate::config::Address;
+use crate::login::Session;
 use crate::node::Node;
 use crate::throttle::Holds;
 
@@ -23,16 +24,35 @@ pub(crate) struct Peer {
     pub(crate) address: SocketAddr,
     /// This node's, as clients of the same listener are told it.
     pub(crate) advertised: Address,
-    /// Cancelled once the client has closed its side or the node is stopping. A handler that waits should answer then.
+    /// Cancelled once the client has closed its side or failed to log in, or the node is stopping. A handler that waits
+    /// should answer then.
     pub(crate) leaving: CancellationToken,
+    /// If the listener asks for a SASL login.
+    pub(super) sasl: Option<Session>,
     authorizer: RwLock<Arc<Authorizer>>,
     pub(super) holds: Mutex<Holds>,
 }
 
 impl Peer {
-    pub(crate) fn new(node: Arc<Node>, address: SocketAddr, advertised: Address, leaving: CancellationToken) -> Self {
-        let authorizer = RwLock::new(Arc::new(Authorizer::new(Identity::anonymous(), address.ip())));
-        Self { node, address, advertised, leaving, authorizer, holds: Mutex::default() }
+    pub(crate) fn new(
+        node: Arc<Node>,
+        address: SocketAddr,
+        advertised: Address,
+        leaving: CancellationToken,
+        identity: Identity,
+        sasl: Option<Session>,
+    ) -> Self {
+        let authorizer = RwLock::new(Arc::new(Authorizer::new(identity, address.ip())));
+        Self { node, address, advertised, leaving, sasl, authorizer, holds: Mutex::default() }
+    }
+
+    /// Whether it has ever completed a SASL login.
+    pub(crate) fn has_logged_in(&self) -> bool {
+        self.sasl.as_ref().is_some_and(Session::has_ever_logged_in)
+    }
+
+    pub(super) fn set_identity(&self, identity: Identity) {
+        *self.authorizer.write() = Arc::new(Authorizer::new(identity, self.address.ip()));
     }
 
     /// Who the client is, and what that lets it do.

@@ -66,15 +66,19 @@ fn describe(cx: &Context, image: &Image, asked: &DescribeConfigsResource) -> Res
 
 fn result(setting: Description, resource_type: i8, request: &DescribeConfigsRequest) -> DescribeConfigsResourceResult {
     let config_source = setting.source() as i8;
-    let synonyms = setting.synonyms.into_iter().filter(|_| request.include_synonyms).map(|synonym| {
-        DescribeConfigsSynonym { name: synonym.name, value: Some(synonym.value), source: synonym.source as i8 }
-    });
+    let is_sensitive = setting.key.is_some_and(|key| key.is_secret());
+    let synonyms =
+        setting.synonyms.into_iter().filter(|_| request.include_synonyms).map(|synonym| DescribeConfigsSynonym {
+            name: synonym.name,
+            value: (!is_sensitive).then_some(synonym.value),
+            source: synonym.source as i8,
+        });
     DescribeConfigsResourceResult {
         name: setting.name,
         value: setting.value,
         read_only: resource_type == Resource::BROKER && setting.key.is_some_and(|key| !key.live),
         config_source,
-        is_sensitive: false,
+        is_sensitive,
         synonyms: synonyms.collect(),
         config_type: setting.key.map_or(0, |key| key.kind as i8),
         documentation: setting.key.filter(|_| request.include_documentation).map(|key| key.documentation()),

@@ -14,7 +14,7 @@ use futures_util::future::BoxFuture;
 use tokio::sync::OwnedSemaphorePermit;
 
 use super::pacing::Pacer;
-use super::{Context, HANDLERS, Needs, Peer, api_versions};
+use super::{Context, HANDLERS, Needs, Peer, api_versions, sasl_authenticate};
 use crate::audit::Trail;
 use crate::server::{Reply, Transfer};
 
@@ -26,6 +26,8 @@ const DECODED_BYTES_MAX: usize = 32 << 20;
 pub(crate) enum Refusal {
     #[error("{key} version {version} is unsupported (client {client_id:?})")]
     Unsupported { key: ApiKey, version: i16, client_id: String },
+    #[error("{key} came {when}")]
+    NotLoggedIn { key: ApiKey, when: &'static str },
     #[error("{what} is malformed: {cause}")]
     Malformed { what: String, cause: DecodeError },
     #[error("the response to {key} cannot be encoded: {cause}")]
@@ -168,10 +170,16 @@ impl Ticket {
 
 /// Finds the handler for `frame`, whose length is already taken off.
 pub(crate) fn dispatch(peer: &Arc<Peer>, frame: Bytes) -> Result<Call, Refusal> {
+    if peer.sasl.as_ref().is_some_and(|session| session.awaits_bare_message()) {
+        return Ok(sasl_authenticate::bare(peer.clone(), frame));
+    }
     let request_bytes = size_of::<i32>() + frame.len();
     let mut reader = Reader::new(frame).with_budget(DECODED_BYTES_MAX);
     let RequestHeader { key, version, correlation_id, client_id } = RequestHeader::read(&mut reader)
         .map_err(|cause| Refusal::Malformed { what: "a request's header".into(), cause })?;
+    if let Some((session, handler)) = peer.sasl.as_ref().zip(HANDLERS.get(key)) {
+        session.admit(key, handler.needs == Needs::Nothing).map_err(|when| Refusal::NotLoggedIn { key, when })?;
+    }
     let client_id = client_id.unwrap_or_default();
     let received = Instant::now();
     let ticket = Ticket { peer: peer.clone(), version, correlation_id, request_bytes, received, pacer: None };

@@ -6,6 +6,7 @@
 
 mod alter_client_quotas;
 mod alter_configs;
+mod alter_user_scram_credentials;
 mod api_versions;
 mod context;
 mod create_acls;
@@ -23,6 +24,7 @@ mod describe_groups;
 mod describe_log_dirs;
 mod describe_redpanda_roles;
 mod describe_topic_partitions;
+mod describe_user_scram_credentials;
 mod dispatch;
 mod fetch;
 mod find_coordinator;
@@ -43,6 +45,8 @@ mod pacing;
 mod produce;
 #[cfg(test)]
 mod reference;
+mod sasl_authenticate;
+mod sasl_handshake;
 mod sync_group;
 
 use std::sync::LazyLock;
@@ -70,6 +74,7 @@ static HANDLERS: LazyLock<ApiMap<Handler>> = LazyLock::new(|| {
     table.serve(sync_group::handle, sync_group::NEEDS);
     table.serve(describe_groups::handle, describe_groups::NEEDS);
     table.serve(list_groups::handle, list_groups::NEEDS);
+    table.serve(sasl_handshake::handle, sasl_handshake::NEEDS);
     table.serve(api_versions::handle, api_versions::NEEDS);
     table.serve(create_topics::handle, create_topics::NEEDS);
     table.serve(delete_topics::handle, delete_topics::NEEDS);
@@ -82,12 +87,15 @@ static HANDLERS: LazyLock<ApiMap<Handler>> = LazyLock::new(|| {
     table.serve(describe_configs::handle, describe_configs::NEEDS);
     table.serve(alter_configs::handle, alter_configs::NEEDS);
     table.serve(describe_log_dirs::handle, describe_log_dirs::NEEDS);
+    table.serve(sasl_authenticate::handle, sasl_authenticate::NEEDS);
     table.serve(create_partitions::handle, create_partitions::NEEDS);
     table.serve(delete_groups::handle, delete_groups::NEEDS);
     table.serve(incremental_alter_configs::handle, incremental_alter_configs::NEEDS);
     table.serve(offset_delete::handle, offset_delete::NEEDS);
     table.serve(describe_client_quotas::handle, describe_client_quotas::NEEDS);
     table.serve(alter_client_quotas::handle, alter_client_quotas::NEEDS);
+    table.serve(describe_user_scram_credentials::handle, describe_user_scram_credentials::NEEDS);
+    table.serve(alter_user_scram_credentials::handle, alter_user_scram_credentials::NEEDS);
     table.serve(describe_cluster::handle, describe_cluster::NEEDS);
     table.serve(list_config_resources::handle, list_config_resources::NEEDS);
     table.serve(describe_topic_partitions::handle, describe_topic_partitions::NEEDS);

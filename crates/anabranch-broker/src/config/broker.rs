@@ -12,6 +12,7 @@ use tempfile::TempDir;
 use super::audit::{EventType, FailurePolicy, Listed, NotTheAuditTopic};
 use super::layers::Layers;
 use super::listeners::{Address, Listener};
+use super::security::{self, ClientAuth, NameAndPassword, Secret};
 use super::table::{Key, table};
 use super::throughput::{ApiSet, ClientGroups, Positive};
 use super::topic::TopicSettings;
@@ -50,11 +51,15 @@ table! {
         max_connections_per_ip: usize = "max.connections.per.ip", NO_LIMIT, .., live();
         /// A connection that is silent for this long is closed; -1 for never.
         connections_max_idle_ms: i64 = "connections.max.idle.ms", 600_000, Or(-1, 1..);
+        /// How long a new connection has for its TLS handshake and its SASL login together.
+        connections_max_login_ms: u32 = "connections.max.login.ms", 10_000, 1..;
 
         /// Kafka's `StandardAuthorizer` here has ACLs enforced even though no listener authenticates.
         authorizer_class_name: String = "authorizer.class.name", String::new(), StandardAuthorizer;
         /// The principals that ACLs do not bind, as `User:alice;User:bob`.
         super_users: Option<String> = "super.users", None, Principals;
+        /// `name:password` of a superuser, made with SCRAM-SHA-256 if the cluster has never had a user.
+        bootstrap_user: Secret = "bootstrap.user", Secret::default(), NameAndPassword;
         /// Open to everyone a resource that no ACL covers.
         allow_everyone_if_no_acl_found: bool = "allow.everyone.if.no.acl.found", false, ..;
 
@@ -158,7 +163,7 @@ table! {
         Vec<String> = "listeners", vec!["PLAINTEXT://127.0.0.1:9092".into()], ..;
         /// The address that clients are given for a listener, where it is not the listener's own.
         Option<Vec<String>> = "advertised.listeners", None, ..;
-        /// The protocol of each listener, as `NAME:PROTOCOL`. Only `PLAINTEXT` is served.
+        /// The protocol of each listener, as `NAME:PROTOCOL`. See [security](security.md).
         String = "listener.security.protocol.map",
             "PLAINTEXT:PLAINTEXT,SSL:SSL,SASL_PLAINTEXT:SASL_PLAINTEXT,SASL_SSL:SASL_SSL".into(), ..;
         /// The listeners that Kafka's controllers would use. They are not opened.
@@ -185,13 +190,13 @@ table! {
     }
 }
 
-/// The table's rows, then one for each default of a topic's setting that has no row of its own.
+/// The table's rows, those of TLS and SASL, and one for each default of a topic's setting that has no row of its own.
 static ALL_KEYS: LazyLock<Vec<Key>> = LazyLock::new(|| {
     let inherited = TopicSettings::KEYS.iter().filter_map(|key| {
         let name = *key.broker_names.first()?;
         Settings::KEYS.iter().all(|row| row.name != name).then_some(Key { name, live: true, ..*key })
     });
-    Settings::KEYS.iter().copied().chain(inherited).collect()
+    Settings::KEYS.iter().chain(security::keys()).copied().chain(inherited).collect()
 });
 
 impl Settings {
@@ -222,8 +227,14 @@ impl Settings {
         Self { layers, ..settings }
     }
 
+    /// Whether any listener asks clients who they are.
+    pub(crate) fn authenticates(&self) -> bool {
+        let wants_certificates = |it: &Listener| it.tls.as_ref().is_some_and(|tls| tls.client_auth != ClientAuth::None);
+        self.listeners.iter().any(|listener| listener.sasl.is_some() || wants_certificates(listener))
+    }
+
     pub(crate) fn enforces_acls(&self) -> bool {
-        !self.authorizer_class_name.is_empty()
+        self.authenticates() || !self.authorizer_class_name.is_empty()
     }
 
     pub(super) fn keys() -> &'static [Key] {
@@ -231,7 +242,7 @@ impl Settings {
     }
 
     pub(super) fn key(name: &str) -> Option<&'static Key> {
-        ALL_KEYS.iter().find(|key| key.name == name)
+        ALL_KEYS.iter().find(|key| key.name == name).or_else(|| Some(security::for_one_listener(name)?.1))
     }
 
     /// Redpanda's names have underscores, for which dots serve too: a variable's name cannot tell them apart.

@@ -211,7 +211,7 @@ mod tests {
             ("log.retention.ms=5 num.io.threads=4", "log.retention.ms=5 num.io.threads=4"),
             ("num.partitions=2", r#""num.partitions" cannot change while the broker runs"#),
             ("process.roles=broker", r#""process.roles" cannot change while the broker runs"#),
-            ("ssl.client.auth=required", r#""ssl.client.auth" asks for a protection that this release cannot give"#),
+            ("ssl.provider=ours", r#""ssl.provider" asks for a protection that this release cannot give"#),
             ("max.conections=1", r#"unknown setting "max.conections"; did you mean max.connections?"#),
         ] {
             check(Scope::ThisBroker, &[], edits, expected);

@@ -52,8 +52,8 @@ impl Settings {
 
     /// Every setting of this broker, by name.
     pub(crate) fn describe_broker(&self) -> Vec<Description> {
-        let dynamic = self.layers.this_broker.keys().chain(self.layers.cluster.keys()).map(String::as_str);
-        let names = Self::keys().iter().map(|key| key.name).chain(dynamic);
+        let given = self.layers.strongest_first().into_iter().flat_map(|(_, layer)| layer.keys()).map(String::as_str);
+        let names = Self::keys().iter().map(|key| key.name).chain(given);
         by_name(names.map(|name| described(name, self.layers.get(name), self.synonyms(name))))
     }
 
@@ -88,6 +88,7 @@ fn described(name: &str, text: Option<&str>, synonyms: Vec<Synonym>) -> Descript
 /// The usual spelling of `text`, or the default. A list keeps the order in which it was given.
 fn spelled(key: &Key, text: Option<&str>) -> Option<String> {
     match text {
+        _ if key.is_secret() => None,
         None => (key.default)(),
         Some(text) if key.kind == Kind::List => Some(list_items(text).collect::<Vec<_>>().join(",")),
         Some(text) => (key.check)(text).unwrap_or_else(|_| Some(text.into())),

@@ -60,7 +60,7 @@ pub enum ConfigError {
         origin: Origin,
         /// The setting.
         key: String,
-        /// The value as given.
+        /// The value as given, unless it is a secret.
         value: String,
         /// What it should have been.
         expected: String,
@@ -90,10 +90,12 @@ impl ConfigError {
         match self {
             Self::Unknown { nearest: Some(nearest), .. } => Some(format!("did you mean {nearest}?")),
             Self::Unknown { .. } => Some("docs/configuration.md lists every setting".into()),
-            Self::Unprotected { .. } => Some(
-                "there is no TLS, login or authorization yet: remove the setting only if all who can connect are trusted"
-                    .into(),
-            ),
+            Self::Unprotected { setting, .. } if setting.ends_with("sasl.jaas.config") => {
+                Some("users are kept in the cluster, not in JAAS: docs/security.md shows how to make them".into())
+            }
+            Self::Unprotected { .. } => {
+                Some("docs/security.md lists what there is; remove the setting only if you can do without it".into())
+            }
             Self::SingleNode { .. } => Some("leave out --rpc-addr and --seeds".into()),
             Self::Unreadable { .. } | Self::Invalid { .. } | Self::Conflict(_) => None,
         }

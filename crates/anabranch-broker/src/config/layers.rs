@@ -14,11 +14,18 @@ pub(crate) enum Source {
     Default = 5,
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Default)]
 pub(super) struct Layers {
     pub(super) this_broker: BTreeMap<String, String>,
     pub(super) cluster: BTreeMap<String, String>,
     pub(super) at_start: BTreeMap<String, String>,
+}
+
+/// Shows no values, since some are secrets.
+impl std::fmt::Debug for Layers {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_map().entries(self.strongest_first().map(|(source, layer)| (source, layer.keys()))).finish()
+    }
 }
 
 impl Layers {

@@ -5,6 +5,7 @@
 use std::fmt;
 use std::net::{IpAddr, Ipv6Addr};
 
+use super::security::{SaslSettings, TlsSettings};
 use super::value::{Expected, Kind, Value, list_items};
 
 /// A host's name or IP address, and a port. Port 0 asks for any free one.
@@ -50,13 +51,17 @@ impl Value for Address {
     }
 }
 
-/// A socket that serves the Kafka protocol in the clear.
+/// A socket that serves the Kafka protocol.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Listener {
     /// In upper case.
     pub(crate) name: String,
     pub(crate) bind: Address,
     advertised: Address,
+    /// If its protocol is `SSL` or `SASL_SSL`.
+    pub(crate) tls: Option<TlsSettings>,
+    /// If its protocol is `SASL_PLAINTEXT` or `SASL_SSL`.
+    pub(crate) sasl: Option<SaslSettings>,
 }
 
 impl Listener {
@@ -76,9 +81,9 @@ pub(super) struct ListenerSettings<'a> {
 }
 
 #[derive(Debug, PartialEq, Eq)]
-pub(super) enum ListenerError {
-    Invalid { key: &'static str, expected: Expected },
-    Protected { listener: String, protocol: String },
+pub(super) struct ListenerError {
+    pub(super) key: &'static str,
+    pub(super) expected: Expected,
 }
 
 impl ListenerSettings<'_> {
@@ -89,12 +94,6 @@ impl ListenerSettings<'_> {
         if bound.is_empty() {
             return Err(invalid("listeners", "at least one listener that is not a controller's"));
         }
-        for (name, _) in &bound {
-            let protocol = self.protocol_of(name)?;
-            if protocol != "PLAINTEXT" {
-                return Err(ListenerError::Protected { listener: name.clone(), protocol });
-            }
-        }
         if let Some((name, _)) = advertised.iter().find(|(name, _)| bound.iter().all(|(bound, _)| bound != name)) {
             return Err(invalid("advertised.listeners", format!("only names that are in listeners, not {name}")));
         }
@@ -104,9 +103,12 @@ impl ListenerSettings<'_> {
         let listener = |(name, bind): (String, Address)| {
             let given = advertised.iter().find(|(other, _)| *other == name).map_or(&bind, |(_, address)| address);
             let host = if given.is_wildcard() { host_name.into() } else { given.host.clone() };
-            Listener { advertised: Address { host, port: given.port }, name, bind }
+            let protocol = self.protocol_of(&name)?;
+            let tls = protocol.ends_with("SSL").then(TlsSettings::default);
+            let sasl = protocol.starts_with("SASL").then(SaslSettings::default);
+            Ok(Listener { advertised: Address { host, port: given.port }, name, bind, tls, sasl })
         };
-        Ok(bound.into_iter().map(listener).collect())
+        bound.into_iter().map(listener).collect()
     }
 
     fn for_clients(&self, key: &'static str, list: &str) -> Result<Vec<(String, Address)>, ListenerError> {
@@ -147,7 +149,7 @@ impl ListenerSettings<'_> {
 }
 
 fn invalid(key: &'static str, expected: impl Into<Expected>) -> ListenerError {
-    ListenerError::Invalid { key, expected: expected.into() }
+    ListenerError { key, expected: expected.into() }
 }
 
 #[cfg(test)]
@@ -176,12 +178,6 @@ mod tests {
     }
 
     #[test]
-    fn a_listener_that_should_be_protected_is_not_opened() {
-        let error = resolve("INSIDE://:1,OUTSIDE://:2", "").unwrap_err();
-        assert_eq!(error, ListenerError::Protected { listener: "OUTSIDE".into(), protocol: "SASL_SSL".into() });
-    }
-
-    #[test]
     fn a_mistake_names_the_setting_to_mend() {
         for (listeners, advertised, expected_key) in [
             ("localhost:9092", "", "listeners"),
@@ -195,10 +191,7 @@ mod tests {
             ("PLAINTEXT://:1", "PLAINTEXT://0.0.0.0:1", "advertised.listeners"),
         ] {
             let error = resolve(listeners, advertised).unwrap_err();
-            assert!(
-                matches!(error, ListenerError::Invalid { key, .. } if key == expected_key),
-                "{listeners}: {error:?}"
-            );
+            assert_eq!(error.key, expected_key, "{listeners}: {error:?}");
         }
     }
 }

@@ -2,8 +2,8 @@
 //!
 //! **Invariant:** a setting is honoured, named as ignored, or refused. None is dropped in silence.
 //!
-//! To add a setting, add its row to the table in `broker.rs` or `topic.rs`. Validation, DescribeConfigs and the
-//! reference in the docs all follow from the row.
+//! To add a setting, add its row to the table in `broker.rs`, `security.rs` or `topic.rs`. Validation, DescribeConfigs
+//! and the reference in the docs all follow from the row.
 
 mod audit;
 mod broker;
@@ -17,6 +17,7 @@ mod properties;
 #[cfg(test)]
 mod reference;
 mod resolve;
+mod security;
 mod table;
 #[cfg(test)]
 mod tests;
@@ -37,7 +38,8 @@ pub(crate) use self::broker::Settings;
 pub(crate) use self::change::{ChangeError, Edit, Scope};
 pub(crate) use self::describe::Description;
 pub use self::error::{ConfigError, Origin};
-pub(crate) use self::listeners::Address;
+pub(crate) use self::listeners::{Address, Listener};
+pub(crate) use self::security::{ClientAuth, SaslSettings, Secret, TlsSettings};
 pub(crate) use self::throughput::snake_name;
 pub(crate) use self::topic::{CompressionType, TimestampType, TopicSettings};
 

@@ -1,7 +1,7 @@
-//! Keeps the tables of `docs/configuration.md` in step with the tables of settings.
+//! Keeps the tables of `docs/configuration.md` and `docs/security.md` in step with the tables of settings.
 
 use super::table::{Effect, Key};
-use super::{Settings, TopicSettings};
+use super::{SaslSettings, Settings, TlsSettings, TopicSettings};
 
 fn default(key: &Key) -> String {
     match (key.default)().as_deref() {
@@ -27,6 +27,11 @@ fn broker_table() -> String {
     format!("| Setting | Default | Live | Meaning |\n|---|---|---|---|\n{}", rows.collect::<String>())
 }
 
+fn listener_table(keys: &[Key]) -> String {
+    let rows = keys.iter().map(|key| format!("| `{}` | {} | {} |\n", key.name, default(key), key.documentation()));
+    format!("| Setting | Default | Meaning |\n|---|---|---|\n{}", rows.collect::<String>())
+}
+
 fn topic_table(effect: Effect, last_column: &str) -> String {
     let rows = TopicSettings::KEYS.iter().filter(|key| key.effect == effect).map(|key| {
         let broker_names: Vec<_> = key.broker_names.iter().map(|name| format!("`{name}`")).collect();
@@ -43,4 +48,9 @@ fn the_docs_list_every_setting_as_its_row_declares_it() {
         ("<!-- meaningless -->\n", topic_table(Effect::Meaningless, "Why it has no meaning")),
     ];
     crate::docs::check_tables("configuration.md", &tables);
+    let tables = [
+        ("<!-- tls -->\n", listener_table(TlsSettings::KEYS)),
+        ("<!-- sasl -->\n", listener_table(SaslSettings::KEYS)),
+    ];
+    crate::docs::check_tables("security.md", &tables);
 }

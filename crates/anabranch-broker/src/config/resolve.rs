@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use super::foreign::{self, Foreign};
 use super::layers::Layers;
 use super::listeners::{Address, Listener, ListenerError, ListenerSettings};
+use super::security;
 use super::table::Effect;
 use super::value::{Value, list_items};
 use super::{Config, ConfigError, Given, Origin, Settings, TopicSettings};
@@ -60,9 +61,11 @@ impl Config {
         if data_dir.as_os_str().is_empty() {
             return Err(winners.invalid("log.dirs", "a directory".into()));
         }
+        let (mut listeners, controllers) = (winners.listeners()?, winners.text("controller.listener.names"));
+        unused.ignored_keys.extend(security::apply(&mut listeners, winners.0.values(), &controllers)?);
         let settings = Settings {
             data_dir,
-            listeners: winners.listeners()?,
+            listeners,
             temporary_dir: self.temporary_dir.clone(),
             ..Settings::from_layers(Layers { at_start, ..Layers::default() })
         };
@@ -146,6 +149,8 @@ fn admit(given: &Given, unused: &mut Unused) -> Result<bool, ConfigError> {
 
 fn invalid(given: &Given, expected: String) -> ConfigError {
     let Given { key, value, origin } = given.clone();
+    let is_secret = Settings::key(&key).is_some_and(|key| key.is_secret()) || value.contains("-----");
+    let value = if is_secret { "[hidden]".into() } else { value };
     ConfigError::Invalid { origin, key, value, expected }
 }
 
@@ -172,12 +177,7 @@ impl Winners {
             protocols: &self.text("listener.security.protocol.map"),
             controllers: &self.text("controller.listener.names"),
         };
-        settings.resolve(&rustix::system::uname().nodename().to_string_lossy()).map_err(|error| match error {
-            ListenerError::Invalid { key, expected } => self.invalid(key, expected),
-            ListenerError::Protected { listener, protocol } => ConfigError::Unprotected {
-                origin: self.origin("listeners"),
-                setting: format!("the listener {listener} ({protocol})"),
-            },
-        })
+        let resolved = settings.resolve(&rustix::system::uname().nodename().to_string_lossy());
+        resolved.map_err(|ListenerError { key, expected }| self.invalid(key, expected))
     }
 }

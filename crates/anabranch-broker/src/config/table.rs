@@ -45,6 +45,11 @@ impl Key {
         Self { hidden: true, ..self }
     }
 
+    /// Whether its value is never shown.
+    pub(crate) fn is_secret(&self) -> bool {
+        self.kind == Kind::Password
+    }
+
     /// The description that clients are given.
     pub(crate) fn documentation(&self) -> String {
         let preface = match self.effect {

@@ -135,18 +135,67 @@ fn a_refusal_says_where_what_and_what_next() {
 fn a_protection_that_cannot_be_given_stops_the_start_and_its_value_stays_secret() {
     for line in [
         "principal.builder.class=hunter2",
-        "ssl.keystore.password=hunter2",
-        "listener.name.outside.plain.sasl.jaas.config=hunter2",
-        "listener.name.outside.ssl.client.auth=hunter2",
+        "ssl.engine.factory.class=hunter2",
+        "listener.name.outside.plain.sasl.jaas.config=org.apache.kafka.common.security.plain.PlainLoginModule \
+         required user_admin=\"hunter2\";",
+        "listener.name.outside.sasl.server.callback.handler.class=hunter2",
         "security.inter.broker.protocol=SSL",
-        "listeners=SASL_SSL://hunter2:9092",
     ] {
         let refusal = refusal(from_file(line));
         assert!(refusal.contains("asks for a protection") && !refusal.contains("hunter2"), "{refusal}");
     }
-    let variable = Config::default().variables([("ANABRANCH_BOOTSTRAP_USER", "admin:hunter2")]);
-    assert!(matches!(variable.resolve(), Err(ConfigError::Unprotected { .. })));
     from_file("authorizer.class.name=\nsecurity.inter.broker.protocol=PLAINTEXT").resolve().unwrap();
+}
+
+const SECURED_FILE: &str = "\
+listeners=SSL://:1,SASL_SSL://:2,SASL_PLAINTEXT://:3,CONTROLLER://:4
+controller.listener.names=CONTROLLER
+listener.name.controller.ssl.client.auth=required
+ssl.client.auth=required
+ssl.keystore.key=hunter2
+ssl.keystore.password=hunter2
+sasl.mechanism.inter.broker.protocol=SCRAM-SHA-512
+listener.name.sasl_ssl.scram-sha-512.sasl.jaas.config=org.apache.kafka.common.security.scram.ScramLoginModule required;
+listener.name.sasl_ssl.oauthbearer.sasl.oauthbearer.expected.issuer=us
+sasl.enabled.mechanisms=PLAIN
+";
+
+#[test]
+fn a_listener_has_the_general_settings_under_its_own() {
+    let variables = [
+        ("ANABRANCH_LISTENER_NAME_SASL_SSL_SASL_ENABLED_MECHANISMS", "OAUTHBEARER"),
+        ("ANABRANCH_BOOTSTRAP_USER", "admin:hunter2"),
+    ];
+    let (settings, unused) = from_file(SECURED_FILE).variables(variables).resolve_quietly().unwrap();
+    let summary = |listener: &Listener| {
+        let sasl = listener.sasl.as_ref().map(|sasl| format!("{:?} {}", sasl.mechanisms, sasl.issuer));
+        format!("{:?} {}", listener.tls.as_ref().map(|tls| tls.client_auth), sasl.unwrap_or_default())
+    };
+    let summaries = Vec::from_iter(settings.listeners.iter().map(summary));
+    assert_eq!(summaries, ["Some(Required) ", "Some(None) [OAuthBearer] us", "None [Plain] "]);
+    assert_eq!(unused.ignored_keys.len(), 4, "{unused:?}");
+    assert!(settings.enforces_acls() && !format!("{settings:?}").contains("hunter2"));
+    assert!(!Config::default().set("listeners", "SSL://:1").resolve().unwrap().enforces_acls());
+}
+
+#[test]
+fn a_mistake_in_security_stops_the_start_and_shows_no_secret() {
+    for (line, expected) in [
+        ("listener.name.sll.ssl.client.auth=required", "no listener named SLL has the protocol SSL or SASL_SSL"),
+        ("listener.name.ssl.connections.max.reauth.ms=1", "no listener named SSL has the protocol SASL_PLAINTEXT"),
+        ("listeners=SASL_SSL://:1", "ssl.client.auth would protect nothing"),
+        ("listeners=SSL://:1", "sasl.enabled.mechanisms would protect nothing"),
+        ("listener.name.sasl_ssl.plain.connections.max.reauth.ms=1", "would protect nothing"),
+        ("ssl.keystore.type=JKS", "keytool -importkeystore"),
+        ("listener.name.ssl.ssl.truststore.type=PKCS12", "keytool -list -rfc"),
+        ("ssl.keystore.location=-----BEGIN PRIVATE KEY----- hunter2", "not PEM text"),
+        ("ssl.principal.mapping.rules=RULE:(/a/", "unclosed group"),
+        ("sasl.enabled.mechanisms=GSSAPI", "some of PLAIN, SCRAM-SHA-256, SCRAM-SHA-512, OAUTHBEARER"),
+        ("bootstrap.user=hunter2", "expected name:password"),
+    ] {
+        let refusal = refusal(from_file(format!("{SECURED_FILE}{line}")));
+        assert!(refusal.contains(expected) && !refusal.contains("hunter2"), "{line}: {refusal}");
+    }
 }
 
 #[test]

@@ -16,6 +16,7 @@ pub(crate) enum Kind {
     Long = 5,
     Double = 6,
     List = 7,
+    Password = 9,
 }
 
 /// What a refused value should have been, worded to follow "expected".

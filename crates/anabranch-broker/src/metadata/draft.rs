@@ -11,10 +11,12 @@ use anabranch_protocol::{NodeId, TopicId};
 use super::policy::RoleRecord;
 use super::quota::QuotaRecord;
 use super::record::{BrokerConfigsRecord, Command, Fact, LaneRecord, Record, TopicRecord};
+use super::users::UserRecord;
 use super::{Configs, Image, LaneId, Topic};
 use crate::access::{Acl, Identity, Members};
 use crate::config::TopicSettings;
 use crate::throttle::{Entity, Rates};
+use crate::login::Credential;
 
 /// A lane applies on one thread, which keeps about this many cores busy with requests.
 const CORES_PER_LANE: usize = 4;
@@ -109,6 +111,18 @@ impl Draft {
     /// Replaces all the quotas of `entity`.
     pub(crate) fn set_quotas(&mut self, entity: &Entity, rates: Rates) {
         self.write(Fact::Quota(QuotaRecord::new(entity, rates)));
+    }
+
+    pub(crate) fn set_user(&mut self, name: &str, credentials: &[Credential]) {
+        self.write(Fact::User(UserRecord::new(name, credentials)));
+    }
+
+    pub(crate) fn remove_user(&mut self, name: &str) {
+        self.write(Fact::UserDeleted(name.into()));
+    }
+
+    pub(crate) fn set_decoy_key(&mut self, key: String) {
+        self.write(Fact::DecoyKey(key));
     }
 
     pub(crate) fn mark_founded(&mut self, id: LaneId) {

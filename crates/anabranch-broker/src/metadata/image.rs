@@ -14,6 +14,7 @@ use super::policy;
 use super::record::{Fact, TopicRecord};
 use crate::access::{Acls, Policy};
 use crate::config::{Settings, TopicSettings};
+use crate::login::Users;
 use crate::metrics::Traffic;
 use crate::throttle::Quotas;
 
@@ -94,6 +95,7 @@ pub(crate) struct Image {
     next_producer_id: ProducerId,
     policy: Arc<Policy>,
     quotas: Arc<Quotas>,
+    users: Arc<Users>,
 }
 
 impl Image {
@@ -101,6 +103,7 @@ impl Image {
         Self {
             version: 0,
             policy: policy::initial(&settings),
+            users: Arc::default(),
             settings: Arc::new(settings),
             topics_by_name: BTreeMap::new(),
             topics_by_id: HashMap::default(),
@@ -168,6 +171,10 @@ impl Image {
         &self.quotas
     }
 
+    pub(crate) fn users(&self) -> &Arc<Users> {
+        &self.users
+    }
+
     pub(super) fn next_producer_id(&self) -> ProducerId {
         self.next_producer_id
     }
@@ -197,6 +204,9 @@ impl Image {
             Fact::Role(role) => Arc::make_mut(&mut self.policy_mut().roles).set(&role.name, role.members()),
             Fact::RoleDeleted(name) => Arc::make_mut(&mut self.policy_mut().roles).remove(&name),
             Fact::Superuser(principal) => drop(self.policy_mut().superusers.insert(principal)),
+            Fact::User(user) => Arc::make_mut(&mut self.users).set(&user.name, user.credentials()),
+            Fact::UserDeleted(name) => Arc::make_mut(&mut self.users).set(&name, Vec::new()),
+            Fact::DecoyKey(key) => Arc::make_mut(&mut self.users).set_decoy_key(key),
         }
     }
 

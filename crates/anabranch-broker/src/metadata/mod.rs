@@ -9,6 +9,7 @@ mod machine;
 mod policy;
 mod quota;
 mod record;
+mod users;
 
 use std::sync::Arc;
 

@@ -9,6 +9,7 @@ use prost::{Message, Oneof};
 
 use super::policy::{AclRecord, RoleRecord};
 use super::quota::QuotaRecord;
+use super::users::UserRecord;
 use crate::stored::StoredTopicId;
 
 /// One entry of the metadata log.
@@ -23,7 +24,7 @@ pub(super) struct Command {
 
 #[derive(Clone, Message)]
 pub(super) struct Record {
-    #[prost(oneof = "Fact", tags = "1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 16")]
+    #[prost(oneof = "Fact", tags = "1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 16")]
     pub(super) fact: Option<Fact>,
 }
 
@@ -52,6 +53,13 @@ pub(super) enum Fact {
     /// A principal, beside those of `super.users`.
     #[prost(string, tag = 11)]
     Superuser(String),
+    #[prost(message, tag = 12)]
+    User(UserRecord),
+    #[prost(string, tag = 13)]
+    UserDeleted(String),
+    /// What the salts of users who do not exist are made from.
+    #[prost(string, tag = 14)]
+    DecoyKey(String),
     #[prost(message, tag = 16)]
     Quota(QuotaRecord),
 }
@@ -104,13 +112,15 @@ impl Fact {
             Self::Role(RoleRecord { name, .. }) | Self::RoleDeleted(name) => format!("role/{name}"),
             Self::Superuser(principal) => format!("superuser/{principal}"),
             Self::Quota(quota) => quota.key(),
+            Self::User(UserRecord { name, .. }) | Self::UserDeleted(name) => format!("user/{name}"),
+            Self::DecoyKey(_) => "decoy-key".to_owned(),
         };
         key.into()
     }
 
     /// Whether it leaves nothing to remember under its key.
     pub(super) fn is_removal(&self) -> bool {
-        matches!(self, Self::TopicDeleted(_) | Self::AclDeleted(_) | Self::RoleDeleted(_))
+        matches!(self, Self::TopicDeleted(_) | Self::AclDeleted(_) | Self::RoleDeleted(_) | Self::UserDeleted(_))
             || matches!(self, Self::Quota(quota) if quota.rates().is_empty())
     }
 }

@@ -13,12 +13,12 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 use futures_util::FutureExt;
-use tokio::net::TcpStream;
-use tokio::time::{Instant, sleep_until};
+use tokio::time::{Instant, sleep_until, timeout_at};
 
-use super::budget::{Budget, Charge};
-use super::inbox::{BadLength, Inbox};
+use super::budget::Charge;
+use super::inbox::{Allowance, BadLength, Inbox};
 use super::outbox::{self, Reply};
+use super::socket::Socket;
 use crate::api::{self, Call, Finishing, Peer, Refusal};
 
 /// How many requests of one connection may be waiting for the disk.
@@ -37,19 +37,43 @@ enum Ending {
     BadLength(#[from] BadLength),
     #[error(transparent)]
     Refused(#[from] Refusal),
+    #[error("the client did not log in within connections.max.login.ms")]
+    LoginOverdue,
 }
 
-pub(super) async fn serve(stream: TcpStream, peer: Arc<Peer>, budget: Budget) {
+/// What a connection is held to.
+pub(super) struct Terms {
+    pub(super) allowance: Allowance,
+    /// What holds instead until a SASL login, and when that is due.
+    pub(super) until_login: Option<(Allowance, Instant)>,
+}
+
+pub(super) async fn serve(stream: Socket, peer: Arc<Peer>, terms: Terms) {
+    let (allowance, after_login, login_by) = match terms.until_login {
+        Some((allowance, deadline)) => (allowance, Some(terms.allowance), Some(deadline)),
+        None => (terms.allowance, None, None),
+    };
     let settings = peer.node.settings();
     let mut connection = Connection {
-        inbox: Inbox::new(settings.socket_request_max_bytes, budget),
+        inbox: Inbox::new(allowance),
+        after_login,
         requests: Requests::default(),
         idle_max: u64::try_from(settings.connections_max_idle_ms).map_or(NEVER, Duration::from_millis).min(NEVER),
         at_end: false,
         stream,
-        peer,
+        peer: peer.clone(),
     };
-    let ending = connection.run().await;
+    let ending = match login_by {
+        None => connection.run().await,
+        Some(deadline) => {
+            let mut running = std::pin::pin!(connection.run());
+            match timeout_at(deadline, &mut running).await {
+                Ok(ending) => ending,
+                Err(_) if peer.has_logged_in() => running.await,
+                Err(_) => Err(Ending::LoginOverdue),
+            }
+        }
+    };
     let (peer, metrics) = (connection.peer.address, &connection.peer.node.metrics);
     match ending {
         Ok(()) => {}
@@ -66,9 +90,11 @@ pub(super) async fn serve(stream: TcpStream, peer: Arc<Peer>, budget: Budget) {
 }
 
 struct Connection {
-    stream: TcpStream,
+    stream: Socket,
     peer: Arc<Peer>,
     inbox: Inbox,
+    /// What the inbox allows once the client has logged in.
+    after_login: Option<Allowance>,
     requests: Requests,
     idle_max: Duration,
     /// Whether the client has closed its side.
@@ -77,7 +103,6 @@ struct Connection {
 
 impl Connection {
     async fn run(&mut self) -> Result<(), Ending> {
-        self.stream.set_nodelay(true)?;
         let leaving = self.peer.leaving.clone();
         let mut left = std::pin::pin!(leaving.cancelled());
         let (mut active, mut leave_by) = (Instant::now(), None);
@@ -94,13 +119,13 @@ impl Connection {
             tokio::select! {
                 biased;
                 progress = poll_fn(|cx| self.requests.poll(cx, &mut replies)) => {
-                    let sent = outbox::send(&self.stream, &mut replies);
+                    let sent = outbox::send(&mut self.stream, &mut replies);
                     let stopped = async { leaving.cancelled().await; tokio::time::sleep(LEAVING_WAIT_MAX).await };
                     tokio::select! { biased; sent = sent => sent?, () = stopped => return Ok(()) }
                     progress?;
                     active = Instant::now();
                 }
-                read = self.inbox.fill(&self.stream), if self.inbox.has_room() && !self.at_end => {
+                read = self.inbox.fill(&mut self.stream), if self.inbox.has_room() && !self.at_end => {
                     active = Instant::now();
                     if read? == 0 {
                         self.at_end = true;
@@ -131,6 +156,9 @@ impl Connection {
     }
 
     fn take_request(&mut self) {
+        if let Some(allowance) = self.after_login.take_if(|_| self.peer.has_logged_in()) {
+            self.inbox.allow(allowance);
+        }
         self.requests.next = match self.inbox.take() {
             Ok(None) => None,
             Ok(Some(frame)) => {

@@ -5,9 +5,9 @@
 use std::io;
 
 use bytes::{Buf, BufMut, Bytes, BytesMut};
-use tokio::net::TcpStream;
 
 use super::budget::{Budget, Charge};
+use super::socket::Socket;
 
 const LENGTH_BYTES: usize = size_of::<i32>();
 /// Frames up to this size come through a shared buffer, several in a read. A larger one gets its own.
@@ -16,8 +16,17 @@ const SHARED_BYTES: usize = 16 << 10;
 const AHEAD_BYTES_MAX: usize = 4 << 20;
 
 #[derive(Debug, thiserror::Error)]
-#[error("a request of {0} bytes is outside 0 to {1} (socket.request.max.bytes); is this a Kafka client, without TLS?")]
-pub(super) struct BadLength(i32, usize);
+#[error("a request of {0} bytes is outside 0 to {1} ({2}); is this a Kafka client, with the listener's protocol?")]
+pub(super) struct BadLength(i32, usize, &'static str);
+
+/// What a connection may send.
+#[derive(Clone)]
+pub(super) struct Allowance {
+    pub(super) frame_bytes_max: usize,
+    /// The one that gives that limit.
+    pub(super) setting: &'static str,
+    pub(super) budget: Budget,
+}
 
 /// A whole frame, without its length.
 pub(super) struct Received {
@@ -36,13 +45,17 @@ pub(super) struct Inbox {
     shared: BytesMut,
     large: Option<Large>,
     received_bytes: usize,
-    frame_bytes_max: usize,
-    budget: Budget,
+    allowance: Allowance,
 }
 
 impl Inbox {
-    pub(super) fn new(frame_bytes_max: usize, budget: Budget) -> Self {
-        Self { shared: BytesMut::new(), large: None, received_bytes: 0, frame_bytes_max, budget }
+    pub(super) fn new(allowance: Allowance) -> Self {
+        Self { shared: BytesMut::new(), large: None, received_bytes: 0, allowance }
+    }
+
+    /// Call it between frames, since a frame is charged to one budget.
+    pub(super) fn allow(&mut self, allowance: Allowance) {
+        self.allowance = allowance;
     }
 
     /// The next frame, if all of it is here.
@@ -53,8 +66,9 @@ impl Inbox {
         }
         let Some((length, body)) = self.shared.split_first_chunk::<LENGTH_BYTES>() else { return Ok(None) };
         let claimed = i32::from_be_bytes(*length);
-        let len = usize::try_from(claimed).ok().filter(|&len| len <= self.frame_bytes_max);
-        let len = len.ok_or(BadLength(claimed, self.frame_bytes_max))?;
+        let Allowance { frame_bytes_max, setting, .. } = self.allowance;
+        let len = usize::try_from(claimed).ok().filter(|&len| len <= frame_bytes_max);
+        let len = len.ok_or(BadLength(claimed, frame_bytes_max, setting))?;
         if let Some(frame) = body.get(..len) {
             // A copy, so that whoever keeps a few bytes of it does not keep the whole buffer.
             let bytes = Bytes::copy_from_slice(frame);
@@ -79,7 +93,7 @@ impl Inbox {
     }
 
     /// Reads once, and gives 0 at the end of the stream. It is cancel-safe.
-    pub(super) async fn fill(&mut self, stream: &TcpStream) -> io::Result<usize> {
+    pub(super) async fn fill(&mut self, stream: &mut Socket) -> io::Result<usize> {
         loop {
             stream.readable().await?;
             let read = match &mut self.large {
@@ -87,7 +101,7 @@ impl Inbox {
                     if large.bytes.len() >= large.charged_bytes {
                         let ahead = self.received_bytes.min(AHEAD_BYTES_MAX).max(large.bytes.len()).max(SHARED_BYTES);
                         let capacity = large.len.min(large.bytes.len() + ahead);
-                        self.budget.grow(&mut large.charge, capacity - large.charged_bytes).await;
+                        self.allowance.budget.grow(&mut large.charge, capacity - large.charged_bytes).await;
                         large.bytes.reserve_exact(capacity - large.bytes.len());
                         large.charged_bytes = capacity;
                     }

@@ -3,21 +3,27 @@
 mod admission;
 mod budget;
 mod connection;
+mod entrance;
 mod inbox;
 mod outbox;
+mod socket;
 
 use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::net::{TcpListener, TcpSocket};
+use tokio::net::{TcpListener, TcpSocket, TcpStream};
+use tokio::time::{Instant, timeout_at};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use self::admission::Admission;
 use self::budget::Budget;
 pub(crate) use self::budget::ReplyBudget;
+use self::connection::Terms;
+pub(crate) use self::entrance::Entrance;
+use self::inbox::Allowance;
 pub(crate) use self::outbox::{Reply, Transfer};
 use crate::api::Peer;
 use crate::config::Address;
@@ -26,12 +32,15 @@ use crate::node::Node;
 const BACKLOG_MAX: u32 = 4096;
 /// Accepting fails when the process is out of files, and would fail again at once.
 const ACCEPT_RETRY_DELAY: Duration = Duration::from_millis(100);
+/// The memory for the large requests of all who have not logged in, so that they cannot use up that of the others.
+const STRANGERS_BYTES_MAX: usize = 32 << 20;
 
 pub(crate) struct BoundListener {
     pub(crate) socket: TcpListener,
     pub(crate) local: SocketAddr,
     /// What clients that come in here are told to connect to.
     pub(crate) advertised: Address,
+    pub(crate) entrance: Entrance,
 }
 
 /// Listens on the first of the host's addresses that takes it, IPv4 first.
@@ -52,8 +61,20 @@ pub(crate) async fn listen(address: &Address) -> io::Result<(TcpListener, Socket
 
 /// Serves until `stop`, and returns once every connection has ended.
 pub(crate) async fn serve(node: Arc<Node>, listeners: Vec<BoundListener>, stop: CancellationToken) {
-    let budget = Budget::new(usize::try_from(node.settings().queued_max_request_bytes).ok());
-    let server = Server { node, budget, admission: Admission::default(), connections: TaskTracker::new(), stop };
+    let settings = node.settings();
+    let allowance = Allowance {
+        frame_bytes_max: settings.socket_request_max_bytes,
+        setting: "socket.request.max.bytes",
+        budget: Budget::new(usize::try_from(settings.queued_max_request_bytes).ok()),
+    };
+    let server = Arc::new(Server {
+        node,
+        allowance,
+        strangers: Budget::new(Some(STRANGERS_BYTES_MAX)),
+        admission: Admission::default(),
+        connections: TaskTracker::new(),
+        stop,
+    });
     let accepting = futures_util::future::join_all(listeners.into_iter().map(|listener| server.accept(listener)));
     server.stop.run_until_cancelled(accepting).await;
     server.connections.close();
@@ -62,30 +83,51 @@ pub(crate) async fn serve(node: Arc<Node>, listeners: Vec<BoundListener>, stop: 
 
 struct Server {
     node: Arc<Node>,
-    budget: Budget,
+    allowance: Allowance,
+    strangers: Budget,
     admission: Admission,
     connections: TaskTracker,
     stop: CancellationToken,
 }
 
 impl Server {
-    async fn accept(&self, listener: BoundListener) {
+    async fn accept(self: &Arc<Self>, listener: BoundListener) {
+        let BoundListener { socket, local, advertised, entrance } = listener;
+        let entrance = Arc::new(entrance);
         loop {
-            let (stream, address) = match listener.socket.accept().await {
+            let (stream, address) = match socket.accept().await {
                 Ok(accepted) => accepted,
                 Err(error) => {
-                    tracing::warn!(%error, listener = %listener.local, "cannot accept a connection");
+                    tracing::warn!(%error, listener = %local, "cannot accept a connection");
                     tokio::time::sleep(ACCEPT_RETRY_DELAY).await;
                     continue;
                 }
             };
             let Some(seat) = self.admission.admit(address.ip(), &self.node) else { continue };
-            let peer = Peer::new(self.node.clone(), address, listener.advertised.clone(), self.stop.child_token());
-            let serving = connection::serve(stream, Arc::new(peer), self.budget.clone());
+            let (server, entrance, advertised) = (self.clone(), entrance.clone(), advertised.clone());
             self.connections.spawn(async move {
-                serving.await;
+                server.attend(&entrance, stream, address, advertised).await;
                 drop(seat);
             });
         }
+    }
+
+    async fn attend(&self, entrance: &Entrance, stream: TcpStream, address: SocketAddr, advertised: Address) {
+        let login_by = Instant::now() + Duration::from_millis(self.node.settings().connections_max_login_ms.into());
+        let leaving = self.stop.child_token();
+        let admitting = timeout_at(login_by, entrance.admit(&self.node, stream, address));
+        let (socket, identity) = match leaving.run_until_cancelled(admitting).await {
+            Some(Ok(Some(admitted))) => admitted,
+            Some(Err(_)) => return tracing::info!(%address, "a TLS handshake outlasted connections.max.login.ms"),
+            _ => return,
+        };
+        let sasl = entrance.session(address);
+        let until_login = sasl.as_ref().map(|session| {
+            let frame_bytes_max = session.offer.settings.request_bytes_max.min(self.allowance.frame_bytes_max);
+            let (setting, budget) = ("sasl.server.max.receive.size, before a login", self.strangers.clone());
+            (Allowance { frame_bytes_max, setting, budget }, login_by)
+        });
+        let peer = Peer::new(self.node.clone(), address, advertised, leaving, identity, sasl);
+        connection::serve(socket, Arc::new(peer), Terms { allowance: self.allowance.clone(), until_login }).await;
     }
 }

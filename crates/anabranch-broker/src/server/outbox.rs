@@ -1,7 +1,9 @@
-//! Writes replies: chunks by vectored writes, and large stored batches straight from their files.
+//! Writes replies: chunks by vectored writes, and large stored batches straight from their files, or under
+//! TLS through a little memory.
 
 use std::collections::VecDeque;
 use std::io::{self, IoSlice};
+use std::ops::Range;
 use std::time::Duration;
 
 use anabranch_log::Located;
@@ -9,8 +11,9 @@ use anabranch_protocol::Frame;
 use anabranch_protocol::batch::PREFIX_LEN;
 use bytes::{Buf, Bytes};
 use tokio::io::Interest;
-use tokio::net::TcpStream;
 use tokio::sync::OwnedSemaphorePermit;
+
+use super::socket::{Socket, TLS_STRIDE_BYTES};
 
 const SLICES_MAX: usize = 512;
 /// A client that takes none of its reply for this long is cut off, since the reply holds memory and files.
@@ -38,12 +41,14 @@ pub(crate) struct Reply {
 }
 
 /// Sends `replies` in order, in as few writes as it can.
-pub(super) async fn send(stream: &TcpStream, replies: &mut Vec<Reply>) -> io::Result<()> {
-    let corked = replies.iter().any(|reply| !reply.transfers.is_empty());
-    if corked {
-        system::cork(stream, true)?;
-    }
-    let mut queued = VecDeque::new();
+pub(super) async fn send(socket: &mut Socket, replies: &mut Vec<Reply>) -> io::Result<()> {
+    let has_transfers = replies.iter().any(|reply| !reply.transfers.is_empty());
+    let cork = |socket: &Socket, corked| match socket.in_the_clear() {
+        Some(stream) if has_transfers => system::cork(stream, corked),
+        _ => Ok(()),
+    };
+    cork(socket, true)?;
+    let (mut queued, mut read_bytes) = (VecDeque::new(), 0);
     for Reply { frame, transfers, .. } in replies.iter_mut() {
         let (mut chunks, mut taken) = (frame.chunks.drain(..), 0);
         for (&gap, Transfer(batches)) in frame.gaps.iter().zip(transfers) {
@@ -51,21 +56,36 @@ pub(super) async fn send(stream: &TcpStream, replies: &mut Vec<Reply>) -> io::Re
             taken = gap;
             for batch in batches {
                 queued.push_back(Bytes::copy_from_slice(&batch.extent.prefix()));
-                send_chunks(stream, &mut queued).await?;
-                send_after_prefix(stream, batch).await?;
+                if socket.in_the_clear().is_some() {
+                    send_chunks(socket, &mut queued).await?;
+                    send_after_prefix(socket, batch).await?;
+                    continue;
+                }
+                // A stride at a time, so that it is encrypted while it is still in the core's cache.
+                let Range { start, end } = after_prefix(batch);
+                for position in (start..end).step_by(TLS_STRIDE_BYTES) {
+                    let mut piece = vec![0; TLS_STRIDE_BYTES.min((end - position) as usize)];
+                    batch.file.read_at(&mut piece, position).map_err(io::Error::other)?;
+                    read_bytes += piece.len();
+                    queued.push_back(piece.into());
+                    if read_bytes >= TLS_STRIDE_BYTES {
+                        send_chunks(socket, &mut queued).await?;
+                        read_bytes = 0;
+                    }
+                }
             }
         }
         queued.extend(chunks);
     }
-    send_chunks(stream, &mut queued).await?;
+    send_chunks(socket, &mut queued).await?;
     replies.clear();
-    if corked { system::cork(stream, false) } else { Ok(()) }
+    cork(socket, false)
 }
 
-async fn send_chunks(stream: &TcpStream, chunks: &mut VecDeque<Bytes>) -> io::Result<()> {
+async fn send_chunks(socket: &mut Socket, chunks: &mut VecDeque<Bytes>) -> io::Result<()> {
     while !chunks.is_empty() {
         let slices: Vec<_> = chunks.iter().take(SLICES_MAX).map(|chunk| IoSlice::new(chunk)).collect();
-        let mut sent = when_writable(stream, || stream.try_write_vectored(&slices)).await?;
+        let mut sent = when_writable(socket, |socket| socket.try_write_vectored(&slices)).await?;
         while let Some(chunk) = chunks.pop_front_if(|chunk| chunk.len() <= sent) {
             sent -= chunk.len();
         }
@@ -73,15 +93,23 @@ async fn send_chunks(stream: &TcpStream, chunks: &mut VecDeque<Bytes>) -> io::Re
             chunk.advance(sent);
         }
     }
-    Ok(())
+    if socket.in_the_clear().is_some() { Ok(()) } else { when_writable(socket, Socket::try_flush).await }
 }
 
-async fn send_after_prefix(stream: &TcpStream, batch: &Located) -> io::Result<()> {
+/// Where in its file a batch has the bytes that are sent as they are stored.
+fn after_prefix(batch: &Located) -> Range<u64> {
     let start = u64::from(batch.extent.place.position);
-    let (mut position, end) = (start + PREFIX_LEN as u64, start + u64::from(batch.extent.len));
+    start + PREFIX_LEN as u64..start + u64::from(batch.extent.len)
+}
+
+async fn send_after_prefix(socket: &mut Socket, batch: &Located) -> io::Result<()> {
+    let Range { start: mut position, end } = after_prefix(batch);
     while position < end {
-        let send = || system::send_file(stream, batch, position, (end - position) as usize);
-        match when_writable(stream, || stream.try_io(Interest::WRITABLE, send)).await? {
+        let send = |socket: &mut Socket| {
+            let stream = socket.in_the_clear().ok_or(io::ErrorKind::Unsupported)?;
+            stream.try_io(Interest::WRITABLE, || system::send_file(stream, batch, position, (end - position) as usize))
+        };
+        match when_writable(socket, send).await? {
             0 => return Err(io::Error::other(format!("{} ends inside a batch", batch.file.path().display()))),
             sent => position += sent as u64,
         }
@@ -89,14 +117,14 @@ async fn send_after_prefix(stream: &TcpStream, batch: &Located) -> io::Result<()
     Ok(())
 }
 
-async fn when_writable(stream: &TcpStream, mut write: impl FnMut() -> io::Result<usize>) -> io::Result<usize> {
+async fn when_writable<T>(socket: &mut Socket, mut write: impl FnMut(&mut Socket) -> io::Result<T>) -> io::Result<T> {
     tokio::task::coop::consume_budget().await;
     loop {
-        match write() {
+        match write(socket) {
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
             written => return written,
         }
-        tokio::time::timeout(STALL_MAX, stream.writable()).await??;
+        tokio::time::timeout(STALL_MAX, socket.writable()).await??;
     }
 }
 

@@ -138,6 +138,10 @@ impl Walk {
         self.refuses(CLUSTER, CreateAclsRequest { creations: vec![Default::default()] }).await;
         self.refuses(CLUSTER, DeleteAclsRequest { filters: vec![Default::default()] }).await;
         self.refuses(CLUSTER, DescribeRedpandaRolesRequest::default()).await;
+        self.refuses(CLUSTER, DescribeUserScramCredentialsRequest::default()).await;
+        self.refuses(CLUSTER, with!(AlterUserScramCredentialsRequest { deletions: vec![Default::default()] })).await;
+        self.refuses(ErrorCode::ILLEGAL_SASL_STATE, SaslHandshakeRequest::default()).await;
+        self.refuses(ErrorCode::ILLEGAL_SASL_STATE, SaslAuthenticateRequest::default()).await;
     }
 
     /// These have no error for it: they leave out what the client may not see.
