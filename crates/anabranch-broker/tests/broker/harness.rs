@@ -1,6 +1,7 @@
 //! A broker in this process, and a client that sends exactly what a test says.
 
 use std::collections::VecDeque;
+use std::net::SocketAddr;
 use std::time::Duration;
 
 use anabranch_broker::{Broker, Config};
@@ -35,9 +36,7 @@ impl TestBroker {
     }
 
     pub(crate) async fn connect(&self) -> Connection {
-        let stream = TcpStream::connect(self.broker.kafka_addr()).await.unwrap();
-        stream.set_nodelay(true).unwrap();
-        Connection { stream, next_id: 0, unanswered: VecDeque::new() }
+        Connection::to(self.broker.kafka_addr()).await
     }
 }
 
@@ -48,6 +47,12 @@ pub(crate) struct Connection {
 }
 
 impl Connection {
+    pub(crate) async fn to(address: SocketAddr) -> Self {
+        let stream = TcpStream::connect(address).await.unwrap();
+        stream.set_nodelay(true).unwrap();
+        Self { stream, next_id: 0, unanswered: VecDeque::new() }
+    }
+
     /// Asks at the newest version.
     pub(crate) async fn ask<R: Request>(&mut self, request: R) -> R::Response {
         self.ask_at(R::VERSIONS.max, request).await

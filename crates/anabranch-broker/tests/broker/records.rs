@@ -45,11 +45,11 @@ pub(crate) fn fetch(topic: &str, offset: i64) -> FetchRequest {
     FetchRequest { topics, ..Default::default() }
 }
 
-fn sole(mut response: FetchResponse) -> PartitionData {
+pub(crate) fn sole(mut response: FetchResponse) -> PartitionData {
     response.responses.remove(0).partitions.remove(0)
 }
 
-fn values(partition: PartitionData) -> Vec<Vec<u8>> {
+pub(crate) fn values(partition: PartitionData) -> Vec<Vec<u8>> {
     assert_eq!(partition.error_code, ErrorCode::NONE);
     let mut values = Vec::new();
     for batch in Batches::new(partition.records.unwrap().into_bytes()).map(Result::unwrap) {

@@ -1,0 +1,140 @@
+//! SASL with passwords: the first user, what a stranger can get, and what stays secret.
+
+use anabranch_protocol::messages::alter_user_scram_credentials_request::ScramCredentialDeletion;
+use anabranch_protocol::messages::describe_configs_request::DescribeConfigsResource;
+use anabranch_protocol::messages::*;
+use anabranch_protocol::{ApiKey, ErrorCode, Field};
+use tokio::io::AsyncWriteExt;
+
+use crate::connections::header_only;
+use crate::harness::{Connection, TestBroker};
+use crate::records::{BY_NAME, batch, produce};
+
+/// No deadline that a loaded machine could miss, and no wait after a failure.
+pub(crate) const SASL: [(&str, &str); 4] = [
+    ("listeners", "SASL_PLAINTEXT://127.0.0.1:0"),
+    ("bootstrap.user", "admin:hunter2:b"),
+    ("connections.max.login.ms", "600000"),
+    ("connection.failed.authentication.delay.ms", "0"),
+];
+
+impl Connection {
+    /// Starts a login, and gives the answer to its first message.
+    pub(crate) async fn log_in(&mut self, mechanism: &str, message: &str) -> SaslAuthenticateResponse {
+        assert_eq!(self.ask(SaslHandshakeRequest { mechanism: mechanism.into() }).await.error_code, ErrorCode::NONE);
+        self.ask(SaslAuthenticateRequest { auth_bytes: message.to_owned().into() }).await
+    }
+}
+
+impl TestBroker {
+    async fn as_admin(&self) -> Connection {
+        let mut connection = self.connect().await;
+        assert_eq!(connection.log_in("PLAIN", "\0admin\0hunter2:b").await.first_error(), None);
+        connection
+    }
+
+    async fn refuses(&self, message: &str) -> bool {
+        self.connect().await.log_in("PLAIN", message).await.error_code == ErrorCode::SASL_AUTHENTICATION_FAILED
+    }
+
+    /// The salt and the iterations that SCRAM gives for this name.
+    async fn challenge(&self, mechanism: &str, user: &str) -> String {
+        let answer = self.connect().await.log_in(mechanism, &format!("n,,n={user},r=abc")).await;
+        str::from_utf8(&answer.auth_bytes).unwrap().split_once(',').unwrap().1.into()
+    }
+}
+
+#[tokio::test]
+async fn the_bootstrap_user_is_made_once_and_never_again() {
+    let broker = TestBroker::start_with(&SASL).await;
+    let broker = TestBroker { config: broker.config.set("bootstrap.user", "admin:other"), ..broker }.restart().await;
+    assert!(broker.refuses("\0admin\0other").await);
+
+    let deletions = vec![ScramCredentialDeletion { name: "admin".into(), mechanism: 1 }];
+    let deleted = broker.as_admin().await.ask(AlterUserScramCredentialsRequest { deletions, upsertions: vec![] }).await;
+    assert_eq!(deleted.first_error(), None);
+    let broker = broker.restart().await;
+    assert!(broker.refuses("\0admin\0other").await && broker.refuses("\0admin\0hunter2:b").await);
+}
+
+#[tokio::test]
+async fn an_unknown_user_looks_like_a_wrong_password() {
+    let broker = TestBroker::start_with(&SASL).await;
+    let wrong = broker.connect().await.log_in("PLAIN", "\0admin\0guess").await;
+    assert_eq!(broker.connect().await.log_in("PLAIN", "\0nobody\0guess").await, wrong);
+
+    let challenges = async |broker: &TestBroker| {
+        let mut challenges = Vec::new();
+        for (bits, user) in [(256, "admin"), (512, "admin"), (256, "nobody"), (512, "nobody"), (256, "other")] {
+            challenges.push(broker.challenge(&format!("SCRAM-SHA-{bits}"), user).await);
+        }
+        challenges
+    };
+    let before = challenges(&broker).await;
+    assert!(before.iter().all(|it| it.ends_with(",i=4096") && before.iter().filter(|other| *other == it).count() == 1));
+    assert_eq!(challenges(&broker.restart().await).await, before);
+    let elsewhere = TestBroker::start_with(&SASL).await;
+    assert_ne!(elsewhere.challenge("SCRAM-SHA-256", "nobody").await, before[2]);
+}
+
+#[tokio::test]
+async fn no_other_api_is_served_before_a_login_is_complete() {
+    let broker = TestBroker::start_with(&SASL).await;
+    let open = [ApiKey::API_VERSIONS, ApiKey::SASL_HANDSHAKE, ApiKey::SASL_AUTHENTICATE];
+    let apis = broker.connect().await.ask_at(0, ApiVersionsRequest::default()).await.api_keys;
+    for api in apis.iter().filter(|api| !open.contains(&ApiKey(api.api_key))) {
+        let mut connection = broker.connect().await;
+        connection.stream.write_all(&header_only(api.api_key, api.max_version)).await.unwrap();
+        assert_eq!(connection.read_frame().await, None, "{}", api.api_key);
+    }
+    for (mechanism, message) in [("SCRAM-SHA-256", "n,,n=admin,r=abc"), ("PLAIN", "\0admin\0guess")] {
+        let mut connection = broker.connect().await;
+        connection.log_in(mechanism, message).await;
+        // After a failure the broker may have closed already.
+        let _ = connection.stream.write_all(&header_only(ApiKey::LIST_GROUPS.0, 0)).await;
+        assert_eq!(connection.read_frame().await, None);
+    }
+    let mut admin = broker.as_admin().await;
+    admin.stream.write_all(&header_only(ApiKey::LIST_GROUPS.0, 0)).await.unwrap();
+    assert!(admin.read_frame().await.is_some());
+}
+
+#[tokio::test]
+async fn a_large_request_is_taken_only_after_a_login() {
+    let broker = TestBroker::start_with(&SASL).await;
+    let mut stranger = broker.connect().await;
+    stranger.stream.write_all(&65_537_i32.to_be_bytes()).await.unwrap();
+    assert_eq!(stranger.read_frame().await, None);
+
+    let mut admin = broker.as_admin().await;
+    admin.make_topic("large", &[]).await;
+    assert_eq!(admin.ask_at(BY_NAME, produce("large", batch(&[7; 200_000]))).await.first_error(), None);
+}
+
+#[tokio::test]
+async fn the_deadline_for_a_login_binds_only_those_who_have_not_logged_in() {
+    let broker = TestBroker::start_with(&[&SASL[..], &[("connections.max.login.ms", "3000")]].concat()).await;
+    let (mut admin, mut stranger) = (broker.as_admin().await, broker.connect().await);
+    stranger.ask_at(0, ApiVersionsRequest::default()).await;
+    assert_eq!(stranger.read_frame().await, None);
+    assert_eq!(admin.ask(ListGroupsRequest::default()).await.first_error(), None);
+}
+
+#[tokio::test]
+async fn a_password_is_neither_described_nor_stored() {
+    let settings = [("listener.name.sasl_plaintext.ssl.key.password", "hunter2")];
+    let broker = TestBroker::start_with(&[&SASL[..], &settings].concat()).await;
+    let this_broker = DescribeConfigsResource { resource_type: 4, resource_name: "0".into(), configuration_keys: None };
+    let request = DescribeConfigsRequest { resources: vec![this_broker], include_synonyms: true, ..Default::default() };
+    let described = broker.as_admin().await.ask(request).await.results.remove(0).configs;
+    assert!(!format!("{described:?}").contains("hunter2"));
+    for name in ["bootstrap.user", settings[0].0] {
+        assert!(described.iter().any(|it| it.name == name && it.is_sensitive && it.value.is_none()), "{name}");
+    }
+
+    let data_dir = described.iter().find(|it| it.name == "log.dirs").unwrap().value.clone().unwrap();
+    broker.broker.shutdown().await.unwrap();
+    let is_stored =
+        |text| std::process::Command::new("grep").args(["-rqaF", text, &data_dir]).status().unwrap().success();
+    assert!(is_stored("User:admin") && !is_stored("hunter2"));
+}
