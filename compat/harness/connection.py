@@ -63,7 +63,10 @@ class Connection:
         return self.receive()
 
     def receive_frame(self) -> Reader:
-        return Reader(self._take(int.from_bytes(self._take(4))))
+        return Reader(self.receive_bytes())
+
+    def receive_bytes(self) -> bytes:
+        return self._take(int.from_bytes(self._take(4)))
 
     def _take(self, size: int) -> bytes:
         data = bytearray()

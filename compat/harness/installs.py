@@ -113,7 +113,7 @@ def java_client(main_class: str) -> list[str]:
 def go_tests(name: str, package: str) -> Path:
     """The compiled tests of a package that clients/go/go.mod provides."""
     module = CLIENTS / "go"
-    pins = [module / "go.mod", *sorted(module.glob("*.go"))]
+    pins = [module / "go.mod", *sorted({*module.glob("*.go"), *(module / package).glob("*.go")})]
 
     def install(directory: Path) -> None:
         run(toolchain("go"), "test", "-c", "-vet=off", "-o", directory / "tests", package, cwd=module)

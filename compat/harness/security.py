@@ -7,9 +7,12 @@ import base64
 import hashlib
 import json
 import os
+import subprocess
+import time
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
 from pathlib import Path
+from typing import Any
 
 from harness import installs
 from harness.brokers import BRISK_SETTINGS, HOST, Broker, Kafka, Product, cluster
@@ -32,7 +35,7 @@ SCRAM_HASHES = {1: "sha256", 2: "sha512"}
 SCRAM_ITERATIONS = 4096
 
 
-def _make_keys(directory: Path) -> None:
+def make_keys(directory: Path) -> None:
     """Writes NAME.crt and NAME.key for ca, broker, the user and stranger, and the key that signs tokens."""
 
     def openssl(arguments: str) -> str:
@@ -92,15 +95,33 @@ def _java_classes() -> dict[str, str]:
     return settings
 
 
+def credential(name: str, password: str, mechanism: int = 1, iterations: int = SCRAM_ITERATIONS) -> dict[str, Any]:
+    """An upsertion for AlterUserScramCredentials."""
+    salt = os.urandom(16)
+    salted = hashlib.pbkdf2_hmac(SCRAM_HASHES[mechanism], password.encode(), salt, iterations)
+    return {"name": name, "mechanism": mechanism, "iterations": iterations, "salt": salt, "salted_password": salted}
+
+
+def token(directory: Path, **changes: Any) -> str:
+    """The user's token for the next hour, with these claims changed, signed by the key in `directory`."""
+
+    def encode(data: bytes) -> str:
+        return base64.urlsafe_b64encode(data).decode().rstrip("=")
+
+    now = int(time.time())
+    claims = {"sub": USER, "iss": ISSUER, "aud": AUDIENCE, "iat": now - 60, "exp": now + 3600} | changes
+    text = ".".join(encode(json.dumps(part).encode()) for part in ({"alg": "RS256", "kid": "only"}, claims))
+    sign = [installs.toolchain("openssl"), "dgst", "-sha256", "-sign", "tokens.key"]
+    signature = subprocess.run(sign, input=text.encode(), cwd=directory, capture_output=True, check=True).stdout
+    return f"{text}.{encode(signature)}"
+
+
 def _add_user(broker: Broker) -> None:
     with closing(Connection(broker.address)) as wire:
         # Kafka takes one change to a user in a request.
-        for mechanism, hash_name in SCRAM_HASHES.items():
-            salt = os.urandom(16)
-            salted = hashlib.pbkdf2_hmac(hash_name, PASSWORD.encode(), salt, SCRAM_ITERATIONS)
-            credential = {"name": USER, "mechanism": mechanism, "iterations": SCRAM_ITERATIONS}
-            credential |= {"salt": salt, "salted_password": salted}
-            (result,) = wire.call("AlterUserScramCredentials", upsertions=[credential]).results
+        for mechanism in SCRAM_HASHES:
+            upsertions = [credential(USER, PASSWORD, mechanism)]
+            (result,) = wire.call("AlterUserScramCredentials", upsertions=upsertions).results
             assert result.error_code == Error.NONE, result
 
         def has_both() -> bool:
@@ -113,7 +134,7 @@ def _add_user(broker: Broker) -> None:
 @contextmanager
 def secured_broker(product: Product, directory: Path, settings: Mapping[str, str] | None = None) -> Iterator[Broker]:
     """Runs it until the block ends. `directory` gets the keys, and `secured.json` with the login and the addresses."""
-    _make_keys(directory)
+    make_keys(directory)
     settings = BRISK_SETTINGS | _settings(directory) | dict(settings or {})
     if isinstance(product, Kafka):
         settings |= _java_classes()

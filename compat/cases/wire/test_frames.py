@@ -20,6 +20,7 @@ COVERED = {
     *("DescribeClientQuotas", "AlterClientQuotas"),
     *("DescribeLogDirs", "FindCoordinator", "JoinGroup", "SyncGroup", "Heartbeat", "LeaveGroup", "OffsetCommit"),
     *("OffsetFetch", "OffsetDelete", "ListGroups", "DescribeGroups", "DeleteGroups"),
+    *("SaslHandshake", "SaslAuthenticate", "DescribeUserScramCredentials", "AlterUserScramCredentials"),
     *("DescribeAcls", "CreateAcls", "DeleteAcls"),
 }
 
