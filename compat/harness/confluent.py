@@ -20,7 +20,7 @@ class Confluent:
         self.errors: list[KafkaError] = []
 
     def _config(self, settings: dict[str, Any]) -> dict[str, Any]:
-        config = {key.replace("_", "."): value for key, value in settings.items()}
+        config = {key if key.endswith("_cb") else key.replace("_", "."): value for key, value in settings.items()}
         return {"bootstrap.servers": self._address, "error_cb": self.errors.append} | config
 
     def admin(self) -> AdminClient:

@@ -1,4 +1,4 @@
-"""One secured broker for all the cases here, on which the user may read and write the topics that start with own-."""
+"""One secured broker for all the cases here, on which the user has the topics and groups that start with own-."""
 
 from contextlib import closing
 
@@ -10,7 +10,7 @@ from harness.security import USER, secured_broker
 from harness.waiting import eventually
 from harness.wire import TOPIC, Wire, only
 
-PREFIXED, ALL, ALLOW = 4, 2, 3
+GROUP, PREFIXED, ALL, ALLOW = 3, 4, 2, 3
 
 
 @pytest.fixture(scope="session")
@@ -25,8 +25,9 @@ def secured(product, keys):
     with secured_broker(product, keys, patient) as broker, closing(Wire(broker.address)) as wire:
         acl = {"resource_type": TOPIC, "resource_name": "own-", "resource_pattern_type": PREFIXED, "host": "*"}
         acl |= {"principal": f"User:{USER}", "operation": ALL, "permission_type": ALLOW}
-        assert only(wire.call("CreateAcls", creations=[acl]).results).error_code == Error.NONE
-        # A broker applies changes in order, so once this topic is served the ACL holds.
+        results = wire.call("CreateAcls", creations=[acl, acl | {"resource_type": GROUP}]).results
+        assert [result.error_code for result in results] == [Error.NONE] * 2
+        # A broker applies changes in order, so once this topic is served the ACLs hold.
         wire.create(name="hidden")
         yield broker
         assert "panicked at" not in broker.output()

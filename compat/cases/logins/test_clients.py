@@ -54,7 +54,7 @@ def test_librdkafka(at, keys, cleanup, topic, listener, protocol, mechanism):
     producer.produce(topic.name, VALUE)
     assert producer.flush(60) == 0
     check_listing(producer.list_topics(timeout=60).topics, topic)
-    assert take(clients.reader(topic, **settings), 1)[0].value() == VALUE
+    assert take(clients.reader(topic, group_id=topic.name, **settings), 1)[0].value() == VALUE
 
 
 @each_way

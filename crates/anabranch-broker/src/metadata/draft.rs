@@ -15,8 +15,8 @@ use super::users::UserRecord;
 use super::{Configs, Image, LaneId, Topic};
 use crate::access::{Acl, Identity, Members};
 use crate::config::TopicSettings;
-use crate::throttle::{Entity, Rates};
 use crate::login::Credential;
+use crate::throttle::{Entity, Rates};
 
 /// A lane applies on one thread, which keeps about this many cores busy with requests.
 const CORES_PER_LANE: usize = 4;
