@@ -9,13 +9,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from harness import installs
-from harness.brokers import Product
+from harness.brokers import Kafka, Product
 from suite import builds, usage
 from suite.results import Figures, Results, turns
 from suite.servers import Server, Topic, serve
 
 FILL_BYTES = 400_000_000
 IDLE_S = 2.0
+TRANSACTION_BYTES = 1000
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,7 @@ class Workload:
     command: str
     shape: Shape
     fsync: bool = False
+    producers: int = 1
 
 
 LOADS = {
@@ -51,6 +53,8 @@ LOADS = {
     "fetch-small": Workload("fetch", SMALL),
     "latency": Workload("latency", SINGLE),
     "latency-fsync": Workload("latency", SINGLE, fsync=True),
+    "transactions-1": Workload("transact", SINGLE),
+    "transactions-64": Workload("transact", BULK, producers=64),
 }
 WORKLOADS = ["start", *LOADS]
 
@@ -98,7 +102,9 @@ class Comparison:
 
     def _topic(self, server: Server, workload: Workload, lifetime: ExitStack) -> Topic:
         topic = Topic(server, self.frames, f"load-{next(self.topic_numbers)}", workload.shape.partitions)
-        lifetime.enter_context(topic.created(fsync=workload.fsync))
+        # Transactions are compared under each broker's defaults, with which Anabranch alone syncs.
+        syncs_by_default = workload.command == "transact" and not isinstance(server.broker.product, Kafka)
+        lifetime.enter_context(topic.created(fsync=workload.fsync or syncs_by_default))
         if workload.command == "fetch":
             installs.run(*topic.command("produce", *workload.shape.arguments(), f"--fill-bytes={FILL_BYTES}"))
         server.process.settle()
@@ -106,12 +112,17 @@ class Comparison:
 
     def _measure(self, topic: Topic, workload: Workload) -> Figures:
         shape = workload.shape.arguments() if workload.command == "produce" else []
+        if workload.command == "transact":
+            shape = [f"--connections={workload.producers}", f"--record-bytes={TRANSACTION_BYTES}"]
         command = topic.command(workload.command, f"--seconds={self.seconds}", *shape)
         measured = usage.measure(command, topic.server.process)
         if workload.command == "latency":
             return {"p50 ms": measured["p50_ms"], "p99 ms": measured["p99_ms"]}
         if measured["bytes"] == 0:
             raise installs.SetupError(f"{topic.server.name} moved nothing in {self.seconds} s")
+        if workload.command == "transact":
+            count = measured["bytes"] / TRANSACTION_BYTES
+            return {"commits/s": count / measured["seconds"], "CPU ms each": measured["cpu_s"] * 1e3 / count}
         return {
             "MB/s": measured["bytes"] / 1e6 / measured["seconds"],
             "CPU s/GB": measured["cpu_s"] / (measured["bytes"] / 1e9),

@@ -99,6 +99,20 @@ def java(main_class: str, jvm_options: Sequence[str] = JVM_OPTIONS) -> list[str]
     return [toolchain("java"), *jvm_options, "-cp", kafka_classpath(), main_class]
 
 
+def streams_java() -> list[str]:
+    """The command that runs a class of Kafka Streams, of its tests or of clients/streams, once that is named."""
+    project = CLIENTS / "streams"
+    sources = sorted(project.glob("*.java"))
+
+    def install(directory: Path) -> None:
+        fetch = ("dependency:copy-dependencies", f"-DoutputDirectory={directory}")
+        run(toolchain("mvn"), "--batch-mode", *fetch, cwd=project)
+        run(toolchain("javac"), "-proc:none", "-cp", f"{directory}/*", "-d", directory, *sources)
+
+    directory = _installed("streams", [project / "pom.xml", *sources], install)
+    return [toolchain("java"), *JVM_OPTIONS, "-cp", os.pathsep.join([kafka_classpath(), f"{directory}/*", str(directory)])]
+
+
 def java_client(main_class: str) -> list[str]:
     """The command that runs a program of clients/java."""
     sources = sorted((CLIENTS / "java").glob("*.java"))

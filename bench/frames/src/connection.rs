@@ -6,7 +6,8 @@ use std::net::TcpStream;
 use std::time::Duration;
 
 use anabranch_protocol::messages::{
-    CreateTopicsRequest, DeleteTopicsRequest, FetchRequest, ListOffsetsRequest, ProduceRequest,
+    CreateTopicsRequest, DeleteTopicsRequest, EndTxnRequest, FetchRequest, FindCoordinatorRequest,
+    InitProducerIdRequest, ListOffsetsRequest, ProduceRequest,
 };
 use anabranch_protocol::{Request, decode_response, encode_request};
 use anyhow::{Context, Result, ensure};
@@ -37,6 +38,18 @@ impl Spoken for CreateTopicsRequest {
 }
 
 impl Spoken for DeleteTopicsRequest {
+    const VERSION: i16 = 5;
+}
+
+impl Spoken for FindCoordinatorRequest {
+    const VERSION: i16 = 3;
+}
+
+impl Spoken for InitProducerIdRequest {
+    const VERSION: i16 = 5;
+}
+
+impl Spoken for EndTxnRequest {
     const VERSION: i16 = 5;
 }
 

@@ -8,6 +8,7 @@ mod fetch;
 mod latency;
 mod produce;
 mod topic;
+mod transact;
 mod window;
 
 use clap::{Parser, Subcommand};
@@ -39,6 +40,8 @@ enum Command {
     Fetch(fetch::Load),
     /// Times single records from Produce to the answer of a Fetch that waits for them.
     Latency(latency::Load),
+    /// Commits transactions of one record, one after another on each connection.
+    Transact(transact::Load),
 }
 
 fn main() -> anyhow::Result<()> {
@@ -50,5 +53,6 @@ fn main() -> anyhow::Result<()> {
         Command::Produce(load) => load.run(&topic),
         Command::Fetch(load) => load.run(&topic),
         Command::Latency(load) => load.run(&topic),
+        Command::Transact(load) => load.run(&topic),
     }
 }

@@ -54,9 +54,7 @@ def test_every_test_that_uses_a_broker_is_run(tests, product):
 def test_franz_go(tests, address, product, record_property, name):
     environment = {"KGO_SEEDS": address, "KGO_TEST_RF": "1", "KGO_TEST_RECORDS": "50000"}
     pattern = f"^({RUN_BEFORE.get(name, name)}|{name})$"
-    # Without transactions this one waits for ever for records that it could not write.
-    timeout = "15s" if (name, product.name) == ("TestTxnEtl", "anabranch") else "580s"
-    command = [tests, "-test.v", f"-test.run={pattern}", f"-test.timeout={timeout}"]
+    command = [tests, "-test.v", f"-test.run={pattern}", "-test.timeout=580s"]
     done = run_program(command, environment=environment, run_s_max=590)
     print(done.stdout[-8000:], done.stderr[-8000:])
     verdicts = {test: verdict.lower() for verdict, test in re.findall(r"--- (PASS|SKIP|FAIL): (\S+)", done.stdout)}

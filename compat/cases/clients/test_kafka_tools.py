@@ -10,6 +10,7 @@ from harness.batches import CODECS
 from harness.errors import Error
 from harness.groups import Member
 from harness.programs import output_of, run_program
+from harness.transactions import Transactor, committed_values
 from harness.waiting import eventually
 from harness.wire import EARLIEST, TOPIC, unique
 
@@ -167,3 +168,36 @@ def test_the_client_compatibility_test(start_broker, connect):
     arguments += ["--describe-acls-supported=true", "--expect-record-too-large-exception=false"]
     arguments += ["--num-cluster-nodes=1", f"--topic={topic.name}", f"--bootstrap-server={broker.address}"]
     assert "SUCCESS." in output_of([*installs.java("org.apache.kafka.tools.ClientCompatibilityTest"), *arguments])
+
+
+@pytest.mark.slow
+def test_the_transactions_tool(address, wire, topic):
+    def tool(arguments):
+        command = installs.java("org.apache.kafka.tools.TransactionsCommand")
+        return output_of([*command, "--bootstrap-server", address, *arguments.split()])
+
+    stuck, place = Transactor(wire).started(), f"--topic {topic.name} --partition 0"
+    stuck.write(topic, b"stuck")
+    wire.append(topic, b"behind")
+    assert re.search(rf"{stuck.id}\s+0\s+{stuck.producer_id}\s+Ongoing", tool("list"))
+    assert re.search(rf"Ongoing\s+120000\s.*{topic.name}-0", tool(f"describe --transactional-id {stuck.id}"))
+    assert re.search(rf"(?m)^{stuck.producer_id}\s+0\s+-1\s+0\s+\d+\s+0\s*$", tool(f"describe-producers {place}"))
+    assert topic.name not in tool(f"find-hanging {place} --max-transaction-timeout 0"), "its coordinator knows it"
+    assert committed_values(wire, topic) == []
+    tool(f"abort {place} --start-offset 0")
+    assert committed_values(wire, topic) == [b"behind"]
+
+
+@pytest.mark.slow
+def test_the_transaction_log_has_kafkas_layout(start_broker, connect):
+    broker = start_broker({"transaction.state.log.num.partitions": "1"})
+    wire = connect(broker)
+    topic, transactor = wire.create(), Transactor(wire).started()
+    transactor.write(topic, b"a")
+    transactor.finish(True)
+    command = [*installs.java(f"org.apache.kafka.tools.{CONSOLE_CONSUMER}"), "--bootstrap-server", broker.address]
+    command += ["--topic", "__transaction_state", "--from-beginning", "--max-messages", "4"]
+    output = output_of([*command, "--formatter", "org.apache.kafka.tools.consumer.TransactionLogMessageFormatter"])
+    assert output.count(f'"transactionalId":"{transactor.id}"') == 4
+    assert re.findall(r'"producerEpoch":(\d).*?"transactionStatus":(\d)', output) == list(zip("0011", "0124", strict=True))
+    assert f'"transactionPartitions":[{{"topic":"{topic.name}","partitionIds":[0]}}]' in output

@@ -22,6 +22,8 @@ COVERED = {
     *("OffsetFetch", "OffsetDelete", "ListGroups", "DescribeGroups", "DeleteGroups"),
     *("SaslHandshake", "SaslAuthenticate", "DescribeUserScramCredentials", "AlterUserScramCredentials"),
     *("DescribeAcls", "CreateAcls", "DeleteAcls"),
+    *("AddPartitionsToTxn", "AddOffsetsToTxn", "TxnOffsetCommit", "EndTxn", "WriteTxnMarkers", "DescribeProducers"),
+    *("DescribeTransactions", "ListTransactions"),
 }
 
 

@@ -201,6 +201,7 @@ async fn run(node: Arc<Node>, listeners: Vec<BoundListener>, stop: CancellationT
         Err(failure) = node.metadata.closed() => Some(failure),
         () = enforce_retention(&node.partitions, &node.metadata) => None,
         () = compaction::run(&node.partitions, &node.metadata) => None,
+        () = node.transactions.tend(&node) => None,
         () = node.groups.tend(node.metadata.watch()) => None,
     };
     if let Some(failure) = &failure {

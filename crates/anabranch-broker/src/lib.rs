@@ -34,6 +34,7 @@ mod stored;
 mod throttle;
 mod tls;
 mod topics;
+mod transactions;
 
 pub use broker::{Broker, StartError, StorageError};
 pub use config::{Config, ConfigError, Origin};

@@ -20,6 +20,7 @@ use crate::replication::GroupError;
 use crate::server::ReplyBudget;
 use crate::storage::Storage;
 use crate::throttle::Ledger;
+use crate::transactions::Transactions;
 
 /// How long a change to the metadata may take to become durable and reach the lanes.
 const CHANGE_WAIT_MAX: Duration = Duration::from_secs(30);
@@ -29,6 +30,7 @@ pub(crate) struct Node {
     pub(crate) metadata: Metadata,
     pub(crate) partitions: Arc<Partitions>,
     pub(crate) groups: Groups,
+    pub(crate) transactions: Transactions,
     pub(crate) fetches: Fetches,
     pub(crate) ledger: Ledger,
     pub(crate) audit: Audit,
@@ -53,6 +55,7 @@ impl Node {
         let node = Arc::new(Self {
             id,
             groups: Groups::new(Arc::new(offsets), metadata.image().settings()),
+            transactions: Transactions::new(metadata.watch(), partitions.clone()),
             metadata,
             partitions,
             fetches,

@@ -1,8 +1,8 @@
 //! ApiVersions, 0 to 5: which APIs this broker serves.
 //!
-//! 3 names the client's software. 5 lets the client say which cluster and node it means to reach.
+//! 3 names the client's software, and the broker's features. 5 lets the client say which cluster and node it means to reach.
 
-use anabranch_protocol::messages::api_versions_response::ApiVersion;
+use anabranch_protocol::messages::api_versions_response::{ApiVersion, FinalizedFeatureKey, SupportedFeatureKey};
 use anabranch_protocol::messages::{ApiVersionsRequest, ApiVersionsResponse};
 use anabranch_protocol::{Api, ApiKey, ErrorCode};
 
@@ -10,10 +10,18 @@ use super::{Context, HANDLERS, Needs};
 
 pub(super) const NEEDS: Needs = Needs::Nothing;
 
+/// Each of Kafka's features that a client looks for, and its level, which cannot be changed.
+const FEATURES: &[(&str, i16)] = &[("transaction.version", 2)];
+/// A client takes the features of the broker that has the highest. Raise it with any change to them.
+const FEATURES_EPOCH: i64 = 1;
+
 pub(super) async fn handle(cx: Context, request: ApiVersionsRequest) -> ApiVersionsResponse {
     match check(&cx, &request) {
         Ok(()) => ApiVersionsResponse {
             api_keys: HANDLERS.iter().map(|(api, _)| advertise(api)).collect(),
+            supported_features: FEATURES.iter().map(supported).collect(),
+            finalized_features_epoch: FEATURES_EPOCH,
+            finalized_features: FEATURES.iter().map(finalized).collect(),
             ..Default::default()
         },
         Err(error_code) => ApiVersionsResponse { error_code, ..Default::default() },
@@ -51,4 +59,12 @@ fn advertise(api: &Api) -> ApiVersion {
     // As Kafka does, though both refuse Produce below 3: old librdkafka compresses only if it sees version 0.
     let min_version = if api.key == ApiKey::PRODUCE { 0 } else { api.versions.min };
     ApiVersion { api_key: api.key.0, min_version, max_version: api.versions.max }
+}
+
+fn supported(&(name, level): &(&str, i16)) -> SupportedFeatureKey {
+    SupportedFeatureKey { name: name.into(), min_version: level, max_version: level }
+}
+
+fn finalized(&(name, level): &(&str, i16)) -> FinalizedFeatureKey {
+    FinalizedFeatureKey { name: name.into(), min_version_level: level, max_version_level: level }
 }

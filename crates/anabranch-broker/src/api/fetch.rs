@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use anabranch_protocol::acl::{Operation, ResourceType};
 use anabranch_protocol::messages::fetch_response::{
-    EpochEndOffset, FetchableTopicResponse, LeaderIdAndEpoch, NodeEndpoint, PartitionData,
+    AbortedTransaction, EpochEndOffset, FetchableTopicResponse, LeaderIdAndEpoch, NodeEndpoint, PartitionData,
 };
 use anabranch_protocol::messages::{FetchRequest, FetchResponse};
 use anabranch_protocol::{ErrorCode, Offset, Records, TopicId};
@@ -15,11 +15,12 @@ use anabranch_protocol::{ErrorCode, Offset, Records, TopicId};
 use super::{Answer, Context, Needs};
 use crate::access::Resource;
 use crate::fetch::{self, Content, Limits, Planned, SessionRequest, Slice, TopicRef, Wanted};
+use crate::lane::Aborted;
 use crate::topics::NAME_BYTES_MAX;
 
 pub(super) const NEEDS: Needs = Needs::Rights(&[(Operation::Read, ResourceType::Topic)]);
 
-const READ_COMMITTED: i8 = 1;
+pub(super) const READ_COMMITTED: i8 = 1;
 
 pub(super) async fn handle(cx: Context, request: FetchRequest) -> Answer<FetchResponse> {
     let fetches = &cx.node.fetches;
@@ -29,8 +30,8 @@ pub(super) async fn handle(cx: Context, request: FetchRequest) -> Answer<FetchRe
         bytes_max: allowance.min(request.max_bytes.max(0) as usize),
         wait: Duration::from_millis(request.max_wait_ms.max(0) as u64),
         reads_zstd: cx.version >= 10,
+        read_committed: request.isolation_level == READ_COMMITTED,
     };
-    let read_committed = request.isolation_level == READ_COMMITTED;
     let from_replica = request.replica_id.known().or(request.replica_state.replica_id.known()).is_some();
     // A session would keep such a name, and repeat it in every response.
     let asked = request.topics.iter().map(|it| &it.topic);
@@ -72,7 +73,7 @@ pub(super) async fn handle(cx: Context, request: FetchRequest) -> Answer<FetchRe
             response.responses.push(topic_response(&wanted.topic));
         }
         if let Some(topic) = response.responses.last_mut() {
-            let mut partition = partition_response(wanted.index, plan, records, read_committed);
+            let mut partition = partition_response(wanted.index, plan, records, limits.read_committed);
             if cx.version >= 16 && partition.error_code == ErrorCode::FENCED_LEADER_EPOCH {
                 point_at_leader(&cx, wanted, &mut partition, &mut response.node_endpoints);
             }
@@ -146,16 +147,17 @@ fn partition_response(partition_index: i32, plan: Planned, records: Records, rea
         PartitionData { partition_index, high_watermark: Offset::NONE, records: Some(records), ..Default::default() };
     match plan {
         Err(error_code) => PartitionData { error_code, ..empty },
-        Ok(Slice { topic, watermarks, divergence, .. }) => {
+        Ok(Slice { topic, watermarks, aborted, divergence, .. }) => {
+            let to_wire = |it: &Aborted| AbortedTransaction { producer_id: it.producer, first_offset: it.first };
             topic.traffic.fetched_bytes.inc_by(len as u64);
             PartitionData {
                 high_watermark: watermarks.end,
-                last_stable_offset: watermarks.end,
+                last_stable_offset: watermarks.stable,
                 log_start_offset: watermarks.start,
                 diverging_epoch: divergence
                     .map(|(epoch, end_offset)| EpochEndOffset { epoch: epoch.0, end_offset })
                     .unwrap_or_default(),
-                aborted_transactions: read_committed.then(Vec::new),
+                aborted_transactions: read_committed.then(|| aborted.iter().map(to_wire).collect()),
                 ..empty
             }
         }

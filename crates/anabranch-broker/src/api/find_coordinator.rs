@@ -1,4 +1,4 @@
-//! FindCoordinator, versions 0 to 6. The first request for a group creates `__consumer_offsets`.
+//! FindCoordinator, versions 0 to 6. The first request of each type creates its coordinator's topic.
 //!
 //! 1 adds the type of the key, 4 takes many keys, and 6 adds share groups.
 
@@ -11,7 +11,7 @@ use super::{Context, Needs};
 use crate::access::Resource;
 use crate::coordinator::partition_of;
 use crate::decisions::{ItemError, error_fields};
-use crate::metadata::OFFSETS_TOPIC;
+use crate::metadata::{OFFSETS_TOPIC, TRANSACTIONS_TOPIC};
 use crate::topics;
 
 pub(super) const NEEDS: Needs =
@@ -48,8 +48,7 @@ async fn find(cx: &Context, key_type: i8, key: &str) -> Result<(), ItemError> {
     let name = match key_type {
         GROUP => cx.authorize(Operation::Describe, Resource::Group(key)).map(|()| OFFSETS_TOPIC)?,
         TRANSACTION => {
-            cx.authorize(Operation::Describe, Resource::TransactionalId(key))?;
-            return Err(ItemError::new(ErrorCode::UNSUPPORTED_VERSION, "this broker has no transactions"));
+            cx.authorize(Operation::Describe, Resource::TransactionalId(key)).map(|()| TRANSACTIONS_TOPIC)?
         }
         other => return Err(ItemError::invalid_request(format!("this broker has no coordinator of type {other}"))),
     };

@@ -1,11 +1,15 @@
-//! InitProducerId, 0 to 5: gives an idempotent producer its id. There is no transaction coordinator to give others.
+//! InitProducerId, 0 to 5: gives a producer its id and epoch. A transactional one fences whoever had its name.
+//!
+//! 3 lets a producer say who it was, to recover from an error, and 4 adds `PRODUCER_FENCED`.
 
+use anabranch_protocol::ErrorCode;
 use anabranch_protocol::acl::{Operation, ResourceType};
 use anabranch_protocol::messages::{InitProducerIdRequest, InitProducerIdResponse};
-use anabranch_protocol::{ErrorCode, ProducerId};
 
+use super::end_txn::fenced_since;
 use super::{Context, Needs};
 use crate::access::Resource;
+use crate::lane::Incarnation;
 
 pub(super) const NEEDS: Needs = Needs::Rights(&[
     (Operation::IdempotentWrite, ResourceType::Cluster),
@@ -14,23 +18,23 @@ pub(super) const NEEDS: Needs = Needs::Rights(&[
 ]);
 
 pub(super) async fn handle(cx: Context, request: InitProducerIdRequest) -> InitProducerIdResponse {
-    let (error_code, producer_id, producer_epoch) = match new_id(&cx, &request).await {
-        Ok(id) => (ErrorCode::NONE, id, 0),
-        Err(error) => (error, ProducerId::NONE, -1),
+    let (error_code, Incarnation { id: producer_id, epoch: producer_epoch }) = match init(&cx, &request).await {
+        Ok(producer) => (ErrorCode::NONE, producer),
+        Err(error) => (fenced_since(4, cx.version, error), Incarnation::NONE),
     };
     InitProducerIdResponse { error_code, producer_id, producer_epoch, ..Default::default() }
 }
 
-async fn new_id(cx: &Context, request: &InitProducerIdRequest) -> Result<ProducerId, ErrorCode> {
+async fn init(cx: &Context, request: &InitProducerIdRequest) -> Result<Incarnation, ErrorCode> {
     authorize(cx, request.transactional_id.as_deref())?;
-    if (request.producer_id == ProducerId::NONE) != (request.producer_epoch == -1) {
+    let believed = Incarnation { id: request.producer_id, epoch: request.producer_epoch };
+    if (believed.id == Incarnation::NONE.id) != (believed.epoch == Incarnation::NONE.epoch) {
         return Err(ErrorCode::INVALID_REQUEST);
     }
+    let believed = (believed != Incarnation::NONE).then_some(believed);
     match request.transactional_id.as_deref() {
-        None => cx.node.producer_ids.take(&cx.node.metadata).await,
-        Some("") => Err(ErrorCode::INVALID_REQUEST),
-        // Final for a client, where a coordinator's errors would have it try for ever.
-        Some(_) => Err(ErrorCode::UNSUPPORTED_VERSION),
+        None => Ok(Incarnation { id: cx.node.producer_ids.take(&cx.node.metadata).await?, epoch: 0 }),
+        Some(id) => cx.node.transactions.init(&cx.node, id, request.transaction_timeout_ms, believed).await,
     }
 }
 

@@ -1,6 +1,6 @@
 //! ListOffsets, 1 to 11: a partition's start, its end, or the offset for a time.
 //!
-//! 4 adds leader epochs, and 7 the record with the latest time. 8, 9 and 11 ask about tiered storage.
+//! 2 adds the isolation level, 4 leader epochs, and 7 the record with the latest time. 8, 9 and 11 ask about tiered storage.
 
 use anabranch_protocol::acl::{Operation, ResourceType};
 use anabranch_protocol::messages::list_offsets_request::ListOffsetsPartition;
@@ -9,6 +9,7 @@ use anabranch_protocol::messages::{ListOffsetsRequest, ListOffsetsResponse};
 use anabranch_protocol::{ErrorCode, LeaderEpoch, Offset};
 use foldhash::HashMap;
 
+use super::fetch::READ_COMMITTED;
 use super::{Context, Needs};
 use crate::access::Resource;
 use crate::metadata::Image;
@@ -41,7 +42,7 @@ pub(super) async fn handle(cx: Context, request: ListOffsetsRequest) -> ListOffs
         for asked in &topic.partitions {
             let result = match allowed.map(|()| mentions[&(&topic.name, asked.partition_index)]) {
                 Err(refusal) => Err(refusal),
-                Ok(1) => look_up(&cx, &image, &topic.name, asked).await,
+                Ok(1) => look_up(&cx, &image, &topic.name, asked, request.isolation_level == READ_COMMITTED).await,
                 _ => Err(ErrorCode::INVALID_REQUEST),
             };
             let Found { offset, timestamp, leader_epoch } = result.ok().flatten().unwrap_or(NOTHING);
@@ -64,6 +65,7 @@ async fn look_up(
     image: &Image,
     topic: &str,
     asked: &ListOffsetsPartition,
+    read_committed: bool,
 ) -> Result<Option<Found>, ErrorCode> {
     let since_version = match asked.timestamp {
         0.. | LATEST | EARLIEST => 1,
@@ -79,11 +81,13 @@ async fn look_up(
     let topic = image.topic(topic).ok_or(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION)?;
     let partition = cx.node.partitions.leader_at(topic, asked.partition_index, asked.current_leader_epoch)?;
     let at = |offset| Ok(Some(Found { offset, leader_epoch: partition.epoch_at(offset), ..NOTHING }));
+    let end = || if read_committed { partition.watermarks().stable } else { partition.watermarks().end };
+    let readable = |found: Option<Found>| found.filter(|found| found.offset < end());
     match asked.timestamp {
-        LATEST => at(partition.watermarks().end),
+        LATEST => at(end()),
         EARLIEST | EARLIEST_LOCAL => at(partition.watermarks().start),
-        MAX_TIMESTAMP => partition.with_max_timestamp().await,
+        MAX_TIMESTAMP => partition.with_max_timestamp().await.map(readable),
         LATEST_TIERED | EARLIEST_PENDING_UPLOAD => Ok(None),
-        timestamp => partition.first_at_or_after(timestamp).await,
+        timestamp => partition.first_at_or_after(timestamp).await.map(readable),
     }
 }

@@ -4,6 +4,8 @@
 //!
 //! **Invariant:** what ApiVersions advertises is this table.
 
+mod add_offsets_to_txn;
+mod add_partitions_to_txn;
 mod alter_client_quotas;
 mod alter_configs;
 mod alter_user_scram_credentials;
@@ -22,10 +24,13 @@ mod describe_cluster;
 mod describe_configs;
 mod describe_groups;
 mod describe_log_dirs;
+mod describe_producers;
 mod describe_redpanda_roles;
 mod describe_topic_partitions;
+mod describe_transactions;
 mod describe_user_scram_credentials;
 mod dispatch;
+mod end_txn;
 mod fetch;
 mod find_coordinator;
 mod heartbeat;
@@ -36,6 +41,7 @@ mod leave_group;
 mod list_config_resources;
 mod list_groups;
 mod list_offsets;
+mod list_transactions;
 mod metadata;
 mod offset_commit;
 mod offset_delete;
@@ -48,6 +54,8 @@ mod reference;
 mod sasl_authenticate;
 mod sasl_handshake;
 mod sync_group;
+mod txn_offset_commit;
+mod write_txn_markers;
 
 use std::sync::LazyLock;
 
@@ -81,6 +89,11 @@ static HANDLERS: LazyLock<ApiMap<Handler>> = LazyLock::new(|| {
     table.serve(delete_records::handle, delete_records::NEEDS);
     table.serve(init_producer_id::handle, init_producer_id::NEEDS);
     table.serve(offset_for_leader_epoch::handle, offset_for_leader_epoch::NEEDS);
+    table.serve(add_partitions_to_txn::handle, add_partitions_to_txn::NEEDS);
+    table.serve(add_offsets_to_txn::handle, add_offsets_to_txn::NEEDS);
+    table.serve(end_txn::handle, end_txn::NEEDS);
+    table.serve(write_txn_markers::handle, write_txn_markers::NEEDS);
+    table.serve(txn_offset_commit::handle, txn_offset_commit::NEEDS);
     table.serve(describe_acls::handle, describe_acls::NEEDS);
     table.serve(create_acls::handle, create_acls::NEEDS);
     table.serve(delete_acls::handle, delete_acls::NEEDS);
@@ -97,6 +110,9 @@ static HANDLERS: LazyLock<ApiMap<Handler>> = LazyLock::new(|| {
     table.serve(describe_user_scram_credentials::handle, describe_user_scram_credentials::NEEDS);
     table.serve(alter_user_scram_credentials::handle, alter_user_scram_credentials::NEEDS);
     table.serve(describe_cluster::handle, describe_cluster::NEEDS);
+    table.serve(describe_producers::handle, describe_producers::NEEDS);
+    table.serve(describe_transactions::handle, describe_transactions::NEEDS);
+    table.serve(list_transactions::handle, list_transactions::NEEDS);
     table.serve(list_config_resources::handle, list_config_resources::NEEDS);
     table.serve(describe_topic_partitions::handle, describe_topic_partitions::NEEDS);
     table.serve(describe_redpanda_roles::handle, describe_redpanda_roles::NEEDS);

@@ -1,7 +1,7 @@
 //! OffsetFetch, versions 1 to 10. What has no offset, an unknown group or topic too, gets -1 and no error.
 //!
-//! 2 adds a group's own error and takes null for all topics, 5 adds leader epochs, 7 `require_stable` (every offset is
-//! stable without transactions), 8 takes many groups, 9 adds a member that classic groups ignore, and 10 names topics
+//! 2 adds a group's own error and takes null for all topics, 5 adds leader epochs, 7 `require_stable`, which refuses an
+//! offset that an open transaction has written, 8 takes many groups, 9 adds a member that classic groups ignore, and 10 names topics
 //! by id.
 
 use anabranch_protocol::acl::{Operation, ResourceType};
@@ -25,11 +25,14 @@ pub(super) const NEEDS: Needs =
 
 pub(super) async fn handle(cx: Context, request: OffsetFetchRequest) -> OffsetFetchResponse {
     if cx.version >= 8 {
-        return OffsetFetchResponse { groups: fetch(&cx, request.groups).await, ..OffsetFetchResponse::default() };
+        return OffsetFetchResponse {
+            groups: fetch(&cx, request.groups, request.require_stable).await,
+            ..OffsetFetchResponse::default()
+        };
     }
     let topics: Option<Vec<_>> = request.topics.map(|topics| topics.into_iter().map(to_new_layout).collect());
     let asked = OffsetFetchRequestGroup { group_id: request.group_id, topics, ..OffsetFetchRequestGroup::default() };
-    let mut group = fetch(&cx, vec![asked.clone()]).await.remove(0);
+    let mut group = fetch(&cx, vec![asked.clone()], request.require_stable).await.remove(0);
     if cx.version < 2 && group.error_code != ErrorCode::NONE {
         group.topics = asked.topics.into_iter().flatten().map(|topic| refuse(topic, group.error_code)).collect();
     }
@@ -37,12 +40,17 @@ pub(super) async fn handle(cx: Context, request: OffsetFetchRequest) -> OffsetFe
     OffsetFetchResponse { topics, error_code: group.error_code, ..OffsetFetchResponse::default() }
 }
 
-async fn fetch(cx: &Context, mut groups: Vec<OffsetFetchRequestGroup>) -> Vec<OffsetFetchResponseGroup> {
+async fn fetch(
+    cx: &Context,
+    mut groups: Vec<OffsetFetchRequestGroup>,
+    require_stable: bool,
+) -> Vec<OffsetFetchResponseGroup> {
     let image = cx.node.metadata.image();
     let by_id = cx.version >= 10;
     let mut responses: Vec<_> = groups.iter_mut().map(|group| look_up(cx, group, &image, by_id)).collect();
     let check = |group: &OffsetFetchRequestGroup| cx.authorize(Operation::Describe, Resource::Group(&group.group_id));
-    let fetched = Context::serve_allowed(groups, check, |groups| cx.node.groups.fetch(groups, image)).await;
+    let fetched =
+        Context::serve_allowed(groups, check, |groups| cx.node.groups.fetch(groups, require_stable, image)).await;
     for (response, fetched) in responses.iter_mut().zip(fetched) {
         match fetched {
             Ok(mut topics) => {

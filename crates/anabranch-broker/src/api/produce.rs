@@ -1,6 +1,7 @@
 //! Produce, 3 to 13: appends one batch to each of some partitions.
 //!
-//! 7 allows zstd, 8 names the records at fault, and 13 names topics by id.
+//! 7 allows zstd, 8 names the records at fault, 11 adds `TRANSACTION_ABORTABLE`, 12 adds a partition to its
+//! transaction by writing to it, and 13 names topics by id.
 
 use std::sync::Arc;
 
@@ -13,13 +14,15 @@ use anabranch_protocol::messages::produce_response::{
 use anabranch_protocol::messages::{ProduceRequest, ProduceResponse};
 use anabranch_protocol::{Compression, ErrorCode, Offset, Records};
 
+use super::end_txn::refusal_of_write;
 use super::{Answer, Context, Needs};
 use crate::access::Resource;
 use crate::clock;
 use crate::lane::{AppendError, Appended};
 use crate::metadata::Topic;
-use crate::partitions::{Appends, Partition};
-use crate::produce::{Inspector, Rejection};
+use crate::partitions::Partition;
+use crate::produce::{Gathering, Inspector, Rejection};
+use crate::transactions::Protocol;
 
 pub(super) const NEEDS: Needs =
     Needs::Rights(&[(Operation::Write, ResourceType::Topic), (Operation::Write, ResourceType::TransactionalId)]);
@@ -47,7 +50,9 @@ struct Size {
 pub(super) async fn start(cx: Context, request: ProduceRequest) -> impl Future<Output = Answer<ProduceResponse>> {
     let (image, now_ms) = (cx.node.metadata.image(), clock::unix_ms());
     let mut inspector = Inspector::new(now_ms, image.settings().max_decompressed_batch_bytes);
-    let (mut appends, mut topics) = (Appends::default(), Vec::with_capacity(request.topic_data.len()));
+    let transactional_id = request.transactional_id.as_deref().unwrap_or_default();
+    let mut gathering = Gathering::new(transactional_id, Protocol::at(cx.version, 12));
+    let mut topics = Vec::with_capacity(request.topic_data.len());
     let batches = request.topic_data.iter().flat_map(|topic| &topic.partition_data);
     // Once a batch is refused, so are all behind it.
     let mut has_room =
@@ -79,22 +84,23 @@ pub(super) async fn start(cx: Context, request: ProduceRequest) -> impl Future<O
                 cx.node.refusals.admit((topic.id, index), &batch, has_room, now_ms).map_err(rejection)?;
                 (gathered_bytes, grown_bytes) = (gathered_bytes + size.bytes, grown_bytes + growth);
                 let durability = partition.durability(size.records, &topic.settings, image.settings());
-                appends.push(&partition, batch.into_bytes(), durability);
+                gathering.push((topic, index), partition, batch, durability)?;
                 Ok(size)
             };
             partitions.push((index, queued.await.map_err(Box::new)));
             if grown_bytes >= GROWN_BYTES_MAX || gathered_bytes >= GATHERED_BYTES_MAX {
-                stored.extend(std::mem::take(&mut appends).submit(now_ms).await);
+                let outcomes = gathering.submit(&cx.node, now_ms).await;
+                stored.extend(outcomes.await);
                 (gathered_bytes, grown_bytes) = (0, 0);
             }
         }
         let response = TopicProduceResponse { name, topic_id, partition_responses: Vec::new() };
         topics.push(Queued { topic: topic.ok().cloned(), response, partitions });
     }
-    let outcomes = appends.submit(now_ms);
+    let (outcomes, version) = (gathering.submit(&cx.node, now_ms).await, cx.version);
     async move {
         let mut outcomes = stored.into_iter().chain(outcomes.await);
-        let responses = topics.into_iter().map(|topic| topic.answer(&mut outcomes)).collect();
+        let responses = topics.into_iter().map(|topic| topic.answer(&mut outcomes, version)).collect();
         Answer { wanted: request.acks != ACKS_NONE, ..ProduceResponse { responses, ..Default::default() }.into() }
     }
 }
@@ -116,7 +122,6 @@ fn check_against_request(batch: &Batch, version: i16, may_transact: Result<(), E
     }
     if batch.is_transactional() {
         may_transact?;
-        return Err(Rejection::new(ErrorCode::INVALID_TXN_STATE, "the producer has no open transaction"));
     }
     Ok(())
 }
@@ -126,7 +131,11 @@ fn rejection(error: AppendError) -> Rejection {
 }
 
 impl Queued {
-    fn answer(self, outcomes: &mut impl Iterator<Item = Result<Appended, AppendError>>) -> TopicProduceResponse {
+    fn answer(
+        self,
+        outcomes: &mut impl Iterator<Item = Result<Appended, AppendError>>,
+        version: i16,
+    ) -> TopicProduceResponse {
         let (mut bytes, mut records) = (0, 0);
         let answer = |(index, queued): (i32, Result<Size, Box<Rejection>>)| {
             let result = queued.map_err(|rejection| *rejection).and_then(|size| {
@@ -136,7 +145,10 @@ impl Queued {
                 }
                 Ok(appended)
             });
-            partition_response(index, result)
+            partition_response(
+                index,
+                result.map_err(|it| Rejection { code: refusal_of_write(it.code, version >= 11), ..it }),
+            )
         };
         let partition_responses = self.partitions.into_iter().map(answer).collect();
         if let Some(topic) = self.topic {

@@ -129,7 +129,7 @@ impl Writer<'_> {
             let count = batch.record_count() as usize;
             let batch = batch.finish(Compression::None, None)?.freeze().into_bytes();
             let partition = partitions.leader(&topic, 0).map_err(WriteError::Refused)?;
-            partition.append(batch).await.map_err(WriteError::Refused)?;
+            partition.append(batch, None).await.map_err(WriteError::Refused)?;
             let mut queue = audit.queue.lock();
             for entry in self.unwritten.drain(..count) {
                 queue.release(&entry);

@@ -60,7 +60,7 @@ impl Subject {
         let compacted = log.compacted(key);
         let state = self.replica.lock();
         let from = state.watermarks.start.0.max(compacted.below_offset);
-        let mut below = state.cleaning.closed_below().min(state.watermarks.end).0.max(from);
+        let mut below = state.cleaning.closed_below().min(state.watermarks.stable).0.max(from);
         let horizon = state.cleaning.horizon().0.min(compacted.below_offset);
         drop(state);
 
@@ -86,7 +86,8 @@ impl Subject {
     pub(super) fn facts(&self, log: &Log) -> Facts {
         let compacted_below = Offset(log.compacted(self.replica.key).below_offset);
         let state = self.replica.lock();
-        let mut aborted: Vec<(i64, Offset, Offset)> = Vec::new();
+        let aborted = state.aborted_in(Offset(0)..state.watermarks.end).into_iter();
+        let mut aborted: Vec<_> = aborted.map(|it| (it.producer.0, it.marker, it.first)).collect();
         let (horizon, last_batches) = (state.cleaning.horizon().min(compacted_below), state.last_batches().collect());
         drop(state);
         aborted.sort_unstable();

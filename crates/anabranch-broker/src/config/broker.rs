@@ -115,6 +115,20 @@ table! {
         /// How long a partition remembers an idempotent producer that has stopped writing.
         producer_id_expiration_ms: i32 = "producer.id.expiration.ms", 86_400_000, 1.., live();
 
+        /// The longest timeout that a transactional producer may ask for.
+        transaction_max_timeout_ms: i32 = "transaction.max.timeout.ms", 900_000, 1..;
+        /// How often transactions that are past their timeout are aborted.
+        transaction_abort_interval_ms: u32 = "transaction.abort.timed.out.transaction.cleanup.interval.ms", 10_000, 1..;
+        /// How long a transactional id is remembered after its last transaction.
+        transactional_id_expiration_ms: i32 = "transactional.id.expiration.ms", 604_800_000, 1..;
+        /// How often expired transactional ids are removed.
+        transaction_remove_interval_ms: u32 =
+            "transaction.remove.expired.transaction.cleanup.interval.ms", 3_600_000, 1..;
+        /// The partitions of `__transaction_state`, fixed when it is created.
+        transaction_state_log_num_partitions: i32 = "transaction.state.log.num.partitions", 50, 1..;
+        /// The `segment.bytes` with which `__transaction_state` is created.
+        transaction_state_log_segment_bytes: usize = "transaction.state.log.segment.bytes", 4 << 20, 1 << 20..;
+
         /// How often retention is applied.
         log_retention_check_interval_ms: u64 = "log.retention.check.interval.ms", 300_000, 1..;
         /// Compact the topics whose `cleanup.policy` asks for it.

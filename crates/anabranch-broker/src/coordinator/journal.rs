@@ -8,6 +8,8 @@ use anabranch_protocol::{ErrorCode, LeaderEpoch, Offset, TopicId};
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
 
+use crate::lane::Verified;
+
 /// The outcome of an append. After an error, the batch may or may not be in the log.
 pub(super) type Commit = BoxFuture<'static, Result<(), ErrorCode>>;
 
@@ -40,6 +42,6 @@ pub(crate) trait Journal: Send + Sync + 'static {
     /// Queues a batch behind those of earlier calls, to be written only within `epoch`.
     ///
     /// A batch that is refused has failed by the time this returns. Any other commits only if all that were accepted
-    /// before it do.
-    fn append(&self, partition: i32, epoch: LeaderEpoch, batch: Bytes) -> Commit;
+    /// before it do. The exception is a batch of a transaction, which may yet be fenced: no record may build on one.
+    fn append(&self, partition: i32, epoch: LeaderEpoch, batch: Bytes, verified: Option<Verified>) -> Commit;
 }

@@ -8,6 +8,7 @@ use anabranch_protocol::batch::{Batch, BatchError, Batches};
 use anabranch_protocol::{DecodeError, ErrorCode, Offset};
 
 use super::{Journal, Record, StateMachine};
+use crate::lane::Marker;
 
 const READ_BYTES_MAX: usize = 1 << 20;
 /// Batches are written plain, but a topic's `compression.type` may have changed that.
@@ -51,6 +52,12 @@ pub(super) async fn replay_all<M: StateMachine>(
 fn replay_batch<M: StateMachine>(batch: &Batch, from: Offset, machine: &mut M) -> Result<(), LoadError> {
     let damaged = |error| LoadError::Batch(batch.base_offset(), error);
     batch.verify_crc().map_err(damaged)?;
+    if batch.is_control() {
+        if let Some(marker) = Marker::decode(batch) {
+            machine.replay_marker(marker.producer.id, marker.commits);
+        }
+        return Ok(());
+    }
     let records = batch.decompress(DECOMPRESSED_BYTES_MAX).map_err(damaged)?;
     for record in records.iter() {
         let record = record.map_err(damaged)?;
@@ -59,8 +66,10 @@ fn replay_batch<M: StateMachine>(batch: &Batch, from: Offset, machine: &mut M) -
         }
         let key = records.bytes().slice_ref(record.key.unwrap_or_default());
         let value = record.value.map(|value| records.bytes().slice_ref(value));
-        if let Some(record) = M::Record::decode(key, value).map_err(|error| LoadError::Record(record.offset, error))? {
-            machine.replay(record);
+        match M::Record::decode(key, value).map_err(|error| LoadError::Record(record.offset, error))? {
+            Some(record) if batch.is_transactional() => machine.replay_pending(batch.producer_id(), record),
+            Some(record) => machine.replay(record),
+            None => {}
         }
     }
     Ok(())

@@ -7,7 +7,7 @@
 //! **Invariant:** operations on one partition run in the order in which they were submitted.
 //! **Invariant:** a partition with no operation, write or deadline ahead of it has no task.
 //!
-//! This module knows nothing of groups or transactions.
+//! This module knows nothing of groups, and of transactions only how their batches look.
 
 mod journal;
 mod load;
@@ -22,14 +22,14 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::time::{Duration, Instant};
 
-use anabranch_protocol::{DecodeError, EncodeError, ErrorCode};
+use anabranch_protocol::{DecodeError, EncodeError, ErrorCode, ProducerId};
 use bytes::Bytes;
 use foldhash::HashMap;
 use parking_lot::Mutex;
 
 pub(crate) use self::journal::{Journal, Tenure};
 use self::shard::{Mailbox, Operation};
-pub(crate) use self::step::{Now, Reply, Responder, Room, Step};
+pub(crate) use self::step::{Gate, Now, Part, Reply, Responder, Room, Step};
 pub(crate) use self::topic_journal::TopicJournal;
 
 /// A change to a machine's state, as one record of a compacted topic.
@@ -47,6 +47,12 @@ pub(crate) trait StateMachine: Send + 'static {
 
     /// Applies a record, whether it was read while loading or has just been asked for.
     fn replay(&mut self, record: Self::Record);
+
+    /// Takes a record that counts only if `producer`'s transaction commits. Only a machine that writes them gets any.
+    fn replay_pending(&mut self, _producer: ProducerId, _record: Self::Record) {}
+
+    /// Applies or drops the pending records of `producer`.
+    fn replay_marker(&mut self, _producer: ProducerId, _commits: bool) {}
 
     /// Starts to serve, after the whole partition has been replayed.
     fn resume(&mut self, step: &mut Step<Self::Record>);
@@ -169,11 +175,29 @@ impl<M: StateMachine> Coordinator<M> {
         partitions.map(|partition| self.run_on(Some(partition), operation.clone())).collect()
     }
 
+    /// What `list` gives on every partition that this node leads. It fails rather than leave out one that is loading.
+    pub(crate) async fn gather<T, F>(&self, list: F) -> Result<Vec<T>, ErrorCode>
+    where
+        T: Send + 'static,
+        F: FnOnce(&mut M, &mut Step<M::Record>) -> Vec<T> + Clone + Send + 'static,
+    {
+        let mut listed = Vec::new();
+        for reply in self.run_everywhere(list) {
+            match reply.await {
+                Ok(items) => listed.extend(items),
+                Err(ErrorCode::NOT_COORDINATOR) => {}
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(listed)
+    }
+
     fn partition_of(&self, key: &str) -> Option<i32> {
         Some(partition_of(key, self.shared.journal.partition_count()?))
     }
 
-    fn run_on<T, F>(&self, partition: Option<i32>, operation: F) -> Reply<T>
+    /// Runs an operation on the machine of `partition`, which is `None` while the topic does not exist.
+    pub(crate) fn run_on<T, F>(&self, partition: Option<i32>, operation: F) -> Reply<T>
     where
         T: Send + 'static,
         F: FnOnce(&mut M, &mut Step<M::Record>) -> T + Send + 'static,

@@ -14,6 +14,7 @@ use std::sync::{Arc, Weak};
 
 use anabranch_protocol::batch::BatchBuilder;
 use anabranch_protocol::{Compression, ErrorCode};
+use bytes::Bytes;
 use futures_util::FutureExt;
 use parking_lot::Mutex;
 use tokio::sync::mpsc;
@@ -22,8 +23,9 @@ use tokio::time::{Instant, sleep, sleep_until};
 use super::journal::Commit;
 use super::load::{LoadError, replay_all};
 use super::step::Answer;
-use super::{Now, Record, Room, Shared, StateMachine, Step, Tenure};
+use super::{Gate, Now, Part, Record, Room, Shared, StateMachine, Step, Tenure};
 use crate::clock;
+use crate::lane::{Incarnation, Verified};
 
 /// Operations that may wait for one partition. More are told to try again.
 pub(super) const QUEUED_OPERATIONS_MAX: usize = 10_000;
@@ -56,6 +58,7 @@ impl<M: StateMachine> Mailbox<M> {
             queue,
             loaded: None,
             batch: BatchBuilder::new(),
+            writer: None,
             answers: Vec::new(),
             writes: VecDeque::new(),
             abandoned_writes: Vec::new(),
@@ -80,6 +83,8 @@ struct Shard<M: StateMachine> {
     loaded: Option<Loaded<M>>,
     /// The records and answers of steps that have not yet been sent on.
     batch: BatchBuilder,
+    /// The producer to whose transaction `batch` belongs.
+    writer: Option<(Incarnation, Verified)>,
     answers: Vec<Answer>,
     writes: VecDeque<Write>,
     /// Writes that nobody waits for any more, but that may still commit.
@@ -194,18 +199,40 @@ impl<M: StateMachine> Shard<M> {
         let unix_ms = clock::unix_ms();
         let room = Room::left(self.shared.state_bytes.load(Ordering::Relaxed), self.shared.limits.state_bytes_max);
         let mut step = Step::new(Now { instant: Instant::now().into_std(), unix_ms }, room);
+        step.epoch = self.loaded()?.tenure.epoch;
         // A fault in one machine must not leave its partition without an owner. What it left behind is dropped.
         let machine = &mut self.loaded()?.machine;
         catch_unwind(AssertUnwindSafe(|| work(machine, &mut step))).map_err(|_| ErrorCode::UNKNOWN_SERVER_ERROR)?;
 
+        let part = step.part;
         let (records, answers) = step.finish();
-        let written = records.into_iter().try_for_each(|record| self.write(record, unix_ms));
+        let written = match part {
+            None => records.into_iter().try_for_each(|record| self.write(record, unix_ms)),
+            Some(part) => self.write_part(part, records, unix_ms),
+        };
         self.answers.extend(answers);
         let loaded = self.loaded()?;
         let size_bytes = loaded.machine.size_bytes();
         let growth = size_bytes.wrapping_sub(mem::replace(&mut loaded.counted_bytes, size_bytes));
         self.shared.state_bytes.fetch_add(growth, Ordering::Relaxed);
         written
+    }
+
+    fn write_part(&mut self, part: Part, records: Vec<M::Record>, unix_ms: i64) -> Result<(), ErrorCode> {
+        self.flush()?;
+        match part {
+            Part::Writes(producer, verified) => {
+                self.writer = Some((producer, verified));
+                let written = records.into_iter().try_for_each(|record| self.write(record, unix_ms));
+                let written = written.and_then(|()| self.flush());
+                self.writer = None;
+                written
+            }
+            Part::Ends(marker) => {
+                self.loaded()?.machine.replay_marker(marker.producer.id, marker.commits);
+                self.append(marker.encode(unix_ms)?, None)
+            }
+        }
     }
 
     fn write(&mut self, record: M::Record, unix_ms: i64) -> Result<(), ErrorCode> {
@@ -217,7 +244,10 @@ impl<M: StateMachine> Shard<M> {
             self.flush()?;
         }
         self.batch.push(unix_ms, Some(&key), value.as_deref(), &[]);
-        self.loaded()?.machine.replay(record);
+        match self.writer {
+            Some((producer, _)) => self.loaded()?.machine.replay_pending(producer.id, record),
+            None => self.loaded()?.machine.replay(record),
+        }
         Ok(())
     }
 
@@ -225,21 +255,30 @@ impl<M: StateMachine> Shard<M> {
     fn flush(&mut self) -> Result<(), ErrorCode> {
         if !self.batch.is_empty() {
             let batch = mem::take(&mut self.batch).finish(Compression::None, None);
-            let batch = batch.map_err(|_| ErrorCode::UNKNOWN_SERVER_ERROR)?.freeze().into_bytes();
-            let epoch = self.loaded()?.tenure.epoch;
-            let mut commit = self.shared.journal.append(self.partition, epoch, batch);
-            if let Some(ended) = (&mut commit).now_or_never() {
-                // Nothing may be sent behind a refused batch: it could commit, and builds on what did not.
-                ended?;
-                commit = Box::pin(async { Ok(()) });
+            let mut batch = batch.map_err(|_| ErrorCode::UNKNOWN_SERVER_ERROR)?;
+            if let Some((producer, _)) = self.writer {
+                batch.set_producer(producer.id, producer.epoch, -1).set_transactional();
             }
-            let deadline = Instant::now() + self.shared.limits.write_wait_max;
-            self.writes.push_back(Write { commit, deadline, answers: Vec::new() });
+            self.append(batch.freeze().into_bytes(), self.writer.map(|(_, verified)| verified))?;
         }
+        self.answers.extract_if(.., |answer| answer.gate == Gate::Queued).for_each(|answer| answer.release(Ok(())));
         match self.writes.back_mut() {
             Some(write) => write.answers.append(&mut self.answers),
             None => self.answers.drain(..).for_each(|answer| answer.release(Ok(()))),
         }
+        Ok(())
+    }
+
+    fn append(&mut self, batch: Bytes, verified: Option<Verified>) -> Result<(), ErrorCode> {
+        let epoch = self.loaded()?.tenure.epoch;
+        let mut commit = self.shared.journal.append(self.partition, epoch, batch, verified);
+        if let Some(ended) = (&mut commit).now_or_never() {
+            // Nothing may be sent behind a refused batch: it could commit, and builds on what did not.
+            ended?;
+            commit = Box::pin(async { Ok(()) });
+        }
+        let deadline = Instant::now() + self.shared.limits.write_wait_max;
+        self.writes.push_back(Write { commit, deadline, answers: Vec::new() });
         Ok(())
     }
 

@@ -6,8 +6,10 @@ use std::pin::Pin;
 use std::task::{Context, Poll};
 use std::time::Instant;
 
-use anabranch_protocol::ErrorCode;
+use anabranch_protocol::{ErrorCode, LeaderEpoch};
 use tokio::sync::oneshot;
+
+use crate::lane::{Incarnation, Marker, Verified};
 
 /// A moment on both clocks: deadlines use the monotonic one, and whatever is stored uses the wall clock.
 #[derive(Clone, Copy, Debug)]
@@ -46,17 +48,39 @@ impl Room {
     }
 }
 
+/// A step's part in a producer's transaction. Such a step has a batch of its own.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Part {
+    /// Its records count only if the transaction commits.
+    Writes(Incarnation, Verified),
+    /// It has no records, and ends the transaction in this partition.
+    Ends(Marker),
+}
+
+/// What an effect waits for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Gate {
+    /// Every record so far is in its lane's queue. This is enough for a write to the same lane in the same term, which
+    /// cannot commit without them and then shares their sync.
+    Queued,
+    /// Every record so far has committed.
+    Committed,
+}
+
 /// One turn of a state machine: the time goes in, and records and answers come out.
 pub(crate) struct Step<R> {
     pub(crate) now: Now,
     pub(crate) room: Room,
+    /// The partition's leader epoch, in which the machine was loaded.
+    pub(crate) epoch: LeaderEpoch,
+    pub(crate) part: Option<Part>,
     records: Vec<R>,
     answers: Vec<Answer>,
 }
 
 impl<R> Step<R> {
     pub(crate) fn new(now: Now, room: Room) -> Self {
-        Self { now, room, records: Vec::new(), answers: Vec::new() }
+        Self { now, room, epoch: LeaderEpoch(0), part: None, records: Vec::new(), answers: Vec::new() }
     }
 
     /// Asks for `record` to be written. It is replayed into the machine before the next step.
@@ -66,7 +90,12 @@ impl<R> Step<R> {
 
     /// Answers a request, of this step or an earlier one, once every record so far has committed.
     pub(crate) fn respond<T: Send + 'static>(&mut self, responder: Responder<T>, response: T) {
-        self.answers.push(Answer(Box::new(move |committed| responder.send(committed.map(|()| response)))));
+        self.then(Gate::Committed, move |committed| responder.send(committed.map(|()| response)));
+    }
+
+    /// Calls `effect` at its gate, in the order of the calls for that gate, or with the error that kept it from there.
+    pub(crate) fn then(&mut self, gate: Gate, effect: impl FnOnce(Result<(), ErrorCode>) + Send + 'static) {
+        self.answers.push(Answer { gate, effect: Box::new(effect) });
     }
 
     pub(crate) fn finish(self) -> (Vec<R>, Vec<Answer>) {
@@ -83,7 +112,8 @@ impl<T> Responder<T> {
         (Self(sender), Reply(receiver))
     }
 
-    pub(super) fn send(self, response: Result<T, ErrorCode>) {
+    /// Answers at once. A machine must use [`Step::respond`].
+    pub(crate) fn send(self, response: Result<T, ErrorCode>) {
         // The client may have hung up, which undoes nothing.
         let _ = self.0.send(response);
     }
@@ -100,12 +130,15 @@ impl<T> Future for Reply<T> {
     }
 }
 
-/// A response that waits for records to commit.
-pub(crate) struct Answer(Box<dyn FnOnce(Result<(), ErrorCode>) + Send>);
+/// A response, or another effect, that waits for records.
+pub(crate) struct Answer {
+    pub(super) gate: Gate,
+    effect: Box<dyn FnOnce(Result<(), ErrorCode>) + Send>,
+}
 
 impl Answer {
     /// Sends the response if the records committed, and the error in its place if they may not have.
     pub(crate) fn release(self, committed: Result<(), ErrorCode>) {
-        (self.0)(committed);
+        (self.effect)(committed);
     }
 }

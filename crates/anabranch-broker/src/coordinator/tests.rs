@@ -18,6 +18,7 @@ use tokio::sync::oneshot;
 use super::journal::Commit;
 use super::shard::{BATCH_BYTES_MAX, QUEUED_OPERATIONS_MAX, WRITES_IN_FLIGHT_MAX};
 use super::{Coordinator, Journal, Limits, Record, Reply, Responder, Room, StateMachine, Step, Tenure, partition_of};
+use crate::lane::Verified;
 
 const NEVER: Duration = Duration::from_secs(3600);
 const SOON: Duration = Duration::from_millis(5);
@@ -110,7 +111,7 @@ impl Journal for Mutex<Log> {
         Box::pin(async { Ok(batch) })
     }
 
-    fn append(&self, _: i32, epoch: LeaderEpoch, batch: Bytes) -> Commit {
+    fn append(&self, _: i32, epoch: LeaderEpoch, batch: Bytes, _: Option<Verified>) -> Commit {
         let mut log = self.lock();
         if log.refuses_appends {
             return Box::pin(async { Err(ErrorCode::COORDINATOR_NOT_AVAILABLE) });
@@ -344,4 +345,19 @@ async fn a_panic_costs_only_the_state_that_it_may_have_spoiled() {
     });
     assert!(spoil.await.is_err());
     assert_eq!(rig.total().await, Ok(0));
+}
+
+#[tokio::test]
+async fn an_early_effect_follows_its_record_into_the_queue_and_never_a_refused_one() {
+    let rig = Rig::new(PATIENT);
+    let add = || {
+        let log = rig.log.clone();
+        rig.coordinator.run_deferred(OURS, move |_, step, responder| {
+            step.write(Add { amount: 1, padding: 0 });
+            step.then(super::Gate::Queued, move |queued| responder.send(queued.map(|()| log.lock().in_flight.len())));
+        })
+    };
+    assert_eq!(add().await, Ok(1));
+    rig.log.lock().refuses_appends = true;
+    assert_eq!(add().await, Err(ErrorCode::COORDINATOR_NOT_AVAILABLE));
 }

@@ -10,6 +10,7 @@ use tokio::sync::watch;
 
 use super::journal::Commit;
 use super::{Journal, Tenure};
+use crate::lane::Verified;
 use crate::metadata::Image;
 use crate::partitions::{Partition, Partitions};
 
@@ -42,10 +43,10 @@ impl Journal for TopicJournal {
         async move { leader?.1.read(offset, bytes_max).await.map_err(for_client) }.boxed()
     }
 
-    fn append(&self, partition: i32, epoch: LeaderEpoch, batch: Bytes) -> Commit {
+    fn append(&self, partition: i32, epoch: LeaderEpoch, batch: Bytes, verified: Option<Verified>) -> Commit {
         match self.leader(partition) {
             Ok((_, leader)) if leader.leader_epoch() == epoch => {
-                leader.append(batch).map_ok(drop).map_err(for_client).boxed()
+                leader.append(batch, verified).map_ok(drop).map_err(for_client).boxed()
             }
             _ => ready(Err(ErrorCode::NOT_COORDINATOR)).boxed(),
         }

@@ -1,6 +1,7 @@
 //! Decides which batches answer a fetch, and waits until there are enough. No batch is read here.
 //!
-//! **Invariant:** a partition's batches start with the one that holds the offset asked for, and lie below its `end`.
+//! **Invariant:** a partition's batches start with the one that holds the offset asked for, and lie below its `end`, or
+//! for a `read_committed` reader below its `stable`.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -13,7 +14,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::Wanted;
 use crate::config::CompressionType;
-use crate::lane::Watermarks;
+use crate::lane::{Aborted, Watermarks};
 use crate::metadata::{Image, Topic};
 use crate::node::Node;
 use crate::partitions::Partition;
@@ -27,6 +28,13 @@ pub(crate) struct Limits {
     pub(crate) bytes_max: usize,
     pub(crate) wait: Duration,
     pub(crate) reads_zstd: bool,
+    pub(crate) read_committed: bool,
+}
+
+impl Limits {
+    fn readable_end(&self, watermarks: Watermarks) -> Offset {
+        if self.read_committed { watermarks.stable } else { watermarks.end }
+    }
 }
 
 /// The part of a partition that a fetch gets.
@@ -35,6 +43,8 @@ pub(crate) struct Slice {
     partition: Partition,
     pub(crate) watermarks: Watermarks,
     pub(super) batches: Vec<Located>,
+    /// What a `read_committed` reader must skip of them.
+    pub(crate) aborted: Vec<Aborted>,
     /// Where the consumer's last epoch really ended, if it has read past that.
     pub(crate) divergence: Option<(LeaderEpoch, Offset)>,
 }
@@ -44,6 +54,11 @@ pub(crate) type Planned = Result<Slice, ErrorCode>;
 impl Slice {
     pub(super) fn bytes(&self) -> usize {
         self.batches.iter().map(|batch| batch.extent.len as usize).sum()
+    }
+
+    /// The offset after its last batch.
+    fn reached(&self) -> Option<Offset> {
+        self.batches.last().map(|last| Offset(last.extent.last_offset()).next())
     }
 }
 
@@ -87,17 +102,16 @@ async fn plan_now(
         let room = wanted.bytes_max.min(bytes_max.saturating_sub(bytes));
         // The response's first batch comes whatever its size, or a consumer could never get past it.
         let plan = match allowed {
-            Ok(()) => plan_partition(node, &image, wanted, room, bytes == 0, limits.reads_zstd).await,
+            Ok(()) => plan_partition(node, &image, wanted, room, bytes == 0, limits).await,
             Err(refusal) => Err(*refusal),
         };
         match &plan {
             Ok(slice) => {
-                let reached =
-                    slice.batches.last().map_or(wanted.offset, |last| Offset(last.extent.last_offset()).next());
+                let has_more = slice.reached().unwrap_or(wanted.offset) < limits.readable_end(slice.watermarks);
                 let taken = slice.bytes();
                 bytes += taken;
                 // A partition that has more than fits has all that was asked of it.
-                available += if reached < slice.watermarks.end { taken.max(wanted.bytes_max) } else { taken };
+                available += if has_more { taken.max(wanted.bytes_max) } else { taken };
                 urgent |= slice.divergence.is_some();
             }
             Err(_) => urgent = true,
@@ -113,15 +127,16 @@ async fn plan_partition(
     wanted: &Wanted,
     room: usize,
     is_first: bool,
-    reads_zstd: bool,
+    limits: &Limits,
 ) -> Planned {
     let topic = wanted.topic.find(image)?;
     let partition = node.partitions.leader_at(topic, wanted.index, wanted.leader_epoch)?;
-    if !reads_zstd && topic.settings.compression_type == CompressionType::Zstd {
+    if !limits.reads_zstd && topic.settings.compression_type == CompressionType::Zstd {
         return Err(ErrorCode::UNSUPPORTED_COMPRESSION_TYPE);
     }
     let watermarks = partition.watermarks();
-    let mut slice = Slice { topic: topic.clone(), partition, watermarks, batches: Vec::new(), divergence: None };
+    let (batches, aborted) = Default::default();
+    let mut slice = Slice { topic: topic.clone(), partition, watermarks, batches, aborted, divergence: None };
     if let Some(last_epoch) = wanted.last_fetched_epoch.known() {
         let (epoch, end) = slice.partition.end_of_epoch(last_epoch).ok_or(ErrorCode::OFFSET_OUT_OF_RANGE)?;
         if wanted.offset >= watermarks.start && (epoch < last_epoch || end < wanted.offset) {
@@ -131,14 +146,24 @@ async fn plan_partition(
     if !(watermarks.start..=watermarks.end).contains(&wanted.offset) {
         return Err(ErrorCode::OFFSET_OUT_OF_RANGE);
     }
-    if wanted.offset < watermarks.end && (is_first || room > 0) {
-        slice.batches = slice.partition.locate(wanted.offset, watermarks.end, room).await?;
+    let end = limits.readable_end(watermarks);
+    if wanted.offset < end && (is_first || room > 0) {
+        let forgotten = limits.read_committed.then(|| slice.partition.last_forgotten_abort());
+        slice.batches = slice.partition.locate(wanted.offset, end, room).await?;
+        if let Some((forgotten, reached)) = forgotten.zip(slice.reached()) {
+            slice.aborted = slice.partition.aborted_in(wanted.offset..reached);
+            // The batches may be older than the list, and hold records that it no longer names.
+            if slice.partition.last_forgotten_abort() != forgotten {
+                slice.batches.clear();
+            }
+        }
         // A trim meanwhile would have made the log skip records in silence.
         if slice.partition.watermarks().start > wanted.offset {
             return Err(ErrorCode::OFFSET_OUT_OF_RANGE);
         }
         if !is_first && slice.bytes() > room {
             slice.batches.clear();
+            slice.aborted.clear();
         }
     }
     Ok(slice)

@@ -188,7 +188,7 @@ mod tests {
     #[test]
     fn partitions_that_were_served_go_last_and_keep_what_they_were_told() {
         let (mut sessions, now) = (Sessions::new(1), Instant::now());
-        let ends_at = |end| Some(Watermarks { start: Offset(0), end: Offset(end) });
+        let ends_at = |end| Some(Watermarks { start: Offset(0), stable: Offset(end), end: Offset(end) });
         let turn = sessions.begin(request(0, 0, 0..3), now).unwrap();
         assert_eq!(sessions.finish(&turn, &[(ends_at(5), true), (ends_at(6), false), (ends_at(7), false)]), [true; 3]);
 

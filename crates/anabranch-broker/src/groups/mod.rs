@@ -7,6 +7,7 @@
 mod classic;
 mod machine;
 mod offsets;
+mod pending;
 mod record;
 mod service;
 #[cfg(test)]

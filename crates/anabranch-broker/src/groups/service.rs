@@ -20,7 +20,8 @@ use futures_util::future::join_all;
 use super::machine::{GroupMachine, GroupSummary};
 use super::{Join, Rules};
 use crate::config::Settings;
-use crate::coordinator::{Coordinator, Journal, Limits};
+use crate::coordinator::{Coordinator, Journal, Limits, Part, Reply};
+use crate::lane::{Incarnation, Marker, Verified};
 use crate::metadata::Image;
 
 /// The memory that all groups and offsets of a node may take.
@@ -75,17 +76,41 @@ impl Groups {
         self.coordinator.run(&id, |groups, step| groups.commit(request, step)).await?
     }
 
+    /// The same for offsets that count only once `producer`'s transaction commits.
+    pub(crate) async fn commit_in_transaction(
+        &self,
+        request: OffsetCommitRequest,
+        producer: Incarnation,
+        verified: Verified,
+    ) -> Result<Vec<ErrorCode>, ErrorCode> {
+        let id = request.group_id.clone();
+        let committed = self.coordinator.run(&id, move |groups, step| {
+            step.part = Some(Part::Writes(producer, verified));
+            groups.commit(request, step)
+        });
+        committed.await?
+    }
+
+    /// Queues `marker` at once for one partition of `__consumer_offsets`.
+    pub(crate) fn end_transaction(&self, partition: i32, marker: Marker) -> Reply<()> {
+        self.coordinator.run_on(Some(partition), move |_, step| step.part = Some(Part::Ends(marker)))
+    }
+
     /// Each topic must have its name.
     pub(crate) async fn fetch(
         &self,
         requests: Vec<OffsetFetchRequestGroup>,
+        require_stable: bool,
         image: Arc<Image>,
     ) -> Vec<Result<Vec<OffsetFetchResponseTopics>, ErrorCode>> {
         let id_of_topic = move |name: &str| image.topic(name).map_or(TopicId::NONE, |topic| topic.id);
         let fetched = self.coordinator.run_each(
             requests,
             |request| &request.group_id,
-            |groups, _, requests| groups.fetch(requests, id_of_topic),
+            move |groups, _, requests| match require_stable {
+                true => groups.fetch_stable(requests, id_of_topic),
+                false => groups.fetch(requests, id_of_topic),
+            },
         );
         fetched.await.into_iter().map(Result::flatten).collect()
     }
@@ -120,15 +145,7 @@ impl Groups {
         let filters = Arc::new(filters);
         let list =
             move |groups: &mut GroupMachine, _: &mut _| groups.list(&filters.states_filter, &filters.types_filter);
-        let mut listed = Vec::new();
-        for reply in self.coordinator.run_everywhere(list) {
-            match reply.await {
-                Ok(groups) => listed.extend(groups),
-                Err(ErrorCode::NOT_COORDINATOR) => {}
-                Err(error) => return Err(error),
-            }
-        }
-        Ok(listed)
+        self.coordinator.gather(list).await
     }
 
     /// The state and offsets of each group that this node coordinates, from memory.

@@ -6,6 +6,7 @@
 use bytes::{Buf, Bytes};
 use prost::{Message, Oneof};
 
+use super::Verified;
 use super::cleaning::Clean;
 use crate::replication::{Payload, Unreadable};
 use crate::stored::StoredTopicId;
@@ -49,6 +50,9 @@ pub(super) struct Append {
     pub(super) keys: Vec<u64>,
     #[prost(uint32, repeated, tag = 3)]
     pub(super) lens: Vec<u32>,
+    /// One for each batch that is transactional and no marker.
+    #[prost(message, repeated, tag = 4)]
+    pub(super) verified: Vec<Verified>,
 }
 
 #[derive(Message)]

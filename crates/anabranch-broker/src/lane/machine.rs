@@ -13,6 +13,7 @@ use foldhash::{HashMap, HashSet};
 use parking_lot::RwLock;
 use prost::{Message, Oneof};
 
+use super::aborted::StoredAborted;
 use super::cleaning::Clean;
 use super::command::{self, Action, Append, Create, Trim};
 use super::state::{PartitionState, StoredPartition};
@@ -27,7 +28,7 @@ const NEXT_KEY: Bytes = Bytes::from_static(b"next");
 /// One value of a checkpoint. A field number keeps its meaning for ever.
 #[derive(Message)]
 struct StoredValue {
-    #[prost(oneof = "Stored", tags = "1, 2")]
+    #[prost(oneof = "Stored", tags = "1, 2, 7")]
     value: Option<Stored>,
 }
 
@@ -37,6 +38,21 @@ enum Stored {
     NextKey(u64),
     #[prost(message, tag = 2)]
     Partition(StoredPartition),
+    /// Its key is its partition's and then its marker's offset, so it is restored in order, after its partition.
+    #[prost(message, tag = 7)]
+    Aborted(StoredAborted),
+}
+
+fn encode(value: Stored) -> Bytes {
+    StoredValue { value: Some(value) }.encode_to_vec().into()
+}
+
+fn aborted_changes(replica: &Replica) -> impl Iterator<Item = Change> + use<> {
+    let key = replica.key.0;
+    let changes = replica.lock().aborted.changes(key);
+    changes.into_iter().map(move |(marker, stored)| {
+        ([key.to_be_bytes(), marker.0.to_be_bytes()].concat().into(), stored.map(Stored::Aborted).map(encode))
+    })
 }
 
 pub(super) struct LaneMachine {
@@ -45,17 +61,22 @@ pub(super) struct LaneMachine {
     replicas: HashMap<PartitionKey, Arc<Replica>>,
     next_key: u64,
     changed: HashSet<PartitionKey>,
+    /// The aborted transactions of deleted partitions, which the next checkpoint must delete too.
+    orphans: Vec<Change>,
 }
 
 impl LaneMachine {
     pub(super) fn new(log: Log, directory: Arc<Directory>) -> Self {
-        Self { log, directory, replicas: HashMap::default(), next_key: 0, changed: HashSet::default() }
+        let (replicas, changed, orphans) = Default::default();
+        Self { log, directory, replicas, next_key: 0, changed, orphans }
     }
 
     fn append(&mut self, append: Append, mut entry: Committed) -> Result<Outcomes, Unreadable> {
         let mut outcomes = Vec::with_capacity(append.keys.len());
+        let mut verifications = append.verified.into_iter();
         for (key, len) in append.keys.into_iter().map(PartitionKey).zip(append.lens) {
             let batch = Batch::parse(entry.payload.take(len as usize)?).map_err(|it| Unreadable(it.to_string()))?;
+            let verified = (batch.is_transactional() && !batch.is_control()).then(|| verifications.next()).flatten();
             let place = entry.place;
             entry.place = place.advanced(len as usize);
             let Some(replica) = self.replicas.get(&key) else {
@@ -64,7 +85,7 @@ impl LaneMachine {
             };
             // The lock is held until the log knows the batch, so a reader that sees the new end can find it.
             let mut state = replica.lock();
-            let outcome = state.append(&batch, entry.term, append.now_ms);
+            let outcome = state.append(&batch, verified.unwrap_or_default(), entry.term, append.now_ms);
             if let Some(appended) = outcome.ok().filter(|appended| !appended.is_retry) {
                 let extent = Extent {
                     base_offset: appended.base_offset.0,
@@ -113,6 +134,8 @@ impl LaneMachine {
             self.log.remove(replica.key);
             self.changed.insert(replica.key);
             replica.delete();
+            replica.lock().forget_aborted(Offset(i64::MAX));
+            self.orphans.extend(aborted_changes(&replica));
         }
     }
 
@@ -157,6 +180,10 @@ impl Machine for LaneMachine {
                 let (key, state) = PartitionState::load(stored);
                 self.insert(key, state);
             }
+            Some(Stored::Aborted(stored)) => {
+                let orphan = || Unreadable("a lane's checkpoint holds a transaction without its partition".into());
+                self.replicas.get(&PartitionKey(stored.key)).ok_or_else(orphan)?.lock().aborted.restore(stored);
+            }
             None => return Err(Unreadable("a lane's checkpoint holds a value of an unknown kind".into())),
         }
         Ok(())
@@ -177,11 +204,12 @@ impl Machine for LaneMachine {
     }
 
     fn changes(&mut self) -> Vec<Change> {
-        let encode = |value| Bytes::from(StoredValue { value: Some(value) }.encode_to_vec());
+        let mut aborted = std::mem::take(&mut self.orphans);
+        aborted.extend(self.changed.iter().filter_map(|key| self.replicas.get(key)).flat_map(|it| aborted_changes(it)));
         let partitions = self.changed.drain().map(|key| {
             let stored = self.replicas.get(&key).map(|replica| Stored::Partition(replica.lock().store(key)));
             (Bytes::copy_from_slice(&key.0.to_be_bytes()), stored.map(encode))
         });
-        partitions.chain([(NEXT_KEY, Some(encode(Stored::NextKey(self.next_key))))]).collect()
+        partitions.chain(aborted).chain([(NEXT_KEY, Some(encode(Stored::NextKey(self.next_key))))]).collect()
     }
 }

@@ -5,10 +5,12 @@
 //!
 //! This module knows nothing of topics' names or settings, of sockets or of the clock.
 
+mod aborted;
 mod cleaning;
 mod command;
 mod epochs;
 mod machine;
+mod marker;
 mod producers;
 mod replica;
 mod state;
@@ -21,11 +23,13 @@ use anabranch_log::{Log, PartitionKey};
 use anabranch_protocol::{Offset, TopicId};
 use bytes::Bytes;
 
+pub(crate) use self::aborted::Aborted;
 use self::cleaning::Clean;
 pub(crate) use self::cleaning::{CleaningLimits, CleaningStep};
 use self::command::{Action, Append, Create, Delete, NewPartitions, Trim};
 use self::machine::{Directory, LaneMachine};
-pub(crate) use self::producers::SequenceError;
+pub(crate) use self::marker::{Incarnation, Marker};
+pub(crate) use self::producers::{SequenceError, Standing, Verified};
 pub(crate) use self::replica::Replica;
 pub(crate) use self::state::{AppendError, Appended, Watermarks};
 use crate::replication::{Durability, Group, GroupError, GroupOptions, ProposeError, Term};
@@ -64,17 +68,20 @@ impl Lane {
     }
 
     /// Queues one entry that appends each of `batches`, already validated, to the partition with the matching key.
+    /// `verified` has an item for each that is transactional and no marker.
     pub(crate) fn append(
         &self,
         term: Term,
         keys: Vec<PartitionKey>,
         batches: Vec<Bytes>,
+        verified: Vec<Verified>,
         now_ms: i64,
         durability: Durability,
     ) -> impl Future<Output = Result<Outcomes, ProposeError>> + Send + use<> {
         let keys = keys.into_iter().map(|key| key.0).collect();
         let lens = batches.iter().map(|batch| batch.len() as u32).collect();
-        self.group.propose(term, command::encode(Action::Append(Append { now_ms, keys, lens }), batches), durability)
+        let append = Append { now_ms, keys, lens, verified };
+        self.group.propose(term, command::encode(Action::Append(append), batches), durability)
     }
 
     /// Makes those of these partitions that do not exist, as version `created_in` of the metadata asks.

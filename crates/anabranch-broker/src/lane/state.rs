@@ -1,18 +1,22 @@
 //! One partition's replicated state: which offsets exist, who wrote them, and how that is stored in a checkpoint.
 //!
-//! **Invariant:** `start <= end`.
+//! **Invariant:** `start <= stable <= end`.
 //! **Invariant:** it changes only by applying its lane's log, so every replica gives a batch the same offset.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use anabranch_log::PartitionKey;
 use anabranch_protocol::batch::{Batch, TimestampType};
+use anabranch_protocol::messages::describe_producers_response::ProducerState;
 use anabranch_protocol::{ErrorCode, LeaderEpoch, Offset, TopicId};
 use prost::Message;
 
+use super::aborted::AbortedList;
 use super::cleaning::{Cleaning, CleaningStep};
 use super::epochs::Epochs;
 use super::producers::{Producer, Producers, SequenceError};
+use super::{Aborted, Incarnation, Marker, Standing, Verified};
 use crate::replication::{ProposeError, Term};
 use crate::stored::StoredTopicId;
 
@@ -20,6 +24,8 @@ use crate::stored::StoredTopicId;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Watermarks {
     pub(crate) start: Offset,
+    /// The first offset of the oldest open transaction, or the end.
+    pub(crate) stable: Offset,
     /// The offset of the next record. All below it are committed.
     pub(crate) end: Offset,
 }
@@ -40,6 +46,8 @@ pub(crate) enum AppendError {
     Deleted,
     #[error("the broker's disk is full")]
     DiskFull,
+    #[error("the transaction's coordinator did not vouch for the batch: {0}")]
+    Unverified(ErrorCode),
     #[error(transparent)]
     Sequence(#[from] SequenceError),
     #[error(transparent)]
@@ -51,8 +59,15 @@ impl From<AppendError> for ErrorCode {
         match error {
             AppendError::Deleted => Self::UNKNOWN_TOPIC_OR_PARTITION,
             AppendError::DiskFull => Self::KAFKA_STORAGE_ERROR,
+            // After this one every producer tries again, without taking the partition's leader for the cause.
+            AppendError::Unverified(code) if code.is_retriable() => Self::NOT_ENOUGH_REPLICAS,
+            AppendError::Unverified(code) => code,
             AppendError::Sequence(SequenceError::StaleEpoch { .. }) => Self::INVALID_PRODUCER_EPOCH,
             AppendError::Sequence(SequenceError::OutOfOrder { .. }) => Self::OUT_OF_ORDER_SEQUENCE_NUMBER,
+            AppendError::Sequence(SequenceError::OutsideTransaction) => Self::INVALID_TXN_STATE,
+            // The producer tries again, and then hears from the coordinator where it stands.
+            AppendError::Sequence(SequenceError::Overtaken) => Self::NOT_ENOUGH_REPLICAS,
+            AppendError::Sequence(SequenceError::StaleCoordinator) => Self::TRANSACTION_COORDINATOR_FENCED,
             AppendError::Propose(error) => error.into(),
         }
     }
@@ -70,6 +85,7 @@ pub(crate) struct PartitionState {
     pub(crate) epochs: Epochs,
     pub(crate) cleaning: Cleaning,
     pub(super) producers: Producers,
+    pub(super) aborted: AbortedList,
 }
 
 impl PartitionState {
@@ -80,10 +96,11 @@ impl PartitionState {
             index,
             created_in,
             epoch_base: -(term.0 as i64),
-            watermarks: Watermarks { start: Offset(0), end: Offset(0) },
+            watermarks: Watermarks { start: Offset(0), stable: Offset(0), end: Offset(0) },
             epochs: Epochs::default(),
             cleaning: Cleaning::default(),
             producers: Producers::default(),
+            aborted: AbortedList::default(),
         }
     }
 
@@ -91,13 +108,23 @@ impl PartitionState {
         LeaderEpoch(i32::try_from(term.0 as i64 + self.epoch_base).unwrap_or(i32::MAX))
     }
 
-    pub(super) fn append(&mut self, batch: &Batch, term: Term, now_ms: i64) -> Result<Appended, SequenceError> {
-        let Watermarks { start, end } = self.watermarks;
-        let first = self.producers.admit(batch, end, now_ms)?;
+    pub(super) fn append(
+        &mut self,
+        batch: &Batch,
+        verified: Verified,
+        term: Term,
+        now_ms: i64,
+    ) -> Result<Appended, SequenceError> {
+        let Watermarks { start, end, .. } = self.watermarks;
+        let first = match Marker::decode(batch) {
+            Some(marker) => self.mark(&marker, now_ms).map(|()| None)?,
+            None => self.producers.admit(batch, verified, end, now_ms)?,
+        };
         if first.is_none() {
             self.epochs.note_append(self.leader_epoch(term), end);
             self.cleaning.note_append(batch.bytes().len(), now_ms);
             self.watermarks.end = end + i64::from(batch.last_offset_delta()) + 1;
+            self.settle();
         }
         let (base_offset, time) =
             first.map_or((end, batch.max_timestamp()), |it| (Offset(it.base_offset), it.max_timestamp));
@@ -105,19 +132,62 @@ impl PartitionState {
         Ok(Appended { base_offset, append_time_ms, start, is_retry: first.is_some() })
     }
 
+    fn mark(&mut self, marker: &Marker, now_ms: i64) -> Result<(), SequenceError> {
+        let offset = self.watermarks.end;
+        if let Some(first) = self.producers.mark(marker, offset, now_ms)?.filter(|_| !marker.commits) {
+            let stable_after = self.producers.first_open().unwrap_or(offset.next());
+            self.aborted.push(Aborted { producer: marker.producer.id, first, marker: offset, stable_after });
+        }
+        Ok(())
+    }
+
+    fn settle(&mut self) {
+        let Watermarks { start, end, .. } = self.watermarks;
+        self.watermarks.stable = self.producers.first_open().map_or(end, |first| first.max(start));
+    }
+
+    pub(crate) fn begin_verifying(&self, producer: Incarnation, starts_at_zero: bool) -> (Standing, Verified) {
+        (self.producers.standing(producer), Verified { at: self.watermarks.end.0, starts_at_zero })
+    }
+
+    pub(crate) fn check_marker(&self, marker: &Marker) -> Result<(), SequenceError> {
+        self.producers.check_marker(marker)
+    }
+
+    /// The aborted transactions that reach into `offsets`, in the order of their markers.
+    pub(crate) fn aborted_in(&self, offsets: Range<Offset>) -> Vec<Aborted> {
+        self.aborted.overlapping(offsets)
+    }
+
+    /// Drops the aborted transactions whose markers lie below `before`. Their records must be gone.
+    pub(super) fn forget_aborted(&mut self, before: Offset) {
+        self.aborted.forget_before(before);
+    }
+
+    pub(crate) fn last_forgotten_abort(&self) -> Option<Offset> {
+        self.aborted.last_forgotten
+    }
+
+    pub(crate) fn describe_producers(&self) -> Vec<ProducerState> {
+        self.producers.describe()
+    }
+
     /// Moves the start toward `offset`: never back, and never past the end.
     pub(super) fn trim(&mut self, offset: Offset) {
         self.watermarks.start = offset.clamp(self.watermarks.start, self.watermarks.end);
         self.epochs.trim(self.watermarks.start);
+        self.forget_aborted(self.watermarks.start);
+        self.settle();
     }
 
-    /// The base offset of each producer's last batch.
+    /// The base offset of each producer's last batch or marker.
     pub(crate) fn last_batches(&self) -> impl Iterator<Item = Offset> {
         self.producers.last_batches()
     }
 
     pub(super) fn clean(&mut self, step: &CleaningStep, now_ms: i64) {
         self.cleaning.apply(step, self.watermarks.end, now_ms);
+        self.forget_aborted(self.cleaning.horizon());
     }
 
     pub(super) fn store(&self, key: PartitionKey) -> StoredPartition {
@@ -131,23 +201,25 @@ impl PartitionState {
             end: self.watermarks.end.0,
             cleaning: self.cleaning.clone(),
             epochs: self.epochs.0.iter().map(|(epoch, first)| (epoch.0, first.0)).collect(),
-            producers: self.producers.0.clone(),
+            producers: self.producers.by_id.clone(),
         }
     }
 
     pub(super) fn load(stored: StoredPartition) -> (PartitionKey, Self) {
-        let state = Self {
+        let mut state = Self {
             topic: stored.topic.get(),
             index: stored.index,
             created_in: stored.created_in,
             epoch_base: stored.epoch_base,
             cleaning: stored.cleaning,
-            watermarks: Watermarks { start: Offset(stored.start), end: Offset(stored.end) },
+            watermarks: Watermarks { start: Offset(stored.start), stable: Offset(stored.end), end: Offset(stored.end) },
             epochs: Epochs(
                 stored.epochs.into_iter().map(|(epoch, first)| (LeaderEpoch(epoch), Offset(first))).collect(),
             ),
-            producers: Producers(stored.producers),
+            producers: stored.producers.into(),
+            aborted: AbortedList::default(),
         };
+        state.settle();
         (PartitionKey(stored.key), state)
     }
 }

@@ -35,7 +35,7 @@ fn batch(producer: i64, sequence: i32) -> Bytes {
 
 fn append(lane: &Lane, index: usize, batch: Bytes) -> impl Future<Output = Result<Offset, AppendError>> + use<> {
     let (term, key) = (lane.serving_term().unwrap_or_default(), lane.replica(TOPIC, index as i32).unwrap().key);
-    let outcomes = lane.append(term, vec![key], vec![batch], 5000, Durability::Synced);
+    let outcomes = lane.append(term, vec![key], vec![batch], vec![], 5000, Durability::Synced);
     async move { Ok(outcomes.await?[0]?.base_offset) }
 }
 
@@ -93,7 +93,7 @@ async fn a_restart_is_a_new_term_and_a_writer_of_the_old_one_is_refused() {
 
     let lane = open(&disk).await;
     let replica = lane.replica(TOPIC, 0).unwrap();
-    let stale = lane.append(old_term, vec![replica.key], vec![batch(8, 0)], 0, Durability::Synced).await;
+    let stale = lane.append(old_term, vec![replica.key], vec![batch(8, 0)], vec![], 0, Durability::Synced).await;
     assert_eq!(stale, Err(ProposeError::NotLeader));
     append(&lane, 0, batch(7, 1)).await.unwrap();
     assert_eq!(stored(&lane, 0), [(0, 0, 0), (1, 1, 1)]);
@@ -134,7 +134,8 @@ async fn a_topic_that_is_made_again_starts_empty_and_takes_nothing_meant_for_the
     lane.close().await.unwrap();
 
     let lane = open(&disk).await;
-    let late = lane.append(lane.serving_term().unwrap(), vec![old_key], vec![batch(7, 1)], 0, Durability::Synced);
+    let late =
+        lane.append(lane.serving_term().unwrap(), vec![old_key], vec![batch(7, 1)], vec![], 0, Durability::Synced);
     assert_eq!(late.await, Ok(vec![Err(AppendError::Deleted)]));
     assert_eq!(stored(&lane, 0), []);
 }
@@ -157,7 +158,96 @@ fn too_many_producers_cost_the_half_that_has_been_idle_longest() {
         let mut batch = template.edit();
         batch.set_producer(ProducerId(id), 0, 0);
         template = batch.freeze();
-        producers.admit(&template, Offset(id), id).unwrap();
+        producers.admit(&template, Verified::default(), Offset(id), id).unwrap();
     }
-    assert_eq!((producers.0.len(), producers.0.keys().next()), (50_001, Some(&50_000)));
+    assert_eq!((producers.by_id.len(), producers.by_id.keys().next()), (50_001, Some(&50_000)));
+}
+
+fn transactional(producer: i64, epoch: i16, sequence: i32) -> Bytes {
+    let mut edited = anabranch_protocol::batch::Batch::parse(batch(producer, sequence)).unwrap().edit();
+    edited.set_producer(ProducerId(producer), epoch, sequence).set_transactional();
+    edited.freeze().into_bytes()
+}
+
+fn marker(producer: i64, epoch: i16, commits: bool, coordinator_epoch: i32) -> Bytes {
+    let producer = Incarnation { id: ProducerId(producer), epoch };
+    Marker { producer, commits, coordinator_epoch: LeaderEpoch(coordinator_epoch) }.encode(0).unwrap()
+}
+
+/// Writes to partition 0 a batch that was verified when the end was `at`.
+async fn write_verified(lane: &Lane, batch: Bytes, at: i64) -> Result<i64, AppendError> {
+    let (term, key) = (lane.serving_term().unwrap_or_default(), lane.replica(TOPIC, 0).unwrap().key);
+    let verified = vec![Verified { at, starts_at_zero: true }];
+    Ok(lane.append(term, vec![key], vec![batch], verified, 5000, Durability::Synced).await?[0]?.base_offset.0)
+}
+
+#[tokio::test]
+async fn a_write_that_a_marker_overtakes_is_refused_and_opens_nothing() {
+    let lane = open(&SimulatedDisk::new(0)).await;
+    let refused = |error: SequenceError| Err(error.into());
+    assert_eq!(append(&lane, 0, marker(7, 0, false, 3)).await, Ok(Offset(0)));
+    assert_eq!(write_verified(&lane, transactional(7, 0, 0), 0).await, refused(SequenceError::Overtaken));
+    assert_eq!(write_verified(&lane, transactional(7, 0, 0), 1).await, Ok(1));
+    assert_eq!(write_verified(&lane, batch(7, 1), 2).await, refused(SequenceError::OutsideTransaction));
+    assert_eq!(write_verified(&lane, marker(7, 0, true, 2), 2).await, refused(SequenceError::StaleCoordinator));
+    let gap = SequenceError::OutOfOrder { sent: 1, expected: 0 };
+    assert_eq!(write_verified(&lane, transactional(8, 0, 1), 2).await, refused(gap));
+
+    lane.expire_producers(i64::MAX).await.unwrap();
+    let replica = lane.replica(TOPIC, 0).unwrap();
+    assert_eq!(replica.lock().watermarks.stable, Offset(1));
+    assert_eq!(append(&lane, 0, marker(7, 1, true, 3)).await, Ok(Offset(2)));
+    let fenced = SequenceError::StaleEpoch { sent: 0, current: 1 };
+    assert_eq!(write_verified(&lane, transactional(7, 0, 1), 3).await, refused(fenced));
+    assert_eq!(replica.lock().watermarks.stable, Offset(3));
+}
+
+/// Four producers write, commit and abort at random, between trims, restarts and losses of power.
+#[tokio::test]
+async fn the_stable_offset_and_the_aborted_lists_follow_a_model_across_checkpoints() {
+    for seed in 0..4 {
+        let (disk, mut random) = (SimulatedDisk::new(seed), fastrand::Rng::with_seed(seed));
+        let (mut open_from, mut sequences, mut aborted) = ([None; 4], [0; 4], Vec::new());
+        let (mut start, mut end) = (0, 0);
+        for _ in 0..6 {
+            let lane = open(&disk).await;
+            let replica = lane.replica(TOPIC, 0).unwrap();
+            for _ in 0..80 {
+                let stable = open_from.iter().flatten().min().map_or(end, |&first: &i64| first.max(start));
+                assert_eq!(replica.lock().watermarks.stable.0, stable, "seed {seed}");
+                let from = random.i64(start..=end);
+                for (from, to) in [(0, end), (from, random.i64(from..=end) + 1)] {
+                    let found = replica.lock().aborted_in(Offset(from)..Offset(to));
+                    let found = found.iter().map(|it| (it.producer.0, it.first.0, it.marker.0));
+                    let wanted =
+                        aborted.iter().copied().filter(|&(_, first, last)| last >= from.max(start) && first < to);
+                    assert_eq!(Vec::from_iter(found), Vec::from_iter(wanted), "seed {seed}");
+                }
+                let (who, choice) = (random.usize(..4), random.u8(..40));
+                if choice == 0 {
+                    start = random.i64(start..=end);
+                    lane.trim(vec![(replica.key, Offset(start))]).await.unwrap();
+                    continue;
+                }
+                let batch = if choice < 20 {
+                    open_from[who].get_or_insert(end);
+                    sequences[who] += 1;
+                    transactional(who as i64, 0, sequences[who] - 1)
+                } else {
+                    aborted.extend(open_from[who].take().filter(|_| choice < 33).map(|first| (who as i64, first, end)));
+                    marker(who as i64, 0, choice >= 33, 0)
+                };
+                assert_eq!(write_verified(&lane, batch, end).await, Ok(end), "seed {seed}");
+                end += 1;
+            }
+            disk.halt_after(if random.bool() { 0 } else { u64::MAX / 2 });
+            drop(lane.close().await);
+            disk.lose_power();
+        }
+        // A deleted partition leaves nothing behind that would stop the next start.
+        let lane = open(&disk).await;
+        lane.delete(vec![TOPIC]).await.unwrap();
+        lane.close().await.unwrap();
+        assert_eq!(open(&disk).await.replica(TOPIC, 0).unwrap().lock().aborted_in(Offset(0)..Offset(end)), []);
+    }
 }

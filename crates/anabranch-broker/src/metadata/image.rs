@@ -22,8 +22,9 @@ use crate::throttle::Quotas;
 pub(crate) type Configs = BTreeMap<String, String>;
 
 pub(crate) const OFFSETS_TOPIC: &str = "__consumer_offsets";
+pub(crate) const TRANSACTIONS_TOPIC: &str = "__transaction_state";
 pub(crate) const AUDIT_TOPIC: &str = "_redpanda.audit_log";
-const INTERNAL_TOPICS: [&str; 3] = [OFFSETS_TOPIC, "__transaction_state", "__share_group_state"];
+const INTERNAL_TOPICS: [&str; 3] = [OFFSETS_TOPIC, TRANSACTIONS_TOPIC, "__share_group_state"];
 static NO_CONFIGS: Configs = Configs::new();
 
 /// Names a lane for ever.

@@ -18,7 +18,7 @@ use prost::Message;
 use tokio::sync::{Mutex, watch};
 
 pub(crate) use self::draft::Draft;
-pub(crate) use self::image::{AUDIT_TOPIC, Configs, Image, LaneId, OFFSETS_TOPIC, Topic};
+pub(crate) use self::image::{AUDIT_TOPIC, Configs, Image, LaneId, OFFSETS_TOPIC, TRANSACTIONS_TOPIC, Topic};
 use self::machine::{MetadataMachine, Verdict};
 use crate::config::Settings;
 use crate::replication::{Durability, Group, GroupError, GroupOptions, ProposeError};

@@ -8,7 +8,7 @@ use bytes::Bytes;
 
 use super::Partition;
 use crate::config::{Settings, TopicSettings};
-use crate::lane::{AppendError, Lane, Outcomes};
+use crate::lane::{AppendError, Lane, Outcomes, Verified};
 use crate::replication::{Durability, Term};
 
 #[derive(Default)]
@@ -23,20 +23,34 @@ struct LaneEntry {
     term: Term,
     keys: Vec<PartitionKey>,
     batches: Vec<Bytes>,
+    verified: Vec<Verified>,
     durability: Durability,
 }
 
 impl Appends {
     pub(crate) fn push(&mut self, partition: &Partition, batch: Bytes, durability: Durability) {
+        self.push_verified(partition, batch, durability, None);
+    }
+
+    /// A transactional batch that is no marker must be `verified`, and no other may be.
+    pub(crate) fn push_verified(
+        &mut self,
+        partition: &Partition,
+        batch: Bytes,
+        durability: Durability,
+        verified: Option<Verified>,
+    ) {
         let Partition { lane, replica, term } = partition;
         let found = self.entries.iter().position(|entry| Arc::ptr_eq(&entry.lane, lane) && entry.term == *term);
         let index = found.unwrap_or_else(|| {
-            self.entries.push(LaneEntry { lane: lane.clone(), term: *term, keys: vec![], batches: vec![], durability });
+            let (keys, batches, verified) = Default::default();
+            self.entries.push(LaneEntry { lane: lane.clone(), term: *term, keys, batches, verified, durability });
             self.entries.len() - 1
         });
         let entry = &mut self.entries[index];
         entry.keys.push(replica.key);
         entry.batches.push(batch);
+        entry.verified.extend(verified);
         if durability == Durability::Synced {
             entry.durability = durability;
         }
@@ -45,8 +59,9 @@ impl Appends {
 
     /// Queues the entries at once. The future gives each batch's outcome, in the order in which they were pushed.
     pub(crate) fn submit(self, now_ms: i64) -> impl Future<Output = Outcomes> + Send + use<> {
-        let propose =
-            |entry: LaneEntry| entry.lane.append(entry.term, entry.keys, entry.batches, now_ms, entry.durability);
+        let propose = |entry: LaneEntry| {
+            entry.lane.append(entry.term, entry.keys, entry.batches, entry.verified, now_ms, entry.durability)
+        };
         let proposals: Vec<_> = self.entries.into_iter().map(propose).collect();
         async move {
             let mut results = Vec::with_capacity(proposals.len());

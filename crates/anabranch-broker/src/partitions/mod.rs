@@ -6,6 +6,7 @@ mod partition;
 mod reconcile;
 mod retention;
 mod timestamps;
+mod transactional;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -20,6 +21,7 @@ use self::disk_guard::DiskGuard;
 pub(crate) use self::partition::{Partition, storage_error};
 pub(crate) use self::retention::enforce_retention;
 pub(crate) use self::timestamps::Found;
+pub(crate) use self::transactional::write_markers;
 use crate::data_dir::DataDir;
 use crate::lane::Lane;
 use crate::metadata::{Image, LaneId, Topic};

@@ -10,7 +10,7 @@ use bytes::{Bytes, BytesMut};
 use tokio::sync::Notify;
 
 use super::Appends;
-use crate::lane::{AppendError, Lane, Replica, Watermarks};
+use crate::lane::{AppendError, Lane, Replica, Verified, Watermarks};
 use crate::replication::{Durability, Term};
 use crate::{blocking, clock};
 
@@ -64,10 +64,14 @@ impl Partition {
     }
 
     /// Queues one sound batch at once, so batches land in the order of the calls. The future gives its base offset.
-    pub(crate) fn append(&self, batch: Bytes) -> impl Future<Output = Result<Offset, ErrorCode>> + Send + use<> {
+    pub(crate) fn append(
+        &self,
+        batch: Bytes,
+        verified: Option<Verified>,
+    ) -> impl Future<Output = Result<Offset, ErrorCode>> + Send + use<> {
         let mut appends = Appends::default();
         let outcomes = (!self.lane.log().is_full()).then(|| {
-            appends.push(self, batch, Durability::Synced);
+            appends.push_verified(self, batch, Durability::Synced, verified);
             appends.submit(clock::unix_ms())
         });
         async move {

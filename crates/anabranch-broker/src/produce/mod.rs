@@ -1,5 +1,6 @@
 //! What producers need besides a partition: ids, and the checks that a batch must pass before it is stored.
 
+mod gathering;
 mod ids;
 mod order;
 mod validation;
@@ -10,6 +11,7 @@ use anabranch_protocol::batch::Batch;
 use bytes::Bytes;
 use tokio::sync::Semaphore;
 
+pub(crate) use self::gathering::Gathering;
 pub(crate) use self::ids::ProducerIds;
 pub(crate) use self::order::Refusals;
 use self::validation::{Checked, Failure};

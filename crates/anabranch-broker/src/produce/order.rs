@@ -64,6 +64,11 @@ impl Refusals {
         self.any.store(!state.awaited.is_empty(), Ordering::Release);
         verdict
     }
+
+    /// Notes that `batch` was admitted, and then refused after all.
+    pub(crate) fn note(&self, place: (TopicId, i32), batch: &Batch, now_ms: i64) {
+        let _refused = self.admit(place, batch, false, now_ms);
+    }
 }
 
 #[cfg(test)]

@@ -8,7 +8,7 @@ use anabranch_protocol::messages::create_topics_request::CreatableTopic;
 use super::{assignment, check_room, find_by_id, name, nodes};
 use crate::config::{Edit, Scope};
 use crate::decisions::{ItemError, decide_each};
-use crate::metadata::{Configs, Draft, Image, OFFSETS_TOPIC, Topic};
+use crate::metadata::{Configs, Draft, Image, OFFSETS_TOPIC, TRANSACTIONS_TOPIC, Topic};
 use crate::node::Node;
 
 /// Tools take a topic of this name for the metadata log of Kafka's controllers.
@@ -54,11 +54,17 @@ fn with_defaults(draft: &mut Draft, name: &str) -> Result<Arc<Topic>, ItemError>
     if let Some(topic) = draft.topic(name) {
         return Ok(topic.clone());
     }
-    if name == OFFSETS_TOPIC {
-        // No limit and no similar name may keep groups from working.
-        let partitions = draft.settings().offsets_topic_num_partitions;
-        let configs = compacted(draft.settings().offsets_topic_segment_bytes);
-        let id = draft.create_topic(name, partitions, configs);
+    let settings = draft.settings();
+    let internal = match name {
+        OFFSETS_TOPIC => Some((settings.offsets_topic_num_partitions, settings.offsets_topic_segment_bytes)),
+        TRANSACTIONS_TOPIC => {
+            Some((settings.transaction_state_log_num_partitions, settings.transaction_state_log_segment_bytes))
+        }
+        _ => None,
+    };
+    if let Some((partitions, segment_bytes)) = internal {
+        // No limit and no similar name may keep a coordinator from working.
+        let id = draft.create_topic(name, partitions, compacted(segment_bytes));
         return find_by_id(draft, id);
     }
     let (num_partitions, replication_factor) = (UNSPECIFIED.into(), UNSPECIFIED);

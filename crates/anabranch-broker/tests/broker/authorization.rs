@@ -128,6 +128,28 @@ impl Walk {
         self.refuses(GROUP, with!(DeleteGroupsRequest { groups_names: vec![id()] })).await;
     }
 
+    async fn transactions(&mut self) {
+        let (id, refused) = (|| "t".to_owned(), ErrorCode::TRANSACTIONAL_ID_AUTHORIZATION_FAILED);
+        self.refuses(refused, with!(FindCoordinatorRequest { key_type: 1, coordinator_keys: vec![id()] })).await;
+        self.refuses(refused, with!(InitProducerIdRequest { transactional_id: Some(id()) })).await;
+        let asked = add_partitions_to_txn_request::AddPartitionsToTxnTopic { name: "kept".into(), partitions: vec![0] };
+        self.refuses_at(3, refused, with!(AddPartitionsToTxnRequest { v3_and_below_topics: vec![asked] })).await;
+        self.refuses(CLUSTER, AddPartitionsToTxnRequest::default()).await;
+        self.refuses(refused, with!(AddOffsetsToTxnRequest { transactional_id: id() })).await;
+        let asked =
+            with!(txn_offset_commit_request::TxnOffsetCommitRequestTopic { partitions: vec![Default::default()] });
+        self.refuses(refused, with!(TxnOffsetCommitRequest { transactional_id: id(), topics: vec![asked] })).await;
+        self.refuses(refused, with!(EndTxnRequest { transactional_id: id() })).await;
+        self.refuses(refused, DescribeTransactionsRequest { transactional_ids: vec![id()] }).await;
+        assert_eq!(self.ask_at(0, ListTransactionsRequest::default()).await.transaction_states, []);
+        let asked = describe_producers_request::TopicRequest { name: "kept".into(), partition_indexes: vec![0] };
+        self.refuses(TOPIC, DescribeProducersRequest { topics: vec![asked] }).await;
+        let asked =
+            write_txn_markers_request::WritableTxnMarkerTopic { name: "kept".into(), partition_indexes: vec![0] };
+        let asked = with!(write_txn_markers_request::WritableTxnMarker { topics: vec![asked] });
+        self.refuses(CLUSTER, WriteTxnMarkersRequest { markers: vec![asked] }).await;
+    }
+
     async fn cluster(&mut self) {
         self.refuses(CLUSTER, with!(InitProducerIdRequest { transactional_id: None })).await;
         self.refuses(CLUSTER, DescribeLogDirsRequest::default()).await;
@@ -163,6 +185,9 @@ async fn every_advertised_api_refuses_a_client_with_no_rights() {
     let topic_id = connection.ask(with!(MetadataRequest { topics: None })).await.topics[0].topic_id;
     connection.ask(with!(FindCoordinatorRequest { coordinator_keys: vec!["g".into()] })).await;
     assert_eq!(connection.ask(commit("", topic_id)).await.first_error(), None);
+    connection.ask(with!(FindCoordinatorRequest { key_type: 1, coordinator_keys: vec!["t".into()] })).await;
+    let init = with!(InitProducerIdRequest { transactional_id: Some("t".into()), transaction_timeout_ms: 1 });
+    assert_eq!(connection.ask(init).await.first_error(), None);
 
     let broker = demoted(broker).await;
     let mut walk = Walk { connection: broker.connect().await, visited: BTreeSet::new() };
@@ -175,6 +200,7 @@ async fn every_advertised_api_refuses_a_client_with_no_rights() {
     walk.settings(CLUSTER, 4, "0").await;
     walk.settings(GROUP, 32, "g").await;
     walk.groups(topic_id).await;
+    walk.transactions().await;
     walk.cluster().await;
     walk.lists().await;
 

@@ -78,7 +78,7 @@ impl Rig {
 
     pub(super) async fn append(&self, index: usize, batch: Batch) -> Result<Offset, AppendError> {
         let (term, keys) = (self.lane.serving_term().unwrap_or_default(), vec![self.replica(index).key]);
-        Ok(self.lane.append(term, keys, vec![batch.into_bytes()], self.now_ms, Durability::Synced).await?[0]?
+        Ok(self.lane.append(term, keys, vec![batch.into_bytes()], vec![], self.now_ms, Durability::Synced).await?[0]?
             .base_offset)
     }
 

@@ -68,10 +68,15 @@ impl GroupMachine {
 
     fn admit_commit(&mut self, request: &OffsetCommitRequest, step: &Step) -> Result<(), ErrorCode> {
         let (id, generation) = (&request.group_id, request.generation_id_or_member_epoch);
+        let is_transactional = step.part.is_some();
+        // A producer that names no member is fenced by its own epoch alone.
+        let is_anonymous = generation < 0 && request.member_id.is_empty() && request.group_instance_id.is_none();
         let admitted = self.update(id, |group, _| {
             let instance_id = request.group_instance_id.as_deref();
             group.membership.admit_commit(&request.member_id, instance_id, generation, step.now.instant)
         });
+        let is_excused = |error| is_transactional && (is_anonymous || error == ErrorCode::REBALANCE_IN_PROGRESS);
+        let admitted = admitted.map(|admitted| if admitted.is_err_and(is_excused) { Ok(()) } else { admitted });
         // A commit from outside any generation makes its group.
         admitted.unwrap_or(if generation < 0 { Ok(()) } else { Err(ErrorCode::GROUP_ID_NOT_FOUND) })?;
 
@@ -103,6 +108,24 @@ impl GroupMachine {
             }
         };
         requests.into_iter().map(fetch).collect()
+    }
+
+    /// The same, but an offset that an open transaction has written is refused until that has ended.
+    pub(crate) fn fetch_stable(
+        &self,
+        requests: Vec<OffsetFetchRequestGroup>,
+        id_of_topic: impl Fn(&str) -> TopicId,
+    ) -> Vec<Fetched> {
+        let ids: Vec<_> = requests.iter().map(|request| request.group_id.clone()).collect();
+        let mut fetched = self.fetch(requests, id_of_topic);
+        for (id, topics) in ids.iter().zip(&mut fetched) {
+            for OffsetFetchResponseTopics { name, partitions, .. } in topics.iter_mut().flatten() {
+                for partition in partitions.iter_mut().filter(|it| self.pending.holds(id, name, it.partition_index)) {
+                    *partition = no_offset(partition.partition_index, ErrorCode::UNSTABLE_OFFSET_COMMIT);
+                }
+            }
+        }
+        fetched
     }
 }
 

@@ -14,12 +14,13 @@ use anabranch_protocol::messages::describe_groups_response::DescribedGroup;
 use anabranch_protocol::messages::leave_group_request::MemberIdentity;
 use anabranch_protocol::messages::list_groups_response::ListedGroup;
 use anabranch_protocol::messages::{HeartbeatRequest, JoinGroupResponse, SyncGroupRequest, SyncGroupResponse};
-use anabranch_protocol::{ErrorCode, Offset};
+use anabranch_protocol::{ErrorCode, Offset, ProducerId};
 
 pub(crate) use self::commits::no_offset;
 use super::classic::{Classic, Join, join_refusal, sync_refusal};
 use super::offsets::Offsets;
-use super::record::Record;
+use super::pending::Pending;
+use super::record::{CommittedOffset, OffsetKey, Record};
 use super::{GroupState, Rules, Step};
 use crate::coordinator::{Responder, Room, StateMachine};
 
@@ -33,6 +34,7 @@ const CLASSIC: &str = "classic";
 pub(crate) struct GroupMachine {
     rules: Rules,
     groups: BTreeMap<String, Box<Group>>,
+    pending: Pending,
     timers: BTreeSet<(Instant, String)>,
     size_bytes: usize,
     is_loading: bool,
@@ -61,7 +63,14 @@ pub(crate) struct GroupSummary {
 
 impl GroupMachine {
     pub(crate) fn new(rules: Rules) -> Self {
-        Self { rules, groups: BTreeMap::new(), timers: BTreeSet::new(), size_bytes: 0, is_loading: true }
+        Self {
+            rules,
+            groups: BTreeMap::new(),
+            pending: Pending::default(),
+            timers: BTreeSet::new(),
+            size_bytes: 0,
+            is_loading: true,
+        }
     }
 
     pub(crate) fn join(&mut self, join: Join, responder: Responder<JoinGroupResponse>, step: &mut Step) {
@@ -164,6 +173,13 @@ impl GroupMachine {
         }
     }
 
+    fn set_offset(&mut self, key: &OffsetKey, value: Option<CommittedOffset>) {
+        if value.is_some() {
+            self.create(&key.group);
+        }
+        self.update(&key.group, |group, _| group.offsets.replay(key, value));
+    }
+
     /// Changes a group, if it exists.
     fn update<T>(&mut self, id: &str, change: impl FnOnce(&mut Group, &Rules) -> T) -> Option<T> {
         let group = self.groups.get_mut(id)?;
@@ -195,10 +211,8 @@ impl StateMachine for GroupMachine {
     fn replay(&mut self, record: Record) {
         match record {
             Record::Offset(key, value) => {
-                if value.is_some() {
-                    self.create(&key.group);
-                }
-                self.update(&key.group, |group, _| group.offsets.replay(&key, value));
+                self.pending.overwrite(&key);
+                self.set_offset(&key, value);
             }
             Record::Group(key, Some(checkpoint)) if self.is_loading => {
                 self.create(&key.group);
@@ -206,6 +220,18 @@ impl StateMachine for GroupMachine {
             }
             Record::Group(_, Some(_)) => {}
             Record::Group(key, None) => self.remove(&key.group),
+        }
+    }
+
+    fn replay_pending(&mut self, producer: ProducerId, record: Record) {
+        if let Record::Offset(key, Some(value)) = record {
+            self.pending.insert(producer, key, value);
+        }
+    }
+
+    fn replay_marker(&mut self, producer: ProducerId, commits: bool) {
+        for (key, value) in self.pending.end(producer, commits) {
+            self.set_offset(&key, Some(value));
         }
     }
 
@@ -228,7 +254,7 @@ impl StateMachine for GroupMachine {
     }
 
     fn size_bytes(&self) -> usize {
-        self.size_bytes
+        self.size_bytes + self.pending.size_bytes()
     }
 }
 

@@ -33,6 +33,7 @@ impl GroupMachine {
             }
         }
         remove_offsets(id, group, step, |topic, partition, _| doomed.contains(&(topic, partition)));
+        self.remove_pending(id, step, |topic, partition| doomed.contains(&(topic, partition)));
         Ok(results)
     }
 
@@ -42,6 +43,7 @@ impl GroupMachine {
             Some(group) if group.membership.state() != GroupState::Empty => ErrorCode::NON_EMPTY_GROUP,
             Some(group) => {
                 remove_offsets(id, group, step, |_, _, _| true);
+                self.remove_pending(id, step, |_, _| true);
                 remove_group(id, step);
                 ErrorCode::NONE
             }
@@ -58,8 +60,11 @@ impl GroupMachine {
                 Ageing::SinceCommit => committed.committed_at_ms.saturating_add(self.rules.offset_retention_ms),
                 Ageing::Since(since_ms) => since_ms.saturating_add(self.rules.offset_retention_ms),
             };
-            let kept = remove_offsets(id, group, step, |topic, _, committed| {
-                expires_at_ms(committed) <= now_ms && !group.membership.is_subscribed_to(topic)
+            let kept = remove_offsets(id, group, step, |topic, partition, committed| {
+                // A tombstone would also undo what an open transaction has written since.
+                expires_at_ms(committed) <= now_ms
+                    && !group.membership.is_subscribed_to(topic)
+                    && !self.pending.holds(id, topic, partition)
             });
             if kept == 0 && group.membership.is_abandoned() {
                 remove_group(id, step);
@@ -71,6 +76,14 @@ impl GroupMachine {
     pub(crate) fn forget_topics(&self, is_deleted: impl Fn(&str, Option<TopicId>) -> bool, step: &mut Step) {
         for (id, group) in &self.groups {
             remove_offsets(id, group, step, |topic, _, committed| is_deleted(topic, committed.topic_id.known()));
+        }
+    }
+
+    /// Keeps offsets that open transactions have written from coming to count.
+    fn remove_pending(&self, id: &str, step: &mut Step, is_doomed: impl Fn(&str, i32) -> bool) {
+        for (topic, partition) in self.pending.of_group(id).filter(|(topic, partition)| is_doomed(topic, *partition)) {
+            let key = OffsetKey { group: id.to_owned(), topic: topic.clone(), partition: *partition };
+            step.write(Record::Offset(key, None));
         }
     }
 }

@@ -5,4 +5,5 @@ mod offsets;
 mod random;
 mod records;
 mod static_members;
+mod transactions;
 mod transcript;

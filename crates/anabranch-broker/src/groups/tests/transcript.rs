@@ -19,14 +19,15 @@ use anabranch_protocol::messages::{
     ConsumerProtocolSubscription, HeartbeatRequest, JoinGroupRequest, JoinGroupResponse, OffsetCommitRequest,
     SyncGroupRequest, SyncGroupResponse,
 };
-use anabranch_protocol::{ErrorCode, LeaderEpoch, Message, Offset, TopicId, Uuid};
+use anabranch_protocol::{ErrorCode, LeaderEpoch, Message, Offset, ProducerId, TopicId, Uuid};
 use bytes::Bytes;
 use futures_util::FutureExt;
 
-use crate::coordinator::{Now, Record as _, Reply, Responder, Room, StateMachine};
+use crate::coordinator::{Now, Part, Record as _, Reply, Responder, Room, StateMachine};
 use crate::groups::machine::GroupMachine;
 use crate::groups::record::Record;
 use crate::groups::{Join, Rules, Step};
+use crate::lane::{Incarnation, Verified};
 
 pub(super) fn check(transcript: &str) {
     let mut stage = Stage::new();
@@ -109,6 +110,8 @@ pub(super) struct Stage {
     room: Room,
     now: Now,
     pub(super) log: Vec<(Bytes, Option<Bytes>)>,
+    /// The producers of the records of `log` that are transactional, by position. `Some` outcome makes one a marker.
+    transactional: BTreeMap<usize, (ProducerId, Option<bool>)>,
     waiting: Vec<(String, Waiting)>,
     generation: i32,
     /// How often each topic has been replaced, which makes its id.
@@ -130,6 +133,7 @@ impl Stage {
             room: Room::ForNewEntries,
             now: Now { instant: Instant::now(), unix_ms: 1_000_000 },
             log: Vec::new(),
+            transactional: BTreeMap::new(),
             waiting: Vec::new(),
             generation: 0,
             incarnations: BTreeMap::new(),
@@ -152,6 +156,7 @@ impl Stage {
             "leave" => self.leave(&command),
             "commit" => self.commit(&command),
             "fetch" => self.fetch(&command),
+            "unstable" => self.unstable(&command),
             "delete-offsets" => self.delete_offsets(&command),
             "delete-group" => vec![code(self.step(|machine, step| machine.delete_group(&command.group(), step)))],
             "describe" => vec![self.describe(&command)],
@@ -172,6 +177,12 @@ impl Stage {
             ("join" | "knock" | "rejoin", _) => self.join(verb, command),
             ("sync", _) => self.sync(command),
             ("advance", [time]) => self.advance(duration(time)),
+            ("end-transaction", [outcome]) => {
+                let (producer, commits) = (ProducerId(command.number("producer", -1).into()), *outcome == "commit");
+                self.transactional.insert(self.log.len(), (producer, Some(commits)));
+                self.log.push(Default::default());
+                self.machine.replay_marker(producer, commits);
+            }
             ("expire", []) => self.step(|machine, step| machine.expire(step)),
             ("replace-topic", [topic]) => *self.incarnations.entry(topic.to_string()).or_default() += 1,
             ("forget-topic", [topic]) => {
@@ -194,10 +205,16 @@ impl Stage {
     fn step<T>(&mut self, operation: impl FnOnce(&mut GroupMachine, &mut Step) -> T) -> T {
         let mut step = Step::new(self.now, self.room);
         let result = operation(&mut self.machine, &mut step);
+        let part = step.part;
         let (records, answers) = step.finish();
         for record in records {
             self.log.push(record.encode().unwrap());
-            self.machine.replay(record);
+            if let Some(Part::Writes(producer, _)) = part {
+                self.transactional.insert(self.log.len() - 1, (producer.id, None));
+                self.machine.replay_pending(producer.id, record);
+            } else {
+                self.machine.replay(record);
+            }
         }
         answers.into_iter().for_each(|answer| answer.release(Ok(())));
         result
@@ -205,8 +222,13 @@ impl Stage {
 
     fn restart(&mut self) {
         self.machine = GroupMachine::new(self.rules.clone());
-        for (key, value) in &self.log {
-            self.machine.replay(Record::decode(key.clone(), value.clone()).unwrap().unwrap());
+        for (position, (key, value)) in self.log.iter().enumerate() {
+            let record = || Record::decode(key.clone(), value.clone()).unwrap().unwrap();
+            match self.transactional.get(&position) {
+                None => self.machine.replay(record()),
+                Some(&(producer, None)) => self.machine.replay_pending(producer, record()),
+                Some(&(producer, Some(commits))) => self.machine.replay_marker(producer, commits),
+            }
         }
         self.step(GroupMachine::resume);
     }
@@ -337,7 +359,24 @@ impl Stage {
             retention_time_ms: command.options.get("retention").map_or(-1, |_| command.millis("retention", "").into()),
             topics: topics.collect(),
         };
-        codes(self.step(|machine, step| machine.commit(request, step)))
+        let producer = ProducerId(command.number("producer", -1).into()).known();
+        codes(self.step(|machine, step| {
+            step.part = producer.map(|id| Part::Writes(Incarnation { id, epoch: 0 }, Verified::default()));
+            machine.commit(request, step)
+        }))
+    }
+
+    /// Those of the named partitions that a stable fetch is refused.
+    fn unstable(&self, command: &Command) -> Vec<String> {
+        let is_refused = |named: &&&str| {
+            let (name, index) = place(named);
+            let topic = OffsetFetchRequestTopics { name, topic_id: TopicId::NONE, partition_indexes: vec![index] };
+            let request =
+                OffsetFetchRequestGroup { group_id: command.group(), topics: Some(vec![topic]), ..Default::default() };
+            let topics = self.machine.fetch_stable(vec![request], |topic| self.topic_id(topic)).remove(0).unwrap();
+            topics[0].partitions[0].error_code == ErrorCode::UNSTABLE_OFFSET_COMMIT
+        };
+        command.names.iter().filter(is_refused).map(|named| named.to_string()).collect()
     }
 
     /// Fetches the named partitions, or all.

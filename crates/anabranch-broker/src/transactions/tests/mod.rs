@@ -1,0 +1,4 @@
+//! The coordinator's rules, as transcripts.
+
+mod rules;
+mod transcript;
