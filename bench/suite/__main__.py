@@ -50,7 +50,9 @@ def parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="bench/run", description="Measures Anabranch beside its peers, on Linux.")
     parser.add_argument("--lint", action="store_true", help="run the linters on bench/")
     suites = parser.add_subparsers(dest="suite")
-    add_options(suites.add_parser("brokers", help="beside Apache Kafka"), brokers.WORKLOADS, ["anabranch", "kafka"])
+    beside_kafka = suites.add_parser("brokers", help="beside Apache Kafka")
+    add_options(beside_kafka, brokers.WORKLOADS, ["anabranch", "kafka"])
+    beside_kafka.add_argument("--tls", action="store_true", help="send the load through TLS")
     add_options(suites.add_parser("clients", help="beside other clients"), clients.WORKLOADS, clients.CLIENTS)
     add_options(suites.add_parser("quotas", help="how closely limits hold"), quotas.WORKLOADS, ["anabranch"])
     return parser
@@ -69,7 +71,7 @@ def compare(options: argparse.Namespace) -> Results:
         with serve(anabranch(options), options.dir, dict(options.set)) as server:
             return quotas.run(server, options.workloads, options.rounds, options.seconds)
     products = [KAFKA if name == KAFKA.name else anabranch(options) for name in options.only]
-    comparison = brokers.Comparison(options.dir, dict(options.set), options.rounds, options.seconds)
+    comparison = brokers.Comparison(options.dir, dict(options.set), options.rounds, options.seconds, tls=options.tls)
     return comparison.run(products, options.workloads)
 
 

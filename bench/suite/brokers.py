@@ -60,7 +60,10 @@ WORKLOADS = ["start", *LOADS]
 
 
 class Comparison:
-    def __init__(self, directory: Path | None, settings: Mapping[str, str], rounds: int, seconds: float) -> None:
+    def __init__(
+        self, directory: Path | None, settings: Mapping[str, str], rounds: int, seconds: float, *, tls: bool
+    ) -> None:
+        self.tls = tls
         self.directory = directory
         self.settings = settings
         self.rounds = rounds
@@ -75,7 +78,8 @@ class Comparison:
                 results.add("start", product.name, self._start(product))
         if loads := [name for name in workloads if name in LOADS]:
             with ExitStack() as running:
-                servers = [running.enter_context(serve(each, self.directory, self.settings)) for each in products]
+                starts = (serve(each, self.directory, self.settings, tls=self.tls) for each in products)
+                servers = [running.enter_context(start) for start in starts]
                 for server in servers:
                     print(f"{server.name} is process {server.process.pid}", file=sys.stderr)
                 for name in loads:
@@ -83,7 +87,7 @@ class Comparison:
         return results
 
     def _start(self, product: Product) -> Figures:
-        with serve(product, self.directory, self.settings) as server:
+        with serve(product, self.directory, self.settings, tls=self.tls) as server:
             time.sleep(IDLE_S)
             return {"ms to ready": server.ready_s * 1e3, "idle MiB": server.process.memory_mib()}
 

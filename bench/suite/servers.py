@@ -13,6 +13,7 @@ from pathlib import Path
 from harness import installs
 from harness.brokers import HOST, START_S_MAX, Broker, Kafka, Product
 from harness.installs import SetupError
+from harness.security import make_keys
 from suite.usage import Process
 
 # What Kafka's own start script gives the JVM.
@@ -66,11 +67,14 @@ def _await_ready(broker: Broker) -> None:
 
 
 @contextmanager
-def serve(product: Product, parent: Path | None, settings: Mapping[str, str]) -> Iterator[Server]:
+def serve(product: Product, parent: Path | None, settings: Mapping[str, str], *, tls: bool = False) -> Iterator[Server]:
     """Runs a broker in a new directory, which goes with it. `settings` are for Anabranch."""
     with tempfile.TemporaryDirectory(prefix="anabranch-bench-", dir=parent) as directory:
-        broker = Broker(product, Path(directory), 0, {})
+        broker = Broker(product, Path(directory), 0, {"SSL": "SSL"} if tls else {})
         broker.settings = dict(KAFKA_SETTINGS if isinstance(product, Kafka) else settings)
+        if tls:
+            make_keys(broker.directory)
+            broker.settings |= {"ssl.keystore.type": "PEM", "ssl.keystore.location": f"{directory}/broker.pem"}
         product.command(broker)  # Formats Kafka's directory before the clock starts.
         start = time.monotonic()
         broker.launch()
@@ -94,7 +98,11 @@ class Topic:
 
     def place(self) -> list[str]:
         """The options by which every load finds its topic."""
-        return [f"--address={self.server.broker.address}", f"--topic={self.name}", f"--partitions={self.partitions}"]
+        broker = self.server.broker
+        way = [f"--address={broker.address}"]
+        if "SSL" in broker.ports:
+            way = [f"--address={HOST}:{broker.ports['SSL']}", f"--ca={broker.directory / 'ca.crt'}"]
+        return [*way, f"--topic={self.name}", f"--partitions={self.partitions}"]
 
     def command(self, *arguments: str) -> list[str]:
         """A command of the `frames` program."""

@@ -3,6 +3,7 @@
 use std::io::{Read, Write};
 use std::marker::PhantomData;
 use std::net::TcpStream;
+use std::path::Path;
 use std::time::Duration;
 
 use anabranch_protocol::messages::{
@@ -12,6 +13,8 @@ use anabranch_protocol::messages::{
 use anabranch_protocol::{Request, decode_response, encode_request};
 use anyhow::{Context, Result, ensure};
 use bytes::Bytes;
+
+use crate::tls;
 
 pub const WAIT_MAX: Duration = Duration::from_secs(60);
 const RESPONSE_BYTES_MAX: usize = 128 << 20;
@@ -67,22 +70,30 @@ impl<R: Spoken> Ready<R> {
     }
 }
 
+trait Stream: Read + Write + Send {}
+
+impl<T: Read + Write + Send> Stream for T {}
+
 pub struct Connection {
-    socket: TcpStream,
+    socket: Box<dyn Stream>,
     buffer: Bytes,
 }
 
 impl Connection {
-    pub fn open(address: &str) -> Result<Self> {
+    pub fn open(address: &str, ca: Option<&Path>) -> Result<Self> {
         let socket = TcpStream::connect(address).with_context(|| format!("cannot connect to {address}"))?;
         socket.set_nodelay(true)?;
         socket.set_read_timeout(Some(WAIT_MAX))?;
         socket.set_write_timeout(Some(WAIT_MAX))?;
+        let socket: Box<dyn Stream> = match ca {
+            Some(ca) => Box::new(tls::wrap(socket, ca)?),
+            None => Box::new(socket),
+        };
         Ok(Self { socket, buffer: Bytes::new() })
     }
 
     pub fn send<R>(&mut self, ready: &Ready<R>) -> Result<()> {
-        self.socket.write_all(&ready.frame).context("cannot send a request")
+        self.socket.write_all(&ready.frame).and_then(|()| self.socket.flush()).context("cannot send a request")
     }
 
     /// The next answer, which must be to `ready`.

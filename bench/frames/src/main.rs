@@ -7,6 +7,7 @@ mod connection;
 mod fetch;
 mod latency;
 mod produce;
+mod tls;
 mod topic;
 mod transact;
 mod window;

@@ -1,5 +1,6 @@
 //! The topic under load: making it, deleting it, and asking where its partitions end.
 
+use std::path::PathBuf;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
@@ -19,6 +20,9 @@ pub struct Topic {
     /// The broker that leads every partition.
     #[arg(long)]
     address: String,
+    /// Speak TLS, and trust the authority in this PEM file.
+    #[arg(long)]
+    ca: Option<PathBuf>,
     #[arg(long = "topic")]
     pub name: String,
     #[arg(long, value_parser = clap::value_parser!(i32).range(1..))]
@@ -27,7 +31,7 @@ pub struct Topic {
 
 impl Topic {
     pub fn connect(&self) -> Result<Connection> {
-        Connection::open(&self.address)
+        Connection::open(&self.address, self.ca.as_deref())
     }
 
     pub fn create(&self, settings: &[String]) -> Result<()> {

@@ -89,8 +89,8 @@ def test_franz_go(at, keys, topic, listener, protocol, mechanism):
 def java_settings(keys, directory, protocol, mechanism):
     settings = {"security.protocol": protocol, "ssl.truststore.type": "PEM", "ssl.truststore.location": keys / "ca.crt"}
     if mechanism == "OAUTHBEARER":
-        (directory / "token").write_text(token(keys))
-        settings["sasl.oauthbearer.token.endpoint.url"] = (directory / "token").as_uri()
+        (directory / "jwt").write_text(token(keys))
+        settings["sasl.oauthbearer.token.endpoint.url"] = (directory / "jwt").as_uri()
         settings["sasl.login.callback.handler.class"] = f"{JAVA_SECURITY}.oauthbearer.OAuthBearerLoginCallbackHandler"
         module = "oauthbearer.OAuthBearerLoginModule required"
     elif mechanism:

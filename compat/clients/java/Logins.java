@@ -19,7 +19,7 @@ public final class Logins {
 
     public static void main(String[] arguments) throws Exception {
         var partition = new TopicPartition(arguments[0], 0);
-        String token = "file://" + Path.of(arguments[1]).resolveSibling("token");
+        String token = "file://" + Path.of(arguments[1]).resolveSibling("jwt");
         System.setProperty("org.apache.kafka.sasl.oauthbearer.allowed.urls", token);
         for (String file : List.of(arguments).subList(1, arguments.length)) {
             var settings = new Properties();
