@@ -5,12 +5,12 @@ import sys
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from harness import installs
 from harness.brokers import Kafka, Product
-from suite import builds, usage
+from suite import builds, rebalance, usage
 from suite.results import Figures, Results, turns
 from suite.servers import Server, Topic, serve
 
@@ -55,6 +55,7 @@ LOADS = {
     "latency-fsync": Workload("latency", SINGLE, fsync=True),
     "transactions-1": Workload("transact", SINGLE),
     "transactions-64": Workload("transact", BULK, producers=64),
+    "rebalance": Workload("rebalance", replace(SINGLE, partitions=rebalance.PARTITIONS)),
 }
 WORKLOADS = ["start", *LOADS]
 
@@ -115,6 +116,8 @@ class Comparison:
         return topic
 
     def _measure(self, topic: Topic, workload: Workload) -> Figures:
+        if workload.command == "rebalance":
+            return rebalance.measure(topic)
         shape = workload.shape.arguments() if workload.command == "produce" else []
         if workload.command == "transact":
             shape = [f"--connections={workload.producers}", f"--record-bytes={TRANSACTION_BYTES}"]

@@ -7,6 +7,7 @@ import pytest
 from harness import installs, schemas
 from harness.acls import ANY, EVERYTHING, MATCH, PREFIXED, acl, described, enforcing_broker, log_in, replace_all
 from harness.batches import batch
+from harness.consumer_groups import Consumer, describe, places
 from harness.errors import Error
 from harness.groups import Group, Member
 from harness.programs import output_of
@@ -207,6 +208,19 @@ def test_authorized_operations_and_the_settings_of_a_new_topic(broker, root):
         created = wire.try_create(new_topic(new))
         assert (created.error_code, created.topic_config_error_code) == (Error.NONE, Error.TOPIC_AUTHORIZATION_FAILED)
         assert not created.configs
+
+
+def test_a_consumer_group_shows_only_topics_that_may_be_described(broker, root):
+    prefix, group = unique("topic"), Group(root)
+    topic, hidden = root.create(name=f"{prefix}-open"), root.create(name=f"{prefix}-hidden")
+    replace_all(root, acls_of("allow User:* read group G; allow User:alice describe topic T", topic, group))
+    with closing(log_in(broker, "alice")) as alice, closing(log_in(broker, "bob")) as bob:
+        member = Consumer(Group(alice, group.id), subscribed_topic_regex=f"{prefix}.*")
+        assert member.try_join(subscribed_topic_names=[hidden.name]).error_code == Error.TOPIC_AUTHORIZATION_FAILED
+        member.join().await_assignment(places(topic, 0))
+        assert describe(member.group).error_code == Error.NONE
+        refused = describe(Group(bob, group.id))
+        assert (refused.error_code, refused.members) == (Error.TOPIC_AUTHORIZATION_FAILED, [])
 
 
 @pytest.mark.parametrize("version", schemas.versions("CreateAcls"))

@@ -21,6 +21,7 @@ COVERED = {
     *("DescribeLogDirs", "FindCoordinator", "JoinGroup", "SyncGroup", "Heartbeat", "LeaveGroup", "OffsetCommit"),
     *("OffsetFetch", "OffsetDelete", "ListGroups", "DescribeGroups", "DeleteGroups"),
     *("SaslHandshake", "SaslAuthenticate", "DescribeUserScramCredentials", "AlterUserScramCredentials"),
+    *("ConsumerGroupHeartbeat", "ConsumerGroupDescribe"),
     *("DescribeAcls", "CreateAcls", "DeleteAcls"),
     *("AddPartitionsToTxn", "AddOffsetsToTxn", "TxnOffsetCommit", "EndTxn", "WriteTxnMarkers", "DescribeProducers"),
     *("DescribeTransactions", "ListTransactions"),

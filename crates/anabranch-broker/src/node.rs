@@ -54,7 +54,7 @@ impl Node {
         let offsets = TopicJournal { topic: OFFSETS_TOPIC, image: metadata.watch(), partitions: partitions.clone() };
         let node = Arc::new(Self {
             id,
-            groups: Groups::new(Arc::new(offsets), metadata.image().settings()),
+            groups: Groups::new(Arc::new(offsets), metadata.watch()),
             transactions: Transactions::new(metadata.watch(), partitions.clone()),
             metadata,
             partitions,

@@ -1,4 +1,4 @@
-//! Changes the settings of a topic or of brokers, for both AlterConfigs and IncrementalAlterConfigs.
+//! Changes the settings of a topic, a group or brokers, for both AlterConfigs and IncrementalAlterConfigs.
 
 use anabranch_protocol::{ErrorCode, NodeId};
 use foldhash::HashSet;
@@ -8,10 +8,14 @@ use crate::decisions::ItemError;
 use crate::metadata::{Configs, Draft, Image, Topic};
 use crate::{access, topics};
 
+/// A group's settings need no group, and outlast it, so nothing else bounds them.
+const CONFIGURED_GROUPS_MAX: usize = 10_000;
+
 /// What a request about settings refers to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Resource<'a> {
     Topic(&'a str),
+    Group(&'a str),
     ThisBroker,
     /// The defaults of every broker.
     Cluster,
@@ -20,17 +24,20 @@ pub(crate) enum Resource<'a> {
 impl<'a> Resource<'a> {
     pub(crate) const TOPIC: i8 = 2;
     pub(crate) const BROKER: i8 = 4;
-    const GROUP: i8 = 32;
+    pub(crate) const GROUP: i8 = 32;
     /// Kafka's other kinds, of which none exists here.
-    const ABSENT: [(i8, &'static str); 3] = [(8, "loggers"), (16, "client metrics"), (Self::GROUP, "groups")];
+    const ABSENT: [(i8, &'static str); 2] = [(8, "loggers"), (16, "client metrics")];
 
     pub(crate) fn is_type(kind: i8) -> bool {
-        kind == Self::TOPIC || kind == Self::BROKER || Self::ABSENT.iter().any(|(absent, _)| *absent == kind)
+        matches!(kind, Self::TOPIC | Self::BROKER | Self::GROUP)
+            || Self::ABSENT.iter().any(|(absent, _)| *absent == kind)
     }
 
     pub(crate) fn parse(kind: i8, name: &'a str, this_node: NodeId) -> Result<Self, ItemError> {
         match kind {
             Self::TOPIC => topics::validate_name(name).map(|()| Self::Topic(name)),
+            Self::GROUP if name.is_empty() => Err(ItemError::invalid_request("the group's name is empty")),
+            Self::GROUP => Ok(Self::Group(name)),
             Self::BROKER if name.is_empty() => Ok(Self::Cluster),
             Self::BROKER if name.parse() == Ok(this_node.0) => Ok(Self::ThisBroker),
             Self::BROKER => Err(ItemError::invalid_request(format!("this is broker {this_node}, not {name:?}"))),
@@ -91,6 +98,16 @@ pub(crate) fn alter(
             }
             return Ok(());
         }
+        Resource::Group(name) => {
+            if let Some(configs) = edited(draft, Scope::Group, draft.group_configs(name))? {
+                if draft.group_configs(name).is_empty() && draft.configured_groups().len() >= CONFIGURED_GROUPS_MAX {
+                    let message = format!("{CONFIGURED_GROUPS_MAX} groups have settings of their own already");
+                    return Err(ItemError::new(ErrorCode::POLICY_VIOLATION, message));
+                }
+                draft.set_group_configs(name, configs);
+            }
+            return Ok(());
+        }
         Resource::ThisBroker => (Scope::ThisBroker, Some(this_node)),
         Resource::Cluster => (Scope::Cluster, None),
     };
@@ -124,7 +141,9 @@ fn check_transition(topic: &Topic, next: &TopicSettings) -> Result<(), ItemError
 
 fn refusal(scope: Scope, error: &ChangeError) -> ItemError {
     let code = match (scope, error) {
-        (Scope::Topic, _) | (_, ChangeError::NotAList(_) | ChangeError::TooLong(_)) => ErrorCode::INVALID_CONFIG,
+        (Scope::Topic | Scope::Group, _) | (_, ChangeError::NotAList(_) | ChangeError::TooLong(_)) => {
+            ErrorCode::INVALID_CONFIG
+        }
         _ => ErrorCode::INVALID_REQUEST,
     };
     ItemError::new(code, error)

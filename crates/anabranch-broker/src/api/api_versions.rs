@@ -11,7 +11,7 @@ use super::{Context, HANDLERS, Needs};
 pub(super) const NEEDS: Needs = Needs::Nothing;
 
 /// Each of Kafka's features that a client looks for, and its level, which cannot be changed.
-const FEATURES: &[(&str, i16)] = &[("transaction.version", 2)];
+const FEATURES: &[(&str, i16)] = &[("group.version", 1), ("transaction.version", 2)];
 /// A client takes the features of the broker that has the highest. Raise it with any change to them.
 const FEATURES_EPOCH: i64 = 1;
 

@@ -1,4 +1,4 @@
-//! DescribeConfigs, versions 1 to 4: the settings of topics and brokers, and where each value comes from.
+//! DescribeConfigs, versions 1 to 4: the settings of topics, groups and brokers, and where each value comes from.
 //!
 //! 3 adds each setting's type and documentation.
 
@@ -24,13 +24,13 @@ pub(super) const NEEDS: Needs = Needs::Rights(&[
     (Operation::DescribeConfigs, ResourceType::Cluster),
 ]);
 
-/// How many resources a response describes beyond every topic twice.
+/// How many resources a response describes beyond every topic and configured group twice.
 const SPARE_DESCRIPTIONS: usize = 100;
 
 pub(super) async fn handle(cx: Context, request: DescribeConfigsRequest) -> DescribeConfigsResponse {
     let image = cx.node.metadata.image();
     // A few bytes ask for kilobytes, so a request that repeats itself must not be answered in full.
-    let mut descriptions_left = 2 * image.topics().len() + SPARE_DESCRIPTIONS;
+    let mut descriptions_left = 2 * (image.topics().len() + image.configured_groups().len()) + SPARE_DESCRIPTIONS;
     let mut results = Vec::new();
     for asked in &request.resources {
         let outcome = if descriptions_left > 0 {
@@ -59,6 +59,7 @@ fn describe(cx: &Context, image: &Image, asked: &DescribeConfigsResource) -> Res
     let settings = image.settings();
     Ok(match Resource::parse(asked.resource_type, &asked.resource_name, settings.node_id)? {
         Resource::Topic(name) => settings.describe_topic(&topics::find(image, name)?.configs),
+        Resource::Group(name) => settings.describe_group(image.group_configs(name)),
         Resource::ThisBroker => settings.describe_broker(),
         Resource::Cluster => settings.describe_cluster_defaults(),
     })

@@ -1,4 +1,4 @@
-//! DescribeGroups, versions 0 to 6.
+//! DescribeGroups, versions 0 to 6. A consumer group counts as unknown: it has ConsumerGroupDescribe.
 //!
 //! 3 adds the authorized operations, 4 instance ids, and 6 makes an unknown group an error as well as `Dead`.
 

@@ -30,6 +30,9 @@ pub(super) async fn handle(cx: Context, request: ListConfigResourcesRequest) -> 
     if is_wanted(Resource::BROKER) {
         list(Resource::BROKER, cx.node.id.to_string());
     }
+    if is_wanted(Resource::GROUP) {
+        cx.node.metadata.image().configured_groups().for_each(|group| list(Resource::GROUP, group.clone()));
+    }
     if is_wanted(Resource::TOPIC) {
         cx.node.metadata.image().topics().for_each(|topic| list(Resource::TOPIC, topic.name.to_string()));
     }

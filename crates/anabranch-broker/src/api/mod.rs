@@ -10,6 +10,8 @@ mod alter_client_quotas;
 mod alter_configs;
 mod alter_user_scram_credentials;
 mod api_versions;
+mod consumer_group_describe;
+mod consumer_group_heartbeat;
 mod context;
 mod create_acls;
 mod create_partitions;
@@ -113,6 +115,8 @@ static HANDLERS: LazyLock<ApiMap<Handler>> = LazyLock::new(|| {
     table.serve(describe_producers::handle, describe_producers::NEEDS);
     table.serve(describe_transactions::handle, describe_transactions::NEEDS);
     table.serve(list_transactions::handle, list_transactions::NEEDS);
+    table.serve(consumer_group_heartbeat::handle, consumer_group_heartbeat::NEEDS);
+    table.serve(consumer_group_describe::handle, consumer_group_describe::NEEDS);
     table.serve(list_config_resources::handle, list_config_resources::NEEDS);
     table.serve(describe_topic_partitions::handle, describe_topic_partitions::NEEDS);
     table.serve(describe_redpanda_roles::handle, describe_redpanda_roles::NEEDS);

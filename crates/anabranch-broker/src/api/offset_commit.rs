@@ -1,7 +1,7 @@
 //! OffsetCommit, versions 2 to 10. The response waits until the offsets are durable.
 //!
-//! 5 drops the client's own retention, 6 adds leader epochs, 7 static members, 9 `GROUP_ID_NOT_FOUND`, and 10 names
-//! topics by id.
+//! 5 drops the client's own retention, 6 adds leader epochs, 7 static members, 9 member epochs and
+//! `GROUP_ID_NOT_FOUND`, and 10 names topics by id.
 
 use anabranch_protocol::ErrorCode;
 use anabranch_protocol::acl::{Operation, ResourceType};
@@ -20,7 +20,7 @@ pub(super) const NEEDS: Needs =
 pub(super) async fn handle(cx: Context, request: OffsetCommitRequest) -> OffsetCommitResponse {
     let allowed = cx.authorize(Operation::Read, Resource::Group(&request.group_id));
     let commit = |request| {
-        cx.node.groups.commit(request).map_err(|error| match error {
+        cx.node.groups.commit(request, cx.version >= 9).map_err(|error| match error {
             ErrorCode::GROUP_ID_NOT_FOUND if cx.version < 9 => ErrorCode::ILLEGAL_GENERATION,
             error => error,
         })

@@ -10,6 +10,7 @@ use anabranch_protocol::{ApiKey, NodeId};
 use tempfile::TempDir;
 
 use super::audit::{EventType, FailurePolicy, Listed, NotTheAuditTopic};
+use super::group::{Assignor, Assignors, GroupSettings, MigrationPolicy};
 use super::layers::Layers;
 use super::listeners::{Address, Listener};
 use super::security::{self, ClientAuth, NameAndPassword, Secret};
@@ -155,8 +156,34 @@ table! {
         group_min_session_timeout_ms: i32 = "group.min.session.timeout.ms", 6000, ..;
         /// The longest session timeout that a member may ask for.
         group_max_session_timeout_ms: i32 = "group.max.session.timeout.ms", 1_800_000, ..;
-        /// The most members in a group.
+        /// The most members in a classic group.
         group_max_size: usize = "group.max.size", NO_LIMIT, 1..;
+        /// How long a member of a consumer group may be silent, unless the group has its own setting.
+        group_consumer_session_timeout_ms: i32 = "group.consumer.session.timeout.ms", 45_000, 1..;
+        /// The shortest that a group may set.
+        group_consumer_min_session_timeout_ms: i32 = "group.consumer.min.session.timeout.ms", 45_000, 1..;
+        /// The longest that a group may set.
+        group_consumer_max_session_timeout_ms: i32 = "group.consumer.max.session.timeout.ms", 60_000, 1..;
+        /// How often members of a consumer group send heartbeats, unless the group has its own setting.
+        group_consumer_heartbeat_interval_ms: i32 = "group.consumer.heartbeat.interval.ms", 5000, 1..;
+        /// The shortest that a group may set.
+        group_consumer_min_heartbeat_interval_ms: i32 = "group.consumer.min.heartbeat.interval.ms", 5000, 1..;
+        /// The longest that a group may set.
+        group_consumer_max_heartbeat_interval_ms: i32 = "group.consumer.max.heartbeat.interval.ms", 15_000, 1..;
+        /// The least time between a consumer group's assignments, unless the group has its own setting.
+        group_consumer_assignment_interval_ms: i32 = "group.consumer.assignment.interval.ms", 1000, 0.., live();
+        /// The shortest that a group may set.
+        group_consumer_min_assignment_interval_ms: i32 = "group.consumer.min.assignment.interval.ms", 0, 0..;
+        /// The longest that a group may set.
+        group_consumer_max_assignment_interval_ms: i32 = "group.consumer.max.assignment.interval.ms", 15_000, 0..;
+        /// The most members in a consumer group.
+        group_consumer_max_size: usize = "group.consumer.max.size", NO_LIMIT, 1..;
+        /// The assignors that members of a consumer group may ask for. The first is the default.
+        group_consumer_assignors: Assignors = "group.consumer.assignors",
+            Assignors(vec![Assignor::Uniform, Assignor::Range]), ..;
+        /// Whether a group with members may change its protocol: `bidirectional`, `upgrade`, `downgrade` or `disabled`.
+        group_consumer_migration_policy: MigrationPolicy = "group.consumer.migration.policy",
+            MigrationPolicy::BIDIRECTIONAL, ..;
         /// The partitions of `__consumer_offsets`, fixed when it is created.
         offsets_topic_num_partitions: i32 = "offsets.topic.num.partitions", 50, 1..;
         /// The `segment.bytes` with which `__consumer_offsets` is created.
@@ -282,7 +309,7 @@ impl Settings {
         if self.topic_defaults.retention_ms == 0 {
             return Some("a default retention of 0 would delete every record at once; -1 keeps them for ever".into());
         }
-        self.topic_defaults.conflict()
+        GroupSettings::conflict(self, &BTreeMap::new(), "group.").or_else(|| self.topic_defaults.conflict())
     }
 }
 

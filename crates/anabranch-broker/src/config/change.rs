@@ -1,4 +1,4 @@
-//! Works out and validates a change to the settings of a topic, or to the dynamic settings of brokers.
+//! Works out and validates a change to the settings of a topic or a group, or to the dynamic settings of brokers.
 //!
 //! **Invariant:** only settings that have passed through here are stored.
 
@@ -8,7 +8,7 @@ use super::foreign::{self, Foreign};
 use super::layers::Layers;
 use super::table::{Effect, Key, nearest};
 use super::value::{Expected, Kind, list_items};
-use super::{Settings, TopicSettings};
+use super::{GroupSettings, Settings, TopicSettings};
 
 /// The longest string that the older versions of DescribeConfigs can carry.
 const VALUE_BYTES_MAX: usize = i16::MAX as usize;
@@ -17,6 +17,7 @@ const VALUE_BYTES_MAX: usize = i16::MAX as usize;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Scope {
     Topic,
+    Group,
     ThisBroker,
     Cluster,
 }
@@ -50,7 +51,11 @@ pub(crate) enum ChangeError {
 
 impl Scope {
     fn key(self, name: &str) -> Option<&'static Key> {
-        if self == Self::Topic { TopicSettings::key(name) } else { Settings::key(name) }
+        match self {
+            Self::Topic => TopicSettings::key(name),
+            Self::Group => GroupSettings::KEYS.iter().find(|key| key.name == name),
+            Self::ThisBroker | Self::Cluster => Settings::key(name),
+        }
     }
 
     fn check(self, name: &str, value: &str) -> Result<(), ChangeError> {
@@ -60,6 +65,7 @@ impl Scope {
         let unknown = |nearest| Err(ChangeError::Unknown { key: name.into(), nearest });
         match (self, self.key(name)) {
             (Self::Topic, None) => unknown(nearest(name, TopicSettings::KEYS.iter().map(|key| key.name))),
+            (Self::Group, None) => unknown(nearest(name, GroupSettings::KEYS.iter().map(|key| key.name))),
             (Self::ThisBroker | Self::Cluster, Some(Key { live: false, .. })) => {
                 Err(ChangeError::ReadOnly(name.into()))
             }
@@ -123,6 +129,7 @@ impl Settings {
         }
         let conflict = match scope {
             Scope::Topic => TopicSettings::resolve(self, &values).conflict(),
+            Scope::Group => GroupSettings::conflict(self, &values, ""),
             Scope::ThisBroker => {
                 Self::from_layers(Layers { this_broker: values.clone(), ..self.layers.clone() }).conflict()
             }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::layers::Source;
 use super::table::Key;
 use super::value::{Kind, list_items};
-use super::{Settings, TopicSettings};
+use super::{GroupSettings, Settings, TopicSettings};
 
 #[derive(Debug)]
 pub(crate) struct Description {
@@ -33,11 +33,24 @@ impl Description {
 impl Settings {
     /// Every setting of a topic whose own are `overrides`, by name.
     pub(crate) fn describe_topic(&self, overrides: &BTreeMap<String, String>) -> Vec<Description> {
+        self.describe_own(TopicSettings::KEYS, overrides, Source::Topic)
+    }
+
+    /// The same for a group.
+    pub(crate) fn describe_group(&self, overrides: &BTreeMap<String, String>) -> Vec<Description> {
+        self.describe_own(GroupSettings::KEYS, overrides, Source::Group)
+    }
+
+    fn describe_own(
+        &self,
+        keys: &'static [Key],
+        overrides: &BTreeMap<String, String>,
+        source: Source,
+    ) -> Vec<Description> {
         let describe = |key: &'static Key| {
             let own = overrides.get(key.name);
             let value = spelled(key, own.cloned().or_else(|| self.layers.topic_default(key)).as_deref());
-            let own =
-                own.and(value.clone()).map(|value| Synonym { name: key.name.into(), value, source: Source::Topic });
+            let own = own.and(value.clone()).map(|value| Synonym { name: key.name.into(), value, source });
             let inherited = key.broker_names.first().map(|name| self.synonyms(name)).unwrap_or_default();
             Description {
                 name: key.name.into(),
@@ -46,7 +59,7 @@ impl Settings {
                 synonyms: own.into_iter().chain(inherited).collect(),
             }
         };
-        let shown = TopicSettings::KEYS.iter().filter(|key| !key.hidden || overrides.contains_key(key.name));
+        let shown = keys.iter().filter(|key| !key.hidden || overrides.contains_key(key.name));
         by_name(shown.map(describe))
     }
 

@@ -12,6 +12,7 @@ pub(crate) enum Source {
     Cluster = 3,
     Static = 4,
     Default = 5,
+    Group = 8,
 }
 
 #[derive(Clone, Default)]

@@ -2,8 +2,8 @@
 //!
 //! **Invariant:** a setting is honoured, named as ignored, or refused. None is dropped in silence.
 //!
-//! To add a setting, add its row to the table in `broker.rs`, `security.rs` or `topic.rs`. Validation, DescribeConfigs
-//! and the reference in the docs all follow from the row.
+//! To add a setting, add its row to the table in `broker.rs`, `security.rs`, `topic.rs` or `group.rs`.
+//! Validation, DescribeConfigs and the reference in the docs all follow from the row.
 
 mod audit;
 mod broker;
@@ -11,6 +11,7 @@ mod change;
 mod describe;
 mod error;
 mod foreign;
+mod group;
 mod layers;
 mod listeners;
 mod properties;
@@ -38,6 +39,7 @@ pub(crate) use self::broker::Settings;
 pub(crate) use self::change::{ChangeError, Edit, Scope};
 pub(crate) use self::describe::Description;
 pub use self::error::{ConfigError, Origin};
+pub(crate) use self::group::{Assignor, GroupSettings};
 pub(crate) use self::listeners::{Address, Listener};
 pub(crate) use self::security::{ClientAuth, SaslSettings, Secret, TlsSettings};
 pub(crate) use self::throughput::snake_name;

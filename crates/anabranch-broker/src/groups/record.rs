@@ -8,6 +8,7 @@ use anabranch_protocol::{
 };
 use bytes::Bytes;
 
+use super::consumer::ConsumerRecord;
 use crate::coordinator;
 
 const LEGACY_OFFSET_KIND: i16 = 0;
@@ -65,6 +66,7 @@ message! {
 pub(crate) enum Record {
     Offset(OffsetKey, Option<CommittedOffset>),
     Group(GroupKey, Option<Checkpoint>),
+    Consumer(ConsumerRecord),
 }
 
 impl coordinator::Record for Record {
@@ -77,6 +79,7 @@ impl coordinator::Record for Record {
             Self::Group(key, value) => {
                 (encode_key(GROUP_KIND, key), value.as_ref().map(|value| value.encode_versioned(3)))
             }
+            Self::Consumer(record) => return record.encode(),
         };
         Ok((key?, value.transpose()?))
     }
@@ -88,18 +91,18 @@ impl coordinator::Record for Record {
                 Some(Self::Offset(Message::read_from(&mut key, 0)?, decode_value(value)?))
             }
             GROUP_KIND => Some(Self::Group(Message::read_from(&mut key, 0)?, decode_value(value)?)),
-            _ => None,
+            kind => ConsumerRecord::decode(kind, &mut key, value)?.map(Self::Consumer),
         })
     }
 }
 
-fn encode_key(kind: i16, key: &impl Message) -> Result<Bytes, EncodeError> {
+pub(super) fn encode_key(kind: i16, key: &impl Message) -> Result<Bytes, EncodeError> {
     let mut writer = Writer::new();
     kind.write(&mut writer);
     key.write_to(&mut writer, 0);
     writer.finish().map(Frame::into_bytes)
 }
 
-fn decode_value<V: Message>(value: Option<Bytes>) -> Result<Option<V>, DecodeError> {
+pub(super) fn decode_value<V: Message>(value: Option<Bytes>) -> Result<Option<V>, DecodeError> {
     value.map(|bytes| V::decode_versioned(bytes).map(|(value, _)| value)).transpose()
 }

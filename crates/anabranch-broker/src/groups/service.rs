@@ -12,14 +12,16 @@ use anabranch_protocol::messages::offset_delete_request::OffsetDeleteRequestTopi
 use anabranch_protocol::messages::offset_fetch_request::OffsetFetchRequestGroup;
 use anabranch_protocol::messages::offset_fetch_response::OffsetFetchResponseTopics;
 use anabranch_protocol::messages::{
-    HeartbeatRequest, JoinGroupResponse, ListGroupsRequest, OffsetCommitRequest, SyncGroupRequest, SyncGroupResponse,
+    ConsumerGroupHeartbeatResponse, HeartbeatRequest, JoinGroupResponse, ListGroupsRequest, OffsetCommitRequest,
+    SyncGroupRequest, SyncGroupResponse, consumer_group_describe_response,
 };
 use anabranch_protocol::{ErrorCode, TopicId};
 use futures_util::future::join_all;
+use tokio::sync::watch;
 
 use super::machine::{GroupMachine, GroupSummary};
-use super::{Join, Rules};
-use crate::config::Settings;
+use super::patterns::Patterns;
+use super::{Heartbeat, Join, Matches, Refusal, Rules};
 use crate::coordinator::{Coordinator, Journal, Limits, Part, Reply};
 use crate::lane::{Incarnation, Marker, Verified};
 use crate::metadata::Image;
@@ -30,23 +32,27 @@ const LOAD_WAIT_MAX: Duration = Duration::from_secs(2);
 
 pub(crate) struct Groups {
     pub(super) coordinator: Coordinator<GroupMachine>,
+    pub(crate) patterns: Patterns,
 }
 
 impl Groups {
-    pub(crate) fn new(journal: Arc<dyn Journal>, settings: &Settings) -> Self {
+    pub(crate) fn new(journal: Arc<dyn Journal>, metadata: watch::Receiver<Arc<Image>>) -> Self {
+        let settings = metadata.borrow().settings().clone();
         let rules = Rules {
             initial_rebalance_delay: Duration::from_millis(settings.group_initial_rebalance_delay_ms.into()),
             session_timeouts_ms: settings.group_min_session_timeout_ms..=settings.group_max_session_timeout_ms,
             members_max: settings.group_max_size,
             offset_metadata_len_max: settings.offset_metadata_max_bytes,
             offset_retention_ms: i64::from(settings.offsets_retention_minutes) * 60_000,
+            metadata,
         };
         let limits = Limits {
             write_wait_max: Duration::from_millis(settings.offsets_commit_timeout_ms.into()),
             load_wait_max: LOAD_WAIT_MAX,
             state_bytes_max: STATE_BYTES_MAX,
         };
-        Self { coordinator: Coordinator::new(journal, limits, move || GroupMachine::new(rules.clone())) }
+        let coordinator = Coordinator::new(journal, limits, move || GroupMachine::new(rules.clone()));
+        Self { coordinator, patterns: Patterns::new() }
     }
 
     pub(crate) async fn join(&self, join: Join) -> Result<JoinGroupResponse, ErrorCode> {
@@ -64,6 +70,17 @@ impl Groups {
         self.coordinator.run(&id, move |groups, step| groups.heartbeat(&request, step)).await?
     }
 
+    pub(crate) async fn consumer_heartbeat(
+        &self,
+        heartbeat: Arc<Heartbeat>,
+        matches: Option<Matches>,
+    ) -> Result<ConsumerGroupHeartbeatResponse, Refusal> {
+        let id = heartbeat.request.group_id.clone();
+        self.coordinator
+            .run(&id, move |groups, step| groups.consumer_heartbeat(&heartbeat, matches.as_ref(), step))
+            .await?
+    }
+
     /// Gives one code for each of `leavers`.
     pub(crate) async fn leave(&self, id: &str, leavers: Vec<MemberIdentity>) -> Result<Vec<ErrorCode>, ErrorCode> {
         let group = named(id)?.to_owned();
@@ -71,9 +88,13 @@ impl Groups {
     }
 
     /// Gives one code for each partition. Each topic must exist, and have both its name and its id.
-    pub(crate) async fn commit(&self, request: OffsetCommitRequest) -> Result<Vec<ErrorCode>, ErrorCode> {
+    pub(crate) async fn commit(
+        &self,
+        request: OffsetCommitRequest,
+        knows_member_epochs: bool,
+    ) -> Result<Vec<ErrorCode>, ErrorCode> {
         let id = request.group_id.clone();
-        self.coordinator.run(&id, |groups, step| groups.commit(request, step)).await?
+        self.coordinator.run(&id, move |groups, step| groups.commit(request, knows_member_epochs, step)).await?
     }
 
     /// The same for offsets that count only once `producer`'s transaction commits.
@@ -86,7 +107,7 @@ impl Groups {
         let id = request.group_id.clone();
         let committed = self.coordinator.run(&id, move |groups, step| {
             step.part = Some(Part::Writes(producer, verified));
-            groups.commit(request, step)
+            groups.commit(request, true, step)
         });
         committed.await?
     }
@@ -137,6 +158,14 @@ impl Groups {
 
     pub(crate) async fn describe(&self, ids: Vec<String>) -> Vec<Result<DescribedGroup, ErrorCode>> {
         let described = self.coordinator.run_each(ids, |id| id, |groups, _, ids| groups.describe(&ids));
+        described.await.into_iter().map(Result::flatten).collect()
+    }
+
+    pub(crate) async fn describe_consumers(
+        &self,
+        ids: Vec<String>,
+    ) -> Vec<Result<consumer_group_describe_response::DescribedGroup, ErrorCode>> {
+        let described = self.coordinator.run_each(ids, |id| id, |groups, _, ids| groups.describe_consumers(&ids));
         described.await.into_iter().map(Result::flatten).collect()
     }
 

@@ -10,7 +10,7 @@ use anabranch_protocol::{NodeId, TopicId};
 
 use super::policy::RoleRecord;
 use super::quota::QuotaRecord;
-use super::record::{BrokerConfigsRecord, Command, Fact, LaneRecord, Record, TopicRecord};
+use super::record::{BrokerConfigsRecord, Command, Fact, GroupConfigsRecord, LaneRecord, Record, TopicRecord};
 use super::users::UserRecord;
 use super::{Configs, Image, LaneId, Topic};
 use crate::access::{Acl, Identity, Members};
@@ -79,6 +79,10 @@ impl Draft {
     /// Replaces the dynamic settings of one broker, or with `None` the defaults of all.
     pub(crate) fn set_broker_configs(&mut self, node: Option<NodeId>, configs: Configs) {
         self.write(Fact::BrokerConfigs(BrokerConfigsRecord { node: node.map(|node| node.0), configs }));
+    }
+
+    pub(crate) fn set_group_configs(&mut self, group: &str, configs: Configs) {
+        self.write(Fact::GroupConfigs(GroupConfigsRecord { group: group.into(), configs }));
     }
 
     /// Takes producer ids that nobody will be given again.
@@ -152,6 +156,19 @@ impl Draft {
     fn write(&mut self, fact: Fact) {
         Arc::make_mut(&mut self.image).replay(fact.clone());
         self.records.push(Record { fact: Some(fact) });
+    }
+}
+
+/// Lets a test make images without a log.
+#[cfg(test)]
+impl Draft {
+    pub(crate) fn blank(settings: crate::config::Settings) -> Self {
+        Self::new(Arc::new(Image::new(settings)))
+    }
+
+    pub(crate) fn into_image(mut self) -> Arc<Image> {
+        self.write(Fact::Version(self.version() + 1));
+        self.image
     }
 }
 

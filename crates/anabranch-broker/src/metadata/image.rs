@@ -13,7 +13,7 @@ use foldhash::HashMap;
 use super::policy;
 use super::record::{Fact, TopicRecord};
 use crate::access::{Acls, Policy};
-use crate::config::{Settings, TopicSettings};
+use crate::config::{GroupSettings, Settings, TopicSettings};
 use crate::login::Users;
 use crate::metrics::Traffic;
 use crate::throttle::Quotas;
@@ -93,6 +93,7 @@ pub(crate) struct Image {
     partition_count: usize,
     lanes: BTreeMap<LaneId, LaneInfo>,
     broker_configs: BTreeMap<Option<NodeId>, Configs>,
+    group_configs: Arc<BTreeMap<String, Configs>>,
     next_producer_id: ProducerId,
     policy: Arc<Policy>,
     quotas: Arc<Quotas>,
@@ -112,6 +113,7 @@ impl Image {
             quotas: Arc::default(),
             lanes: BTreeMap::new(),
             broker_configs: BTreeMap::new(),
+            group_configs: Arc::default(),
             next_producer_id: ProducerId(0),
         }
     }
@@ -163,6 +165,20 @@ impl Image {
         self.broker_configs.get(&node).unwrap_or(&NO_CONFIGS)
     }
 
+    /// A group's own settings. The group need not exist.
+    pub(crate) fn group_configs(&self, group: &str) -> &Configs {
+        self.group_configs.get(group).unwrap_or(&NO_CONFIGS)
+    }
+
+    pub(crate) fn group_settings(&self, group: &str) -> GroupSettings {
+        GroupSettings::resolve(&self.settings, self.group_configs(group))
+    }
+
+    /// The groups that have settings of their own.
+    pub(crate) fn configured_groups(&self) -> impl ExactSizeIterator<Item = &String> {
+        self.group_configs.keys()
+    }
+
     /// The ACLs and roles.
     pub(crate) fn policy(&self) -> &Policy {
         &self.policy
@@ -199,6 +215,11 @@ impl Image {
                 self.resolve_settings();
             }
             Fact::Quota(quota) => Arc::make_mut(&mut self.quotas).set(quota.entity(), quota.rates()),
+            Fact::GroupConfigs(record) => {
+                let groups = Arc::make_mut(&mut self.group_configs);
+                groups.remove(&record.group);
+                groups.extend((!record.configs.is_empty()).then_some((record.group, record.configs)));
+            }
             Fact::NextProducerId(id) => self.next_producer_id = ProducerId(id),
             Fact::Acl(record) => record.acl().into_iter().for_each(|acl| self.acls_mut().insert(acl)),
             Fact::AclDeleted(record) => record.acl().iter().for_each(|acl| self.acls_mut().remove(acl)),

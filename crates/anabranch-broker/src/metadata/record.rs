@@ -24,7 +24,7 @@ pub(super) struct Command {
 
 #[derive(Clone, Message)]
 pub(super) struct Record {
-    #[prost(oneof = "Fact", tags = "1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 16")]
+    #[prost(oneof = "Fact", tags = "1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 16, 20")]
     pub(super) fact: Option<Fact>,
 }
 
@@ -62,6 +62,8 @@ pub(super) enum Fact {
     DecoyKey(String),
     #[prost(message, tag = 16)]
     Quota(QuotaRecord),
+    #[prost(message, tag = 20)]
+    GroupConfigs(GroupConfigsRecord),
 }
 
 #[derive(Clone, Message)]
@@ -98,6 +100,14 @@ pub(super) struct BrokerConfigsRecord {
     pub(super) configs: BTreeMap<String, String>,
 }
 
+#[derive(Clone, Message)]
+pub(super) struct GroupConfigsRecord {
+    #[prost(string, tag = 1)]
+    pub(super) group: String,
+    #[prost(btree_map = "string, string", tag = 2)]
+    pub(super) configs: BTreeMap<String, String>,
+}
+
 impl Fact {
     /// What it is about. A fact replaces the last one with the same key.
     pub(super) fn key(&self) -> Bytes {
@@ -107,6 +117,7 @@ impl Fact {
             Self::Lane(lane) => format!("lane/{}", lane.id),
             Self::BrokerConfigs(BrokerConfigsRecord { node: Some(node), .. }) => format!("configs/{node}"),
             Self::BrokerConfigs(_) => "configs".to_owned(),
+            Self::GroupConfigs(record) => format!("group/{}", record.group),
             Self::NextProducerId(_) => "producer-id".to_owned(),
             Self::Acl(acl) | Self::AclDeleted(acl) => acl.key(),
             Self::Role(RoleRecord { name, .. }) | Self::RoleDeleted(name) => format!("role/{name}"),
@@ -122,5 +133,6 @@ impl Fact {
     pub(super) fn is_removal(&self) -> bool {
         matches!(self, Self::TopicDeleted(_) | Self::AclDeleted(_) | Self::RoleDeleted(_) | Self::UserDeleted(_))
             || matches!(self, Self::Quota(quota) if quota.rates().is_empty())
+            || matches!(self, Self::GroupConfigs(record) if record.configs.is_empty())
     }
 }

@@ -120,6 +120,8 @@ impl Walk {
         self.refuses(GROUP, with!(JoinGroupRequest { group_id: id() })).await;
         self.refuses(GROUP, with!(SyncGroupRequest { group_id: id() })).await;
         self.refuses(GROUP, with!(HeartbeatRequest { group_id: id() })).await;
+        self.refuses(GROUP, with!(ConsumerGroupHeartbeatRequest { group_id: id() })).await;
+        self.refuses(GROUP, with!(ConsumerGroupDescribeRequest { group_ids: vec![id()] })).await;
         self.refuses(GROUP, with!(LeaveGroupRequest { group_id: id() })).await;
         self.refuses(GROUP, commit("", topic_id)).await;
         self.refuses_at(7, GROUP, with!(OffsetFetchRequest { group_id: id(), topics: None })).await;

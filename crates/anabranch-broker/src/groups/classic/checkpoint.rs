@@ -68,6 +68,8 @@ impl Classic {
         }
         if self.members.len() > rules.members_max {
             self.rebalance("the group is larger than group.max.size", step);
+        } else if self.leader.is_none() {
+            self.rebalance("the group has come from the consumer protocol", step);
         }
     }
 

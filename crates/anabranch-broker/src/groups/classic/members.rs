@@ -118,7 +118,7 @@ impl Member {
 }
 
 /// A client's timeout as a duration. Kafka lets a negative one expire at once.
-pub(super) fn millis(timeout_ms: i32) -> Duration {
+pub(in crate::groups) fn millis(timeout_ms: i32) -> Duration {
     Duration::from_millis(timeout_ms.try_into().unwrap_or(0))
 }
 

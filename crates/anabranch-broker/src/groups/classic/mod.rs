@@ -15,6 +15,7 @@
 //! **Invariant:** `wake_at` is no later than any deadline. It may be earlier, so a heartbeat need not move it.
 
 mod checkpoint;
+mod handover;
 mod join;
 mod members;
 mod rebalance;
@@ -28,7 +29,8 @@ use anabranch_protocol::messages::leave_group_request::MemberIdentity;
 use foldhash::{HashMap, HashSet};
 
 pub(crate) use self::join::{Join, join_refusal};
-use self::members::{Members, millis};
+use self::members::Members;
+pub(super) use self::members::millis;
 pub(crate) use self::sync::sync_refusal;
 use super::{GroupState, Rules, Step};
 
@@ -36,7 +38,7 @@ use super::{GroupState, Rules, Step};
 pub(super) const GROUP_BYTES_MAX: usize = 16 << 20;
 
 /// The one protocol type whose metadata the broker reads, to learn which topics are in use.
-const CONSUMER: &str = "consumer";
+pub(super) const CONSUMER: &str = "consumer";
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Phase {
@@ -84,6 +86,8 @@ pub(super) struct Classic {
 pub(super) enum Ageing {
     SinceCommit,
     Since(i64),
+    /// Whichever is later.
+    SinceCommitOr(i64),
 }
 
 impl Classic {

@@ -10,6 +10,7 @@ use anabranch_protocol::{ErrorCode, LeaderEpoch, Offset, TopicId};
 
 use super::{Allowance, GroupMachine};
 use crate::groups::Step;
+use crate::groups::membership::Committer;
 use crate::groups::offsets::{Offsets, offset_bytes};
 use crate::groups::record::{CommittedOffset, NO_TIME, OffsetKey, Record};
 
@@ -23,9 +24,10 @@ impl GroupMachine {
     pub(crate) fn commit(
         &mut self,
         request: OffsetCommitRequest,
+        knows_member_epochs: bool,
         step: &mut Step,
     ) -> Result<Vec<ErrorCode>, ErrorCode> {
-        self.admit_commit(&request, step)?;
+        self.admit_commit(&request, knows_member_epochs, step)?;
         let id = &request.group_id;
         let expires_at_ms = match request.retention_time_ms {
             NO_TIME => NO_TIME,
@@ -66,14 +68,24 @@ impl GroupMachine {
         Ok(results)
     }
 
-    fn admit_commit(&mut self, request: &OffsetCommitRequest, step: &Step) -> Result<(), ErrorCode> {
+    fn admit_commit(
+        &mut self,
+        request: &OffsetCommitRequest,
+        knows_member_epochs: bool,
+        step: &Step,
+    ) -> Result<(), ErrorCode> {
         let (id, generation) = (&request.group_id, request.generation_id_or_member_epoch);
         let is_transactional = step.part.is_some();
         // A producer that names no member is fenced by its own epoch alone.
         let is_anonymous = generation < 0 && request.member_id.is_empty() && request.group_instance_id.is_none();
         let admitted = self.update(id, |group, _| {
             let instance_id = request.group_instance_id.as_deref();
-            group.membership.admit_commit(&request.member_id, instance_id, generation, step.now.instant)
+            let committer =
+                Committer { member_id: &request.member_id, instance_id, epoch: generation, knows_member_epochs };
+            let topics = request.topics.iter();
+            let partitions =
+                topics.flat_map(|topic| topic.partitions.iter().map(|it| (topic.topic_id, it.partition_index)));
+            group.membership.admit_commit(&committer, partitions, step.now.instant)
         });
         let is_excused = |error| is_transactional && (is_anonymous || error == ErrorCode::REBALANCE_IN_PROGRESS);
         let admitted = admitted.map(|admitted| if admitted.is_err_and(is_excused) { Ok(()) } else { admitted });
@@ -98,7 +110,11 @@ impl GroupMachine {
         let mut allowance = self.allowance();
         let no_offsets = Offsets::default();
         let fetch = |request: OffsetFetchRequestGroup| {
-            let offsets = self.groups.get(&request.group_id).map_or(&no_offsets, |group| &group.offsets);
+            let group = self.groups.get(&request.group_id);
+            if let Some(group) = group {
+                group.membership.admit_fetch(request.member_id.as_deref(), request.member_epoch)?;
+            }
+            let offsets = group.map_or(&no_offsets, |group| &group.offsets);
             match request.topics {
                 Some(topics) => topics
                     .into_iter()

@@ -1,10 +1,11 @@
 //! The groups of one partition of `__consumer_offsets`, as a state machine without I/O or a clock.
 //!
-//! **Invariant:** offsets change, and groups go, only by `replay`. A classic group's membership runs ahead of its
-//! checkpoints, so those are replayed into it only while loading.
+//! **Invariant:** offsets change, and groups go, only by `replay`. A group's membership changes in the step that
+//! writes it, or runs ahead of that, so its records are replayed into it only while loading.
 //! **Invariant:** a group changes only inside `update`, which keeps the timers and the size in step with it.
 
 mod commits;
+mod consumers;
 mod removal;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -18,6 +19,8 @@ use anabranch_protocol::{ErrorCode, Offset, ProducerId};
 
 pub(crate) use self::commits::no_offset;
 use super::classic::{Classic, Join, join_refusal, sync_refusal};
+use super::consumer::Loading;
+use super::membership::Membership;
 use super::offsets::Offsets;
 use super::pending::Pending;
 use super::record::{CommittedOffset, OffsetKey, Record};
@@ -28,8 +31,6 @@ use crate::coordinator::{Responder, Room, StateMachine};
 const GROUP_BYTES: usize = 1024;
 /// What an answer may repeat of the state beyond all of it once. A request can name the same group many times.
 const ANSWER_EXTRA_BYTES_MAX: usize = 4 << 20;
-/// The `type` of every group here, as ListGroups names it.
-const CLASSIC: &str = "classic";
 
 pub(crate) struct GroupMachine {
     rules: Rules,
@@ -38,10 +39,11 @@ pub(crate) struct GroupMachine {
     timers: BTreeSet<(Instant, String)>,
     size_bytes: usize,
     is_loading: bool,
+    loading_consumers: BTreeMap<String, Loading>,
 }
 
 struct Group {
-    membership: Classic,
+    membership: Membership,
     offsets: Offsets,
 }
 
@@ -70,6 +72,7 @@ impl GroupMachine {
             timers: BTreeSet::new(),
             size_bytes: 0,
             is_loading: true,
+            loading_consumers: BTreeMap::new(),
         }
     }
 
@@ -87,7 +90,7 @@ impl GroupMachine {
                 return step.respond(responder, join_refusal(ErrorCode::GROUP_MAX_SIZE_REACHED, ""));
             }
             self.create(&id);
-            self.update(&id, |group, _| group.membership.write_checkpoint(step));
+            Classic::new(id.clone()).write_checkpoint(step);
         }
         self.update(&id, |group, rules| group.membership.join(join, responder, rules, step));
     }
@@ -101,47 +104,46 @@ impl GroupMachine {
         if !self.groups.contains_key(&request.group_id) {
             return step.respond(responder, sync_refusal(ErrorCode::UNKNOWN_MEMBER_ID));
         }
-        self.update(&request.group_id, |group, _| group.membership.sync(request, responder, step));
+        self.update(&request.group_id, |group, rules| group.membership.sync(request, responder, rules, step));
     }
 
-    pub(crate) fn heartbeat(&mut self, request: &HeartbeatRequest, step: &Step) -> Result<(), ErrorCode> {
-        let instance_id = request.group_instance_id.as_deref();
-        let result = self.update(&request.group_id, |group, _| {
-            group.membership.heartbeat(&request.member_id, instance_id, request.generation_id, step.now.instant)
-        });
+    pub(crate) fn heartbeat(&mut self, request: &HeartbeatRequest, step: &mut Step) -> Result<(), ErrorCode> {
+        let result = self.update(&request.group_id, |group, rules| group.membership.heartbeat(request, rules, step));
         result.unwrap_or(Err(ErrorCode::UNKNOWN_MEMBER_ID))
     }
 
     /// Gives one code for each of `leavers`.
     pub(crate) fn leave(&mut self, id: &str, leavers: &[MemberIdentity], step: &mut Step) -> Vec<ErrorCode> {
-        let results = self.update(id, |group, _| group.membership.leave(leavers, step));
+        let results = self.update(id, |group, rules| group.membership.leave(leavers, rules, step));
         results.unwrap_or_else(|| vec![ErrorCode::UNKNOWN_MEMBER_ID; leavers.len()])
     }
 
     pub(crate) fn describe(&self, ids: &[String]) -> Vec<Result<DescribedGroup, ErrorCode>> {
         let mut allowance = self.allowance();
         let describe = |id: &String| {
-            let group = self.groups.get(id).ok_or(ErrorCode::GROUP_ID_NOT_FOUND)?;
-            allowance.spend(group.membership.size_bytes())?;
-            Ok(group.membership.describe())
+            let Some(Membership::Classic(group)) = self.groups.get(id).map(|group| &group.membership) else {
+                return Err(ErrorCode::GROUP_ID_NOT_FOUND);
+            };
+            allowance.spend(group.size_bytes())?;
+            Ok(group.describe())
         };
         ids.iter().map(describe).collect()
     }
 
     /// An empty filter lets everything through. Names that are not known match nothing.
     pub(crate) fn list(&self, states: &[String], types: &[String]) -> Vec<ListedGroup> {
-        if !types.is_empty() && !types.iter().any(|name| name.eq_ignore_ascii_case(CLASSIC)) {
-            return Vec::new();
-        }
+        let is_wanted = |kind: &&str| types.is_empty() || types.iter().any(|name| name.eq_ignore_ascii_case(kind));
+        let kinds: Vec<_> = Membership::TYPES.into_iter().filter(is_wanted).collect();
         let is_named = |state: &GroupState| states.iter().any(|name| name.trim().eq_ignore_ascii_case(state.name()));
         let wanted: Vec<_> = GroupState::ALL.into_iter().filter(|state| states.is_empty() || is_named(state)).collect();
-        let groups = self.groups.iter().filter(|(_, group)| wanted.contains(&group.membership.state()));
+        let groups = self.groups.iter().filter(|(_, group)| kinds.contains(&group.membership.group_type()));
         groups
+            .filter(|(_, group)| wanted.contains(&group.membership.state()))
             .map(|(id, group)| ListedGroup {
                 group_id: id.clone(),
                 protocol_type: group.membership.protocol_type().to_owned(),
                 group_state: group.membership.state().name().to_owned(),
-                group_type: CLASSIC.to_owned(),
+                group_type: group.membership.group_type().to_owned(),
             })
             .collect()
     }
@@ -167,7 +169,7 @@ impl GroupMachine {
 
     fn create(&mut self, id: &str) {
         if !self.groups.contains_key(id) {
-            let group = Group { membership: Classic::new(id.to_owned()), offsets: Offsets::default() };
+            let group = Group { membership: Membership::new(id), offsets: Offsets::default() };
             self.size_bytes += group.size_bytes();
             self.groups.insert(id.to_owned(), Box::new(group));
         }
@@ -196,9 +198,13 @@ impl GroupMachine {
         Some(result)
     }
 
+    fn is_consumer_group(&self, id: &str) -> bool {
+        self.groups.get(id).is_some_and(|group| matches!(group.membership, Membership::Consumer(_)))
+    }
+
     /// Offsets have tombstones of their own. Any that remain keep the group alive, without its members.
     fn remove(&mut self, id: &str) {
-        self.update(id, |group, _| group.membership = Classic::new(id.to_owned()));
+        self.update(id, |group, _| group.membership = Membership::new(id));
         if self.groups.get(id).is_some_and(|group| group.offsets.is_empty()) {
             self.size_bytes -= self.groups.remove(id).map_or(0, |group| group.size_bytes());
         }
@@ -216,10 +222,12 @@ impl StateMachine for GroupMachine {
             }
             Record::Group(key, Some(checkpoint)) if self.is_loading => {
                 self.create(&key.group);
-                self.update(&key.group, |group, _| group.membership = Classic::restore(key.group.clone(), checkpoint));
+                let restored = Membership::Classic(Classic::restore(key.group.clone(), checkpoint));
+                self.update(&key.group, |group, _| group.membership = restored);
             }
-            Record::Group(_, Some(_)) => {}
-            Record::Group(key, None) => self.remove(&key.group),
+            Record::Group(key, None) if !self.is_consumer_group(&key.group) => self.remove(&key.group),
+            Record::Group(..) => {}
+            Record::Consumer(record) => self.replay_consumer(record),
         }
     }
 
@@ -237,6 +245,7 @@ impl StateMachine for GroupMachine {
 
     fn resume(&mut self, step: &mut Step) {
         self.is_loading = false;
+        self.finish_loading_consumers(step);
         for id in self.groups.keys().cloned().collect::<Vec<_>>() {
             self.update(&id, |group, rules| group.membership.resume(rules, step));
         }

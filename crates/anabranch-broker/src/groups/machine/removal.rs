@@ -8,6 +8,7 @@ use foldhash::HashSet;
 
 use super::{Group, GroupMachine};
 use crate::groups::classic::Ageing;
+use crate::groups::membership::Membership;
 use crate::groups::record::{CommittedOffset, GroupKey, NO_TIME, OffsetKey, Record};
 use crate::groups::{GroupState, Step};
 
@@ -44,7 +45,7 @@ impl GroupMachine {
             Some(group) => {
                 remove_offsets(id, group, step, |_, _, _| true);
                 self.remove_pending(id, step, |_, _| true);
-                remove_group(id, step);
+                remove_group(id, group, step);
                 ErrorCode::NONE
             }
         }
@@ -58,6 +59,9 @@ impl GroupMachine {
             let expires_at_ms = |committed: &CommittedOffset| match ageing {
                 _ if committed.expires_at_ms != NO_TIME => committed.expires_at_ms,
                 Ageing::SinceCommit => committed.committed_at_ms.saturating_add(self.rules.offset_retention_ms),
+                Ageing::SinceCommitOr(since_ms) => {
+                    since_ms.max(committed.committed_at_ms).saturating_add(self.rules.offset_retention_ms)
+                }
                 Ageing::Since(since_ms) => since_ms.saturating_add(self.rules.offset_retention_ms),
             };
             let kept = remove_offsets(id, group, step, |topic, partition, committed| {
@@ -67,7 +71,7 @@ impl GroupMachine {
                     && !self.pending.holds(id, topic, partition)
             });
             if kept == 0 && group.membership.is_abandoned() {
-                remove_group(id, step);
+                remove_group(id, group, step);
             }
         }
     }
@@ -106,7 +110,11 @@ fn remove_offsets(
     kept
 }
 
-fn remove_group(id: &str, step: &mut Step) {
+/// The last record removes what the group's offsets made of it while loading, whichever its protocol.
+fn remove_group(id: &str, group: &Group, step: &mut Step) {
     tracing::info!(group = ?id, "removing a group");
+    if let Membership::Consumer(consumer) = &group.membership {
+        consumer.erase_epochs(step);
+    }
     step.write(Record::Group(GroupKey { group: id.to_owned() }, None));
 }

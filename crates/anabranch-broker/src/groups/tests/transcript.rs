@@ -5,8 +5,10 @@
 //!
 //! `join a` is a first join, which gives the id `a`; `knock a` is one that gets `MEMBER_ID_REQUIRED`; `rejoin a` states
 //! the id. Requests carry the last generation that anyone was told. Sessions last 45 s and rebalances 60 s.
+//! [`consumer_commands`](super::consumer_commands) has the verbs of the consumer protocol.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anabranch_protocol::messages::join_group_request::JoinGroupRequestProtocol;
@@ -22,12 +24,16 @@ use anabranch_protocol::messages::{
 use anabranch_protocol::{ErrorCode, LeaderEpoch, Message, Offset, ProducerId, TopicId, Uuid};
 use bytes::Bytes;
 use futures_util::FutureExt;
+use tokio::sync::watch;
 
+use super::consumer_commands::{classic_assignment, classic_owned, show_classic_assignment};
+use crate::config::Settings;
 use crate::coordinator::{Now, Part, Record as _, Reply, Responder, Room, StateMachine};
 use crate::groups::machine::GroupMachine;
 use crate::groups::record::Record;
 use crate::groups::{Join, Rules, Step};
 use crate::lane::{Incarnation, Verified};
+use crate::metadata::{Draft, Image};
 
 pub(super) fn check(transcript: &str) {
     let mut stage = Stage::new();
@@ -44,33 +50,33 @@ pub(super) fn check_with_two_members(transcript: &str) {
     check(&format!("join a\n join b\n advance 6s\n sync a a=left b=right\n sync b => b gets right\n {transcript}"));
 }
 
-struct Command<'a> {
-    names: Vec<&'a str>,
-    options: BTreeMap<&'a str, &'a str>,
+pub(super) struct Command<'a> {
+    pub(super) names: Vec<&'a str>,
+    pub(super) options: BTreeMap<&'a str, &'a str>,
 }
 
 impl Command<'_> {
-    fn text(&self, key: &str, default: &str) -> String {
+    pub(super) fn text(&self, key: &str, default: &str) -> String {
         expand(self.options.get(key).unwrap_or(&default))
     }
 
-    fn list(&self, key: &str, default: &str) -> Vec<String> {
+    pub(super) fn list(&self, key: &str, default: &str) -> Vec<String> {
         self.text(key, default).split(',').filter(|item| !item.is_empty()).map(str::to_owned).collect()
     }
 
-    fn number(&self, key: &str, default: i32) -> i32 {
+    pub(super) fn number(&self, key: &str, default: i32) -> i32 {
         self.options.get(key).map_or(default, |number| number.parse().unwrap())
     }
 
-    fn millis(&self, key: &str, default: &str) -> i32 {
+    pub(super) fn millis(&self, key: &str, default: &str) -> i32 {
         duration(&self.text(key, default)).as_millis().try_into().unwrap()
     }
 
-    fn group(&self) -> String {
+    pub(super) fn group(&self) -> String {
         self.text("group", "g")
     }
 
-    fn instance(&self) -> Option<String> {
+    pub(super) fn instance(&self) -> Option<String> {
         self.options.get("instance").map(|instance| instance.to_string())
     }
 }
@@ -87,11 +93,11 @@ fn duration(text: &str) -> Duration {
 }
 
 /// Reads `topic/partition`.
-fn place(text: &str) -> (String, i32) {
+pub(super) fn place(text: &str) -> (String, i32) {
     text.split_once('/').map(|(topic, partition)| (topic.to_owned(), partition.parse().unwrap())).unwrap()
 }
 
-fn code(error: ErrorCode) -> String {
+pub(super) fn code(error: ErrorCode) -> String {
     if error == ErrorCode::NONE { "ok".to_owned() } else { format!("{error:?}") }
 }
 
@@ -113,14 +119,19 @@ pub(super) struct Stage {
     /// The producers of the records of `log` that are transactional, by position. `Some` outcome makes one a marker.
     transactional: BTreeMap<usize, (ProducerId, Option<bool>)>,
     waiting: Vec<(String, Waiting)>,
-    generation: i32,
+    pub(super) generation: i32,
+    pub(super) metadata: watch::Sender<Arc<Image>>,
+    /// The epoch and the partitions that each member of a consumer group was last told.
+    pub(super) told: BTreeMap<String, (i32, Vec<String>)>,
     /// How often each topic has been replaced, which makes its id.
     incarnations: BTreeMap<String, u128>,
 }
 
 impl Stage {
     pub(super) fn new() -> Self {
+        let metadata = watch::Sender::new(Draft::blank(Settings::default()).into_image());
         let rules = Rules {
+            metadata: metadata.subscribe(),
             initial_rebalance_delay: Duration::from_secs(3),
             session_timeouts_ms: 6000..=1_800_000,
             members_max: usize::MAX,
@@ -136,6 +147,8 @@ impl Stage {
             transactional: BTreeMap::new(),
             waiting: Vec::new(),
             generation: 0,
+            metadata,
+            told: BTreeMap::new(),
             incarnations: BTreeMap::new(),
         };
         stage.restart();
@@ -153,6 +166,8 @@ impl Stage {
         let command = Command { names, options: options.iter().filter_map(|option| option.split_once('=')).collect() };
         let mut outcome = match verb {
             "heartbeat" => vec![self.heartbeat(&command)],
+            "enter" | "beat" | "ack" | "quit" => vec![self.consumer_heartbeat(verb, &command)],
+            "show" => vec![self.show(&command)],
             "leave" => self.leave(&command),
             "commit" => self.commit(&command),
             "fetch" => self.fetch(&command),
@@ -183,6 +198,7 @@ impl Stage {
                 self.log.push(Default::default());
                 self.machine.replay_marker(producer, commits);
             }
+            ("topic" | "drop-topic" | "set" | "configure", _) => self.change_metadata(verb, command),
             ("expire", []) => self.step(|machine, step| machine.expire(step)),
             ("replace-topic", [topic]) => *self.incarnations.entry(topic.to_string()).or_default() += 1,
             ("forget-topic", [topic]) => {
@@ -202,7 +218,7 @@ impl Stage {
         }
     }
 
-    fn step<T>(&mut self, operation: impl FnOnce(&mut GroupMachine, &mut Step) -> T) -> T {
+    pub(super) fn step<T>(&mut self, operation: impl FnOnce(&mut GroupMachine, &mut Step) -> T) -> T {
         let mut step = Step::new(self.now, self.room);
         let result = operation(&mut self.machine, &mut step);
         let part = step.part;
@@ -247,8 +263,9 @@ impl Stage {
         self.now.instant = instant;
     }
 
-    fn topic_id(&self, topic: &str) -> TopicId {
-        TopicId(Uuid::from_u128(1 + self.incarnations.get(topic).unwrap_or(&0)))
+    pub(super) fn topic_id(&self, topic: &str) -> TopicId {
+        let made_up = TopicId(Uuid::from_u128(1 + self.incarnations.get(topic).unwrap_or(&0)));
+        self.metadata.borrow().topic(topic).map_or(made_up, |topic| topic.id)
     }
 
     fn released_answers(&mut self) -> Vec<String> {
@@ -267,7 +284,11 @@ impl Stage {
 
     fn join(&mut self, verb: &str, command: &Command) {
         let name = command.names[0].to_owned();
-        let subscription = ConsumerProtocolSubscription { topics: command.list("topics", "t"), ..Default::default() };
+        let subscription = ConsumerProtocolSubscription {
+            topics: command.list("topics", "t"),
+            owned_partitions: classic_owned(command),
+            ..Default::default()
+        };
         let metadata = match command.options.get("metadata") {
             Some(text) => Bytes::from(expand(text)),
             None => subscription.encode_versioned(3).unwrap(),
@@ -300,7 +321,7 @@ impl Stage {
     fn sync(&mut self, command: &Command) {
         let share = |(member_id, share): (&&str, &&str)| SyncGroupRequestAssignment {
             member_id: member_id.to_string(),
-            assignment: expand(share).into(),
+            assignment: classic_assignment(share).unwrap_or_else(|| expand(share).into()),
         };
         let request = SyncGroupRequest {
             group_id: command.group(),
@@ -362,7 +383,7 @@ impl Stage {
         let producer = ProducerId(command.number("producer", -1).into()).known();
         codes(self.step(|machine, step| {
             step.part = producer.map(|id| Part::Writes(Incarnation { id, epoch: 0 }, Verified::default()));
-            machine.commit(request, step)
+            machine.commit(request, command.number("version", 9) >= 9, step)
         }))
     }
 
@@ -387,7 +408,9 @@ impl Stage {
             partition_indexes: vec![index; command.number("times", 1).try_into().unwrap()],
         });
         let topics = (!command.names.is_empty()).then(|| topics.collect());
-        let request = OffsetFetchRequestGroup { group_id: command.group(), topics, ..Default::default() };
+        let (member_id, member_epoch) =
+            (command.options.get("as").map(|id| id.to_string()), command.number("generation", -1));
+        let request = OffsetFetchRequestGroup { group_id: command.group(), member_id, member_epoch, topics };
         let topics = match self.machine.fetch(vec![request], |topic| self.topic_id(topic)).remove(0) {
             Ok(topics) => topics,
             Err(error) => return vec![code(error)],
@@ -438,6 +461,8 @@ fn show_join(response: JoinGroupResponse, last_generation: &mut i32) -> Result<S
     let members: Vec<_> = response.members.iter().map(|member| member.member_id.as_str()).collect();
     let role = if response.leader == response.member_id {
         format!("leads [{}]", members.join(" "))
+    } else if response.leader.is_empty() {
+        "joins".to_owned()
     } else {
         assert!(members.is_empty(), "only the leader learns of the members");
         format!("follows {}", response.leader)
@@ -450,6 +475,9 @@ fn show_join(response: JoinGroupResponse, last_generation: &mut i32) -> Result<S
 fn show_sync(response: SyncGroupResponse) -> Result<String, ErrorCode> {
     match response.error_code {
         ErrorCode::NONE if response.assignment.is_empty() => Ok("gets nothing".to_owned()),
+        ErrorCode::NONE if response.assignment[0] == 0 => {
+            Ok(format!("gets {}", show_classic_assignment(response.assignment)))
+        }
         ErrorCode::NONE => Ok(format!("gets {}", String::from_utf8_lossy(&response.assignment))),
         error => Err(error),
     }
