@@ -18,7 +18,9 @@ def framed(payload: bytes) -> bytes:
     return struct.pack(">i", len(payload)) + payload
 
 
-def header(key: int, version: int, correlation_id: int = 0, *, flexible: bool = False, client_id: bytes = CLIENT_ID) -> bytes:
+def header(
+    key: int, version: int, correlation_id: int = 0, *, flexible: bool = False, client_id: bytes = CLIENT_ID
+) -> bytes:
     tagged_fields = b"\x00" if flexible else b""
     return struct.pack(">hhih", key, version, correlation_id, len(client_id)) + client_id + tagged_fields
 

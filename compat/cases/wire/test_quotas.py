@@ -96,7 +96,9 @@ def test_a_bad_value_is_refused(wire, changes):
     assert (answer.error_code, bool(answer.error_message)) == (Error.INVALID_REQUEST, True)
 
 
-@pytest.mark.parametrize("entity", [{}, {USER: ""}, {CLIENT: ""}, {"team": "a"}, {USER: "a", "ip": "192.0.2.1"}], ids=str)
+@pytest.mark.parametrize(
+    "entity", [{}, {USER: ""}, {CLIENT: ""}, {"team": "a"}, {USER: "a", "ip": "192.0.2.1"}], ids=str
+)
 def test_a_bad_entity_is_refused_and_its_neighbour_is_not(wire, entity):
     good = {CLIENT: unique("client")}
     answers = wire.call("AlterClientQuotas", entries=[entry(each, (PRODUCER, 9)) for each in (entity, good)]).entries
@@ -167,7 +169,9 @@ def test_a_producer_over_its_quota_is_served_told_its_delay_and_held_for_it(wire
 def test_a_consumer_over_its_quota_is_told_its_delay(wire, client, topic):
     wire.append(topic, bytes(RATE))
     limit(wire, {USER: "ANONYMOUS", CLIENT: client.client_id.decode()}, CONSUMER, RATE)
-    eventually("the consumer is throttled", lambda: client.call("Fetch", **fetch_fields(topic, {0: 0})).throttle_time_ms)
+    eventually(
+        "the consumer is throttled", lambda: client.call("Fetch", **fetch_fields(topic, {0: 0})).throttle_time_ms
+    )
     assert wire.call("Fetch", **fetch_fields(topic, {0: 0})).throttle_time_ms == 0
 
 
@@ -190,7 +194,8 @@ def test_the_most_specific_entity_decides(start_broker, connect):
             for entity in entities:
                 limit(wire, entity, PRODUCER, own if entity is entities[0] else others)
             eventually(
-                f"{entities[0]} decides", lambda own=own: bool(produce_delay(connect(broker), topic, 1000)) == (own == 1)
+                f"{entities[0]} decides",
+                lambda own=own: bool(produce_delay(connect(broker), topic, 1000)) == (own == 1),
             )
         limit(wire, entities.pop(0), PRODUCER, None)
 
