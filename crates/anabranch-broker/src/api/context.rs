@@ -3,6 +3,7 @@
 use std::net::SocketAddr;
 use std::ops::Deref;
 use std::sync::Arc;
+use std::time::Instant;
 
 use anabranch_protocol::ErrorCode;
 use anabranch_protocol::acl::{Operation, ResourceType};
@@ -49,6 +50,11 @@ impl Peer {
     /// Whether it has ever completed a SASL login.
     pub(crate) fn has_logged_in(&self) -> bool {
         self.sasl.as_ref().is_some_and(Session::has_ever_logged_in)
+    }
+
+    /// Until when the client is held for a quota, if it is.
+    pub(crate) fn held_until(&self) -> Option<Instant> {
+        self.holds.lock().for_quotas(Instant::now())
     }
 
     pub(super) fn set_identity(&self, identity: Identity) {

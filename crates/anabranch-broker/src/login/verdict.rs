@@ -8,6 +8,7 @@ use std::time::Duration;
 use anabranch_protocol::ErrorCode;
 
 use crate::access::Identity;
+use crate::audit::Login;
 use crate::node::Node;
 
 /// How much of a name that a stranger chose is kept.
@@ -64,13 +65,14 @@ impl Failure {
     }
 }
 
-/// Counts and logs a login. What it returns decides whether the client gets in.
+/// Audits, counts and logs a login. What it returns decides whether the client gets in.
 pub(crate) async fn settle(
     node: &Node,
     attempt: &Attempt<'_>,
     outcome: Result<Proof, Failure>,
 ) -> Result<Proof, Failure> {
     let Attempt { client, listener, method } = *attempt;
+    let outcome = audited(node, attempt, outcome);
     match &outcome {
         Ok(proof) => {
             node.metrics.logins.inc();
@@ -83,4 +85,16 @@ pub(crate) async fn settle(
         }
     }
     outcome
+}
+
+fn audited(node: &Node, attempt: &Attempt, outcome: Result<Proof, Failure>) -> Result<Proof, Failure> {
+    let Attempt { client, listener, method } = *attempt;
+    let (user, failure) = match &outcome {
+        Ok(proof) => (Some(&*proof.identity.user), None),
+        Err(failure) => (failure.user.as_deref(), Some(&*failure.message)),
+    };
+    match node.audit.login(&node.metadata.image(), &Login { client, listener, method, user, failure }) {
+        Ok(()) => outcome,
+        Err(code) => Err(Failure { user: user.map(Into::into), code, message: "the login cannot be audited".into() }),
+    }
 }

@@ -116,6 +116,15 @@ impl Connection {
             if self.requests.is_empty() && (self.at_end || leave_by.is_some()) {
                 return Ok(());
             }
+            // The requests of a client that is over its quota wait in its socket, not in memory that others need.
+            let held_until = self.inbox.begins_large_frame().then(|| self.peer.held_until()).flatten();
+            let may_read = self.inbox.has_room() && !self.at_end && held_until.is_none();
+            let released = async {
+                match held_until {
+                    Some(until) => sleep_until(until.into()).await,
+                    None => std::future::pending().await,
+                }
+            };
             tokio::select! {
                 biased;
                 progress = poll_fn(|cx| self.requests.poll(cx, &mut replies)) => {
@@ -125,13 +134,14 @@ impl Connection {
                     progress?;
                     active = Instant::now();
                 }
-                read = self.inbox.fill(&mut self.stream), if self.inbox.has_room() && !self.at_end => {
+                read = self.inbox.fill(&mut self.stream), if may_read => {
                     active = Instant::now();
                     if read? == 0 {
                         self.at_end = true;
                         leaving.cancel();
                     }
                 }
+                () = released => active = Instant::now(),
                 () = &mut left, if leave_by.is_none() => {
                     timer.as_mut().reset(*leave_by.insert(Instant::now() + LEAVING_WAIT_MAX));
                 }
@@ -148,6 +158,9 @@ impl Connection {
 
     /// How long the client may be silent.
     fn patience(&self) -> Duration {
+        if self.peer.held_until().is_some() && self.inbox.begins_large_frame() {
+            return NEVER;
+        }
         match (self.inbox.awaits_large_frame(), self.requests.is_empty()) {
             (true, _) => self.idle_max.min(FRAME_STALL_MAX),
             (false, true) => self.idle_max,

@@ -92,6 +92,11 @@ impl Inbox {
         self.large.as_ref().is_some_and(|large| large.bytes.len() < large.charged_bytes)
     }
 
+    /// Whether the next read would be the first to take from the budget for a frame.
+    pub(super) fn begins_large_frame(&self) -> bool {
+        self.large.as_ref().is_some_and(|large| large.charged_bytes == 0)
+    }
+
     /// Reads once, and gives 0 at the end of the stream. It is cancel-safe.
     pub(super) async fn fill(&mut self, stream: &mut Socket) -> io::Result<usize> {
         loop {

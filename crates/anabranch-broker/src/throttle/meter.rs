@@ -22,6 +22,13 @@ pub(crate) struct Holds {
     node: Option<Instant>,
 }
 
+impl Holds {
+    /// Until when every request of the connection waits.
+    pub(crate) fn for_quotas(self, now: Instant) -> Option<Instant> {
+        self.client.filter(|&until| until > now)
+    }
+}
+
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Usage {
     RequestBytes(usize),

@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 
 use crate::authorization::AUTHORIZER;
 use crate::harness::{Connection, TestBroker, eventually};
+use crate::logins::SASL;
 use crate::metrics::scrape;
 use crate::records::{BY_NAME, batch, fetch};
 use crate::throttling::{alter, quota};
@@ -14,6 +15,7 @@ use crate::throttling::{alter, quota};
 const LOG: &str = "_redpanda.audit_log";
 const ON: (&str, &str) = ("audit_enabled", "true");
 const SUPERUSER: (&str, &str) = ("super.users", "User:ANONYMOUS");
+const NO_LOGIN_FIRST: (&str, &str) = ("listeners", "PLAINTEXT://127.0.0.1:0,SASL_PLAINTEXT://127.0.0.1:0");
 const FULL_DISK: (&str, &str) = ("storage.min.free.bytes", "9000000000000000000");
 const SMALL_QUEUE: (&str, &str) = ("audit_client_max_buffer_size", "65536");
 const UNAVAILABLE: Option<ErrorCode> = Some(ErrorCode::BROKER_NOT_AVAILABLE);
@@ -26,7 +28,7 @@ impl TestBroker {
 
     /// Stops, which is all that it takes for every event to be written, and reads them as a superuser.
     pub(crate) async fn into_events(self) -> Vec<Value> {
-        let broker = self.restart_with(&[AUTHORIZER, SUPERUSER, ("audit_enabled", "false")]).await;
+        let broker = self.restart_with(&[AUTHORIZER, SUPERUSER, NO_LOGIN_FIRST, ("audit_enabled", "false")]).await;
         let values = broker.connect().await.read_all(LOG).await;
         values.iter().map(|value| serde_json::from_slice(value).unwrap()).collect()
     }
@@ -243,4 +245,27 @@ async fn an_operator_gets_out_of_a_full_disk_by_permitting_or_by_freeing_it() {
     assert_eq!(produce(&mut connection).await, ErrorCode::UNKNOWN_TOPIC_OR_PARTITION);
     let events = broker.into_events().await;
     assert_eq!(events.iter().filter(|event| summary(event).starts_with("incremental_alter_configs")).count(), 3);
+}
+
+#[tokio::test]
+async fn logins_are_recorded_without_passwords_and_a_flood_of_bad_ones_does_not_lock_the_operator_out() {
+    let broker = TestBroker::start_with(&[&SASL[..], &[ON, FULL_DISK, SMALL_QUEUE]].concat()).await;
+    let log_in = async |message: &str| broker.connect().await.log_in("PLAIN", message).await.first_error();
+    assert_eq!(log_in("\0admin\0guessed").await, Some(ErrorCode::SASL_AUTHENTICATION_FAILED));
+    let mut recorded = 1;
+    while log_in("guessed").await != UNAVAILABLE {
+        recorded += 1;
+        assert!(recorded < 1000, "the queue has no limit");
+    }
+    assert_eq!(log_in("\0admin\0hunter2:b").await, None);
+
+    let events = broker.into_events().await;
+    let logins: Vec<_> = events.iter().filter(|event| event["type_uid"] == 300_201).collect();
+    assert_eq!(logins.len(), recorded + 1);
+    let facts = |event: &Value| json!([event["status_id"], event["user"], event["auth_protocol"]]);
+    assert_eq!(facts(logins[0]), json!([2, { "name": "admin", "type_id": 1 }, "PLAIN"]));
+    assert_eq!(logins[0]["status_detail"], "invalid user name or password");
+    assert_eq!(facts(logins[recorded]), json!([1, { "name": "admin", "type_id": 2 }, "PLAIN"]));
+    let text = Value::from(events).to_string();
+    assert!(!text.contains("hunter2") && !text.contains("guessed"));
 }

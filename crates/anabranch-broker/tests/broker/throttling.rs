@@ -1,4 +1,4 @@
-//! A node's limits and client quotas through sockets. Nothing here asserts that the broker is quick, only that it is not.
+//! A node's limits and client quotas, through sockets.
 
 use std::time::{Duration, Instant};
 
@@ -92,7 +92,7 @@ async fn a_limit_and_its_exemptions_change_on_a_live_connection() {
 
 #[tokio::test]
 async fn a_client_that_ignores_its_delays_gets_no_more_than_its_quota_in_or_out() {
-    const RATE: usize = 100_000;
+    const RATE: usize = 200_000;
     let broker = TestBroker::start().await;
     let mut connection = broker.connect().await;
     connection.make_topic("t", &[]).await;
@@ -133,4 +133,23 @@ async fn a_held_request_does_not_hold_up_a_stop_and_quotas_outlast_it_as_does_th
     assert_eq!(broker.connect().await.ask(quota("producer_byte_rate", None)).await.first_error(), None);
     let broker = broker.restart().await;
     assert_eq!(broker.connect().await.ask(DescribeClientQuotasRequest::default()).await.entries, Some(Vec::new()));
+}
+
+#[tokio::test]
+async fn held_clients_take_none_of_the_memory_for_requests() {
+    let memory = [("queued.max.request.bytes", "50000"), ("socket.request.max.bytes", "50000"), HOLD_FOR_AN_HOUR];
+    let broker = TestBroker::start_with(&memory).await;
+    let mut admin = broker.connect().await;
+    admin.make_topic("t", &[]).await;
+    admin.ask(quota("producer_byte_rate", Some(1.0))).await;
+    let mut held = Vec::new();
+    for _ in 0..5 {
+        let mut connection = broker.connect().await;
+        assert!(connection.delay_for_producing(10_000).await > 3_000_000);
+        connection.send(BY_NAME, produce("t", batch(&[0; 40_000]))).await;
+        held.push(connection);
+    }
+    admin.ask(quota("producer_byte_rate", Some(1e12))).await;
+    assert_eq!(admin.delay_for_producing(40_000).await, 0);
+    assert_eq!(admin.read_all("t").await.len(), held.len() + 1);
 }
