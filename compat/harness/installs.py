@@ -110,7 +110,12 @@ def streams_java() -> list[str]:
         run(toolchain("javac"), "-proc:none", "-cp", f"{directory}/*", "-d", directory, *sources)
 
     directory = _installed("streams", [project / "pom.xml", *sources], install)
-    return [toolchain("java"), *JVM_OPTIONS, "-cp", os.pathsep.join([kafka_classpath(), f"{directory}/*", str(directory)])]
+    return [
+        toolchain("java"),
+        *JVM_OPTIONS,
+        "-cp",
+        os.pathsep.join([kafka_classpath(), f"{directory}/*", str(directory)]),
+    ]
 
 
 def java_client(main_class: str) -> list[str]:

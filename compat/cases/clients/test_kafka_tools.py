@@ -199,5 +199,6 @@ def test_the_transaction_log_has_kafkas_layout(start_broker, connect):
     command += ["--topic", "__transaction_state", "--from-beginning", "--max-messages", "4"]
     output = output_of([*command, "--formatter", "org.apache.kafka.tools.consumer.TransactionLogMessageFormatter"])
     assert output.count(f'"transactionalId":"{transactor.id}"') == 4
-    assert re.findall(r'"producerEpoch":(\d).*?"transactionStatus":(\d)', output) == list(zip("0011", "0124", strict=True))
+    states = re.findall(r'"producerEpoch":(\d).*?"transactionStatus":"(\w+)"', output)
+    assert states == [("0", "Empty"), ("0", "Ongoing"), ("1", "PrepareCommit"), ("1", "CompleteCommit")]
     assert f'"transactionPartitions":[{{"topic":"{topic.name}","partitionIds":[0]}}]' in output

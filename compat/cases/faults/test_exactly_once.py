@@ -31,6 +31,11 @@ def is_stable(wire, topic, partition):
     return stable == wire.offset(topic, LATEST, partition)
 
 
+def await_offset(wire, topic, offset, writer):
+    eventually(f"offset {offset} is reached", lambda: wire.offset(topic) >= offset or writer.poll() is not None, 240)
+    assert writer.poll() is None
+
+
 @pytest.fixture
 def launch(cleanup, tmp_path):
     """Starts a program that ends with the case. Gives it, and a function that reads its output so far."""
@@ -136,6 +141,7 @@ def test_a_kill_at_any_step_leaves_each_transaction_whole(start_broker, connect,
     assert [writer.group.committed(topics[0]) for writer in writers] == [writer.last_offset for writer in writers]
 
 
+@pytest.mark.slow
 @pytest.mark.anabranch_only
 @pytest.mark.parametrize("caching", ["false", "true"], ids=["one lane", "two lanes"])
 def test_a_write_that_races_with_its_abort_never_hangs(wire, address, caching):
@@ -169,9 +175,7 @@ def test_the_transactional_message_copier(start_broker, connect, launch):
     copier, _ = launch("copier", command)
     for share in range(1, 6):
         # The offsets count aborted records and markers too, so the copier is far from done at the last kill.
-        while wire.offset(copied) < 1000 * share:
-            assert copier.poll() is None
-            time.sleep(0.02)
+        await_offset(wire, copied, 1000 * share, copier)
         restart(broker)
         wire = connect(broker)
         wire.await_partitions(copied.name, 1)
@@ -197,16 +201,15 @@ def test_the_streams_smoke_test_with_exactly_once(start_broker, connect, launch,
     settings |= {"state.dir": str(tmp_path / "state"), "transaction.timeout.ms": "60000"}
     properties = tmp_path / "streams.properties"
     properties.write_text("".join(f"{key}={value}\n" for key, value in settings.items()))
-    _, processed = launch("streams", [*streams, "org.apache.kafka.streams.tests.StreamsSmokeTest", properties, "process"])
-    eventually("Streams runs", lambda: "REBALANCING -> RUNNING" in processed(), 240)
+    smoke_test = "org.apache.kafka.streams.tests.StreamsSmokeTest"
+    application, output = launch("streams", [*streams, smoke_test, properties, "process"])
+    eventually("Streams runs", lambda: "REBALANCING -> RUNNING" in output() or application.poll() is not None, 240)
     driver, verdict = launch("driver", [*streams, "SmokeDriver", broker.address, "20"])
 
-    kills = 0
-    while "WRITTEN" not in verdict() or kills < 3:
-        seen = wire.offset(echo)
-        eventually("Streams goes on", lambda: wire.offset(echo) > seen + 50 or "WRITTEN" in verdict(), 240)  # noqa: B023
+    # Partition 0 gets about half of the 4,000 records, and a marker for each commit.
+    for share in range(1, 5):
+        await_offset(wire, echo, 350 * share, application)
         restart(broker)
-        kills += 1
         wire = connect(broker)
         wire.await_partitions(echo.name, 2)
     assert driver.wait(400) == 0

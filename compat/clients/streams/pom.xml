@@ -26,6 +26,12 @@
       <version>${kafka.version}</version>
       <classifier>test-fixtures</classifier>
     </dependency>
+    <dependency>
+      <groupId>org.apache.kafka</groupId>
+      <artifactId>kafka-clients</artifactId>
+      <version>${kafka.version}</version>
+      <classifier>test-fixtures</classifier>
+    </dependency>
   </dependencies>
   <build>
     <plugins>
