@@ -23,7 +23,7 @@ use crate::api::{self, Call, Finishing, Peer, Refusal};
 
 /// How many requests of one connection may be waiting for the disk.
 const IN_FLIGHT_MAX: usize = 128;
-/// How long a client may pause inside a large request, which holds memory that others need.
+/// How long a client may take for each stride of a large request, which holds memory that others need.
 const FRAME_STALL_MAX: Duration = Duration::from_secs(60);
 /// How long the requests in hand get once the client has left, or the node is stopping.
 const LEAVING_WAIT_MAX: Duration = Duration::from_secs(5);
@@ -125,6 +125,7 @@ impl Connection {
                     None => std::future::pending().await,
                 }
             };
+            let stride = self.inbox.stride();
             tokio::select! {
                 biased;
                 progress = poll_fn(|cx| self.requests.poll(cx, &mut replies)) => {
@@ -135,7 +136,9 @@ impl Connection {
                     active = Instant::now();
                 }
                 read = self.inbox.fill(&mut self.stream), if may_read => {
-                    active = Instant::now();
+                    if stride.is_none() || stride != self.inbox.stride() {
+                        active = Instant::now();
+                    }
                     if read? == 0 {
                         self.at_end = true;
                         leaving.cancel();

@@ -14,6 +14,7 @@ const LENGTH_BYTES: usize = size_of::<i32>();
 const SHARED_BYTES: usize = 16 << 10;
 /// A frame's buffer may run ahead of its bytes by as much as the connection has sent so far, up to this or to double.
 const AHEAD_BYTES_MAX: usize = 4 << 20;
+const STRIDE_BYTES: usize = 1 << 20;
 
 #[derive(Debug, thiserror::Error)]
 #[error("a request of {0} bytes is outside 0 to {1} ({2}); is this a Kafka client, with the listener's protocol?")]
@@ -95,6 +96,11 @@ impl Inbox {
     /// Whether the next read would be the first to take from the budget for a frame.
     pub(super) fn begins_large_frame(&self) -> bool {
         self.large.as_ref().is_some_and(|large| large.charged_bytes == 0)
+    }
+
+    /// Which stride of a large frame is arriving. Only a whole stride is progress, or a trickle could last for ever.
+    pub(super) fn stride(&self) -> Option<usize> {
+        self.large.as_ref().filter(|large| large.bytes.len() < large.len).map(|it| it.bytes.len() / STRIDE_BYTES)
     }
 
     /// Reads once, and gives 0 at the end of the stream. It is cancel-safe.

@@ -20,7 +20,7 @@ async fn is_served(connection: &mut Connection) -> bool {
 async fn a_bad_frame_costs_only_its_own_connection() {
     let broker = TestBroker::start().await;
     let mut bystander = broker.connect().await;
-    let unsupported = [(-1, 0), (5000, 0), (15_000, 0), (15_001, 0), (i16::MIN, 0), (i16::MAX, 0), (0, 2), (1, 99)];
+    let unsupported = [(-1, 0), (5000, 0), (15_000, 1), (15_001, 0), (i16::MIN, 0), (i16::MAX, 0), (0, 2), (1, 99)];
     let mut frames = unsupported.map(|(key, version)| header_only(key, version)).to_vec();
     frames.push(header_only(ApiKey::FETCH.0, 4));
     frames.extend([-1, 0, 104_857_601].map(|length: i32| length.to_be_bytes().to_vec()));
@@ -52,7 +52,8 @@ async fn a_too_new_api_versions_is_answered_at_version_0_and_the_connection_stay
 
     let apis = connection.ask_at(0, ApiVersionsRequest::default()).await.api_keys;
     assert_eq!((apis[0].api_key, apis[0].min_version, apis[0].max_version), (ApiKey::PRODUCE.0, 0, 13));
-    assert!(apis.iter().all(|api| api.api_key < ApiKey::RESERVED_FIRST.0));
+    let reserved = apis.iter().filter(|api| api.api_key >= ApiKey::RESERVED_FIRST.0);
+    assert_eq!(reserved.map(|api| (api.api_key, api.max_version)).collect::<Vec<_>>(), [(15_000, 0)]);
 }
 
 #[tokio::test]
@@ -90,4 +91,12 @@ async fn a_request_that_repeats_a_resource_is_not_answered_in_full() {
     let request = DescribeConfigsRequest { resources: vec![this_broker; 101], ..Default::default() };
     let results = broker.connect().await.ask(request).await.results;
     assert_eq!((results[99].error_code, results[100].error_code), (ErrorCode::NONE, ErrorCode::POLICY_VIOLATION));
+}
+
+#[tokio::test]
+async fn a_trickle_does_not_keep_a_large_request_alive() {
+    let broker = TestBroker::start_with(&[("connections.max.idle.ms", "300")]).await;
+    let mut stream = broker.connect().await.stream;
+    stream.write_i32(1 << 20).await.unwrap();
+    eventually("the broker closes the connection", async || stream.write_u8(0).await.is_err()).await;
 }

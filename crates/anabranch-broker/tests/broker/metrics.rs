@@ -26,7 +26,7 @@ async fn requests_bytes_and_lag_are_counted_and_a_groups_name_stays_text() {
         connection.append(topic, batch(b"value")).await;
     }
     connection.read_all("t").await;
-    connection.ask(FindCoordinatorRequest::default()).await;
+    connection.ask(FindCoordinatorRequest { coordinator_keys: vec!["g".into()], ..Default::default() }).await;
     let partitions = vec![OffsetCommitRequestPartition { committed_offset: Offset(1), ..Default::default() }];
     let topics = vec![OffsetCommitRequestTopic { name: "t".into(), partitions, ..Default::default() }];
     connection.ask_at(8, OffsetCommitRequest { group_id: "a\"b\\c\nd".into(), topics, ..Default::default() }).await;

@@ -328,7 +328,7 @@ async fn retention_spares_an_internal_topic_that_inherits_it() {
     let mut broker = TestBroker::start_with(&settings).await;
     let mut connection = broker.connect().await;
     connection.make_topic("t", &[("cleanup.policy", "delete")]).await;
-    connection.ask(FindCoordinatorRequest::default()).await;
+    connection.ask(FindCoordinatorRequest { coordinator_keys: vec!["g".into()], ..Default::default() }).await;
     let partitions = vec![OffsetCommitRequestPartition::default()];
     let topics = vec![OffsetCommitRequestTopic { name: "t".into(), partitions, ..Default::default() }];
     let committed = connection.ask_at(8, OffsetCommitRequest { topics, ..Default::default() }).await;
