@@ -17,6 +17,8 @@ from suite.servers import Server, Topic, serve
 FILL_BYTES = 400_000_000
 IDLE_S = 2.0
 TRANSACTION_BYTES = 1000
+# In batches of 10,000 keys.
+COMPACTIONS = {"compact-1m": 100, "compact-10m": 1000}
 
 
 @dataclass(frozen=True)
@@ -57,7 +59,7 @@ LOADS = {
     "transactions-64": Workload("transact", BULK, producers=64),
     "rebalance": Workload("rebalance", replace(SINGLE, partitions=rebalance.PARTITIONS)),
 }
-WORKLOADS = ["start", *LOADS]
+WORKLOADS = ["start", *COMPACTIONS, *LOADS]
 
 
 class Comparison:
@@ -77,6 +79,9 @@ class Comparison:
         if "start" in workloads:
             for product in turns(products, self.rounds):
                 results.add("start", product.name, self._start(product))
+        for name in (name for name in workloads if name in COMPACTIONS):
+            for product in turns(products, self.rounds):
+                results.add(name, product.name, self._compact(product, COMPACTIONS[name]))
         if loads := [name for name in workloads if name in LOADS]:
             with ExitStack() as running:
                 starts = (serve(each, self.directory, self.settings, tls=self.tls) for each in products)
@@ -91,6 +96,12 @@ class Comparison:
         with serve(product, self.directory, self.settings, tls=self.tls) as server:
             time.sleep(IDLE_S)
             return {"ms to ready": server.ready_s * 1e3, "idle MiB": server.process.memory_mib()}
+
+    def _compact(self, product: Product, batches: int) -> Figures:
+        with serve(product, self.directory, self.settings) as server:
+            command = Topic(server, self.frames, "compacted", 1).command("compact", f"--batches={batches}")
+            measured = usage.measure(command, server.process)
+            return {"s": measured["seconds"], "CPU s": measured["cpu_s"], "peak MiB": measured["peak_mib"]}
 
     def _rounds(self, name: str, servers: Sequence[Server], results: Results) -> None:
         workload = LOADS[name]

@@ -30,6 +30,8 @@ KAFKA = Kafka(
 )
 # Or Kafka would delete a run's files a minute later, during another run.
 KAFKA_SETTINGS = {"log.segment.delete.delay.ms": "0"}
+# Or the time to compact a topic would include up to 15 seconds of waiting.
+SHARED_SETTINGS = {"log.cleaner.backoff.ms": "200"}
 READY_POLL_S = 0.002
 
 
@@ -71,7 +73,7 @@ def serve(product: Product, parent: Path | None, settings: Mapping[str, str], *,
     """Runs a broker in a new directory, which goes with it. `settings` are for Anabranch."""
     with tempfile.TemporaryDirectory(prefix="anabranch-bench-", dir=parent) as directory:
         broker = Broker(product, Path(directory), 0, {"SSL": "SSL"} if tls else {})
-        broker.settings = dict(KAFKA_SETTINGS if isinstance(product, Kafka) else settings)
+        broker.settings = SHARED_SETTINGS | dict(KAFKA_SETTINGS if isinstance(product, Kafka) else settings)
         if tls:
             make_keys(broker.directory)
             broker.settings |= {"ssl.keystore.type": "PEM", "ssl.keystore.location": f"{directory}/broker.pem"}

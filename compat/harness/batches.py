@@ -43,6 +43,8 @@ class Batch:
     producer: tuple[int, int, int]
     payload: bytes
     records: list[Record]
+    # Compaction may have taken the record that had it.
+    last_offset: int
 
     @property
     def codec(self) -> str:
@@ -140,7 +142,7 @@ def _read_sized(reader: Reader) -> bytes | None:
 def _read_batch(base_offset: int, reader: Reader) -> Batch:
     leader_epoch, magic, crc = reader.unpack(">ibI")
     assert (magic, crc) == (2, google_crc32c.value(reader.getvalue()[9:])), f"the batch at {base_offset} is damaged"
-    attributes, _, first_time, max_time, producer_id, epoch, sequence, count = reader.unpack(_CHECKED_HEADER)
+    attributes, last_delta, first_time, max_time, producer_id, epoch, sequence, count = reader.unpack(_CHECKED_HEADER)
     payload = reader.read()
     plain, records = Reader(_decompress(CODECS[attributes & 7], payload)), []
     for _ in range(count):
@@ -150,7 +152,8 @@ def _read_batch(base_offset: int, reader: Reader) -> Batch:
         headers = tuple((_read_sized(record) or b"", _read_sized(record)) for _ in range(_read_varint(record)))
         timestamp = max_time if attributes & APPEND_TIME else first_time + time_delta
         records.append(Record(value, key, timestamp, headers, base_offset + offset_delta))
-    return Batch(base_offset, leader_epoch, attributes, max_time, (producer_id, epoch, sequence), payload, records)
+    producer = (producer_id, epoch, sequence)
+    return Batch(base_offset, leader_epoch, attributes, max_time, producer, payload, records, base_offset + last_delta)
 
 
 def read_batches(data: bytes) -> list[Batch]:

@@ -81,10 +81,14 @@ def python_programs(name: str, requirements: str) -> Path:
     return _installed(name, [COMPAT / requirements], install) / "bin"
 
 
+def _fetch_jars(project: Path, directory: Path) -> None:
+    run(toolchain("mvn"), "--batch-mode", "dependency:copy-dependencies", f"-DoutputDirectory={directory}", cwd=project)
+
+
 @functools.cache
 def kafka_jars() -> Path:
     def install(directory: Path) -> None:
-        run(toolchain("mvn"), "--batch-mode", "dependency:copy-dependencies", f"-DoutputDirectory={directory}")
+        _fetch_jars(COMPAT, directory)
         (directory / "simplelogger.properties").write_text("org.slf4j.simpleLogger.defaultLogLevel=warn\n")
 
     return _installed("kafka", [COMPAT / "pom.xml"], install)
@@ -105,8 +109,7 @@ def streams_java() -> list[str]:
     sources = sorted(project.glob("*.java"))
 
     def install(directory: Path) -> None:
-        fetch = ("dependency:copy-dependencies", f"-DoutputDirectory={directory}")
-        run(toolchain("mvn"), "--batch-mode", *fetch, cwd=project)
+        _fetch_jars(project, directory)
         run(toolchain("javac"), "-proc:none", "-cp", f"{directory}/*", "-d", directory, *sources)
 
     directory = _installed("streams", [project / "pom.xml", *sources], install)
@@ -116,6 +119,14 @@ def streams_java() -> list[str]:
         "-cp",
         os.pathsep.join([kafka_classpath(), f"{directory}/*", str(directory)]),
     ]
+
+
+def connect_worker() -> list[str]:
+    """The command that runs a distributed Kafka Connect worker with the file connectors."""
+    pom = CLIENTS / "connect/pom.xml"
+    jars = _installed("connect", [pom], lambda directory: _fetch_jars(pom.parent, directory))
+    options = [*JVM_OPTIONS, "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn", "-cp", f"{jars}/*"]
+    return [toolchain("java"), *options, "org.apache.kafka.connect.cli.ConnectDistributed"]
 
 
 def java_client(main_class: str) -> list[str]:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any
 
-from harness.batches import CONTROL, TRANSACTIONAL, batch, read_batches
+from harness.batches import CONTROL, TRANSACTIONAL, Record, batch, read_batches
 from harness.errors import Error
 from harness.groups import NOT_READY, Group
 from harness.waiting import eventually
@@ -69,19 +69,19 @@ class Transactor:
         answer = settled(lambda: self.wire.call("AddOffsetsToTxn", version, group_id=group.id, **self.identity()))
         return int(answer.error_code)
 
-    def produce_fields(self, topic: Topic, value: bytes, partition: int = 0) -> dict[str, Any]:
+    def produce_fields(self, topic: Topic, value: Record | bytes, partition: int = 0) -> dict[str, Any]:
         producer = (self.producer_id, self.epoch, self.sequences[topic.name, partition, self.epoch])
         records = batch(value, producer=producer, flags=TRANSACTIONAL)
         return produce_fields(topic, {partition: records}) | {"transactional_id": self.id}
 
-    def produce(self, topic: Topic, value: bytes, partition: int = 0, version: int | None = None) -> int:
+    def produce(self, topic: Topic, value: Record | bytes, partition: int = 0, version: int | None = None) -> int:
         fields, version = self.produce_fields(topic, value, partition), version or self.versions.get("Produce")
         answer = settled(lambda: only(only(self.wire.call("Produce", version, **fields).responses).partition_responses))
         assert (answer.base_offset == -1) == (answer.error_code != Error.NONE)
         self.sequences[topic.name, partition, self.epoch] += answer.error_code == Error.NONE
         return int(answer.error_code)
 
-    def write(self, topic: Topic, value: bytes, partition: int = 0) -> None:
+    def write(self, topic: Topic, value: Record | bytes, partition: int = 0) -> None:
         """Adds the partition, where the protocol needs that, and writes. Both must succeed."""
         assert not self.versions or self.add(topic, partition) == Error.NONE
         assert self.produce(topic, value, partition) == Error.NONE
@@ -130,7 +130,7 @@ def committed_values(wire: Wire, topic: Topic, partition: int = 0) -> list[bytes
             begun = {aborted for aborted in ahead if aborted[1] <= each.base_offset}
             ahead, aborting = ahead - begun, aborting | {producer for producer, _ in begun}
             if each.attributes & CONTROL:
-                aborting -= {each.producer[0]} if each.records[0].key == ABORT_KEY else set()
+                aborting -= {each.producer[0]} if each.records and each.records[0].key == ABORT_KEY else set()
             elif not (each.attributes & TRANSACTIONAL and each.producer[0] in aborting):
                 values += [record.value for record in each.records]
-            offset = (each.records[-1].offset or 0) + 1
+            offset = each.last_offset + 1

@@ -136,7 +136,7 @@ class Wire(Connection):
             if offset >= answer.high_watermark:
                 return found
             found += read_batches(answer.records)
-            offset = (found[-1].records[-1].offset or 0) + 1
+            offset = found[-1].last_offset + 1
 
     def records(self, topic: Topic, partition: int = 0) -> list[Record]:
         return records_of(self.batches(topic, partition))

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use anabranch_protocol::messages::{
     CreateTopicsRequest, DeleteTopicsRequest, EndTxnRequest, FetchRequest, FindCoordinatorRequest,
-    InitProducerIdRequest, ListOffsetsRequest, ProduceRequest,
+    IncrementalAlterConfigsRequest, InitProducerIdRequest, ListOffsetsRequest, ProduceRequest,
 };
 use anabranch_protocol::{Request, decode_response, encode_request};
 use anyhow::{Context, Result, ensure};
@@ -54,6 +54,10 @@ impl Spoken for InitProducerIdRequest {
 
 impl Spoken for EndTxnRequest {
     const VERSION: i16 = 5;
+}
+
+impl Spoken for IncrementalAlterConfigsRequest {
+    const VERSION: i16 = 1;
 }
 
 /// A request that is encoded once and sent any number of times.

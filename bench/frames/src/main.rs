@@ -3,6 +3,7 @@
 //! A measuring command prints `start` as its clock starts, and its figures as one line of JSON as the clock stops, so
 //! that the caller can read the broker's counters at the same moments.
 
+mod compact;
 mod connection;
 mod fetch;
 mod latency;
@@ -31,6 +32,8 @@ enum Command {
         /// The topic's settings, as KEY=VALUE.
         settings: Vec<String>,
     },
+    /// Creates the topic, writes each key twice, and times its compaction.
+    Compact(compact::Load),
     /// Deletes the topic.
     Delete,
     /// Prints how many records the topic has taken.
@@ -49,6 +52,7 @@ fn main() -> anyhow::Result<()> {
     let Options { topic, command } = Options::parse();
     match command {
         Command::Create { settings } => topic.create(&settings),
+        Command::Compact(load) => load.run(&topic),
         Command::Delete => topic.delete(),
         Command::Count => topic.records().map(|records| println!("{records}")),
         Command::Produce(load) => load.run(&topic),

@@ -36,7 +36,7 @@ pub(super) struct Due {
 pub(super) struct Facts {
     /// Below this, all is compacted on this node, and the replicas have agreed to forget tombstones and markers.
     pub(super) horizon: Offset,
-    /// The base offset of each producer's last batch.
+    /// The base offset of each producer's last batch, and of its last marker.
     pub(super) last_batches: HashSet<Offset>,
     /// The producer, marker and first offset of each aborted transaction, in that order.
     aborted: Vec<(i64, Offset, Offset)>,
@@ -82,12 +82,11 @@ impl Subject {
         Ok(urgency.map(|urgency| Due { subject: self.clone(), dirty: Offset(from)..Offset(below), urgency }))
     }
 
-    /// To be taken after the pass's end is chosen, so that each transaction with a record below that has ended.
-    pub(super) fn facts(&self, log: &Log) -> Facts {
+    /// Each transaction with a record in `dirty` has ended, and no aborted record is left before it.
+    pub(super) fn facts(&self, log: &Log, dirty: Range<Offset>) -> Facts {
         let compacted_below = Offset(log.compacted(self.replica.key).below_offset);
         let state = self.replica.lock();
-        let aborted = state.aborted_in(Offset(0)..state.watermarks.end).into_iter();
-        let mut aborted: Vec<_> = aborted.map(|it| (it.producer.0, it.marker, it.first)).collect();
+        let mut aborted: Vec<_> = state.aborted_in(dirty).iter().map(|it| (it.producer.0, it.marker, it.first)).collect();
         let (horizon, last_batches) = (state.cleaning.horizon().min(compacted_below), state.last_batches().collect());
         drop(state);
         aborted.sort_unstable();

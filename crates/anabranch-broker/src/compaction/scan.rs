@@ -38,7 +38,7 @@ impl Scan {
     /// Takes memory for at most `keys_max` keys, unless the first batch alone has more.
     pub(super) fn new(log: &Log, due: Due, keys_max: u64) -> Self {
         let keys = KeyMap::new(due.dirty.start, due.records().min(keys_max));
-        let (facts, next, below) = (due.subject.facts(log), due.dirty.start, due.dirty.end);
+        let (facts, next, below) = (due.subject.facts(log, due.dirty.clone()), due.dirty.start, due.dirty.end);
         Self { subject: due.subject, facts, keys, next, below, is_full: false }
     }
 

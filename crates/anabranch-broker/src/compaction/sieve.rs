@@ -54,8 +54,9 @@ impl Sieve {
         Self { keys, facts, below, settings, now_ms, unmarked: HashSet::default(), previous_timestamp: i64::MAX }
     }
 
+    /// Whether it is the last of the pass or of its producer.
     fn is_last(&self, batch: &Batch) -> bool {
-        batch.last_offset().next() >= self.below
+        batch.last_offset().next() >= self.below || self.facts.last_batches.contains(&batch.base_offset())
     }
 
     /// A reader that has seen a transaction's records must find their marker. So one that is left without records is
@@ -97,7 +98,7 @@ impl Sieve {
             Some(latest) if latest < 0 => {}
             Some(latest) => sifted.max_timestamp = latest,
             // A search for the latest time must never pick an empty batch over a record before it.
-            None if self.is_last(batch) || self.facts.last_batches.contains(&batch.base_offset()) => {
+            None if self.is_last(batch) => {
                 sifted.max_timestamp = sifted.max_timestamp.min(self.previous_timestamp);
             }
             None => return Ok(sifted),

@@ -217,8 +217,8 @@ impl Producers {
     }
 
     pub(super) fn last_batches(&self) -> impl Iterator<Item = Offset> {
-        let last = |producer: &Producer| producer.batches.last().map(|last| last.base_offset).max(producer.last_marker);
-        self.by_id.values().filter_map(last).map(Offset)
+        let last = |producer: &Producer| [producer.batches.last().map(|last| last.base_offset), producer.last_marker];
+        self.by_id.values().flat_map(last).flatten().map(Offset)
     }
 
     pub(super) fn describe(&self) -> Vec<ProducerState> {

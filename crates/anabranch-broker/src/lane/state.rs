@@ -180,7 +180,7 @@ impl PartitionState {
         self.settle();
     }
 
-    /// The base offset of each producer's last batch or marker.
+    /// The base offset of each producer's last batch, and of its last marker.
     pub(crate) fn last_batches(&self) -> impl Iterator<Item = Offset> {
         self.producers.last_batches()
     }

@@ -5,13 +5,13 @@ use std::sync::Arc;
 
 use anabranch_log::{Extent, Options, SimulatedDisk};
 use anabranch_protocol::batch::{Batch, BatchBuilder, BatchMut, Batches};
-use anabranch_protocol::{Compression, NodeId, Offset, TopicId, Uuid};
+use anabranch_protocol::{Compression, LeaderEpoch, NodeId, Offset, ProducerId, TopicId, Uuid};
 use bytes::{Bytes, BytesMut};
 
 use crate::compaction::plan::Subject;
 use crate::compaction::round::{Budget, Cleaner, RoundError};
 use crate::config::{Settings, TopicSettings};
-use crate::lane::{AppendError, Lane, Replica};
+use crate::lane::{AppendError, Incarnation, Lane, Marker, Replica};
 use crate::replication::{Durability, GroupOptions, RaftId};
 
 const TOPIC: TopicId = TopicId(Uuid::from_u128(1));
@@ -77,9 +77,16 @@ impl Rig {
     }
 
     pub(super) async fn append(&self, index: usize, batch: Batch) -> Result<Offset, AppendError> {
-        let (term, keys) = (self.lane.serving_term().unwrap_or_default(), vec![self.replica(index).key]);
-        Ok(self.lane.append(term, keys, vec![batch.into_bytes()], vec![], self.now_ms, Durability::Synced).await?[0]?
-            .base_offset)
+        let (term, replica) = (self.lane.serving_term().unwrap_or_default(), self.replica(index));
+        let (_, verified) = replica.lock().begin_verifying(Incarnation::of(&batch), false);
+        let (keys, batches) = (vec![replica.key], vec![batch.into_bytes()]);
+        Ok(self.lane.append(term, keys, batches, vec![verified], self.now_ms, Durability::Synced).await?[0]?.base_offset)
+    }
+
+    pub(super) async fn end_transaction(&self, index: usize, id: i64, commits: bool) -> Offset {
+        let producer = Incarnation { id: ProducerId(id), epoch: 0 };
+        let marker = Marker { producer, commits, coordinator_epoch: LeaderEpoch(0) }.encode(self.now_ms).unwrap();
+        self.append(index, Batch::parse(marker).unwrap()).await.unwrap()
     }
 
     pub(super) async fn round(&mut self, spare_bytes: u64) -> Result<bool, RoundError> {

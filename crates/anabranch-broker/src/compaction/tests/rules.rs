@@ -1,6 +1,6 @@
 //! Each rule at its edge. A batch is written as its records: `a` is a value of that key, and `-a` its tombstone.
 
-use anabranch_protocol::{Compression, ProducerId};
+use anabranch_protocol::{Compression, Offset, ProducerId};
 use bytes::Bytes;
 
 use super::rig::{HOUR_MS, Rig, Row, batch};
@@ -118,6 +118,36 @@ async fn a_producers_last_batch_stays_for_as_long_as_the_producer_is_known() {
     rig.write("b").await;
     rig.wait(HOUR_MS).await;
     rig.shows("2..3 a | 3..4 b");
+}
+
+#[tokio::test]
+async fn a_marker_outlasts_its_records_by_the_retention_and_an_abort_is_forgotten_no_later_than_its_marker() {
+    let mut rig = Rig::new(0, &[]).await;
+    let aborts = |rig: &Rig| rig.replica(0).lock().aborted_in(Offset(0)..Offset(i64::MAX)).len();
+    for (id, commits) in [(7, true), (8, false)] {
+        let mut batch = batch(&rig.rows("a"), Compression::None);
+        batch.set_producer(ProducerId(id), 0, 0).set_transactional();
+        rig.append(0, batch.freeze()).await.unwrap();
+        rig.end_transaction(0, id, commits).await;
+    }
+    rig.write("b").await;
+    rig.lane.expire_producers(i64::MAX).await.unwrap();
+    rig.wait(HOUR_MS).await;
+    rig.wait(DAY_MS - 1).await;
+    rig.shows("0..1 a | 1..2 marker | 3..4 marker | 4..5 b");
+    assert_eq!(aborts(&rig), 1);
+    rig.wait(HOUR_MS).await;
+    rig.shows("0..1 a | 1..2 marker | 4..5 b");
+    assert_eq!(aborts(&rig), 0);
+
+    rig.write("a").await;
+    rig.wait(HOUR_MS).await;
+    rig.lose_power().await;
+    rig.write("c").await;
+    rig.wait(DAY_MS - HOUR_MS).await;
+    rig.shows("1..2 marker | 4..5 b | 5..6 a | 6..7 c");
+    rig.wait(DAY_MS).await;
+    rig.shows("4..5 b | 5..6 a | 6..7 c");
 }
 
 #[tokio::test]
