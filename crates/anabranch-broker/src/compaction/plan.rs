@@ -69,24 +69,28 @@ impl Subject {
             let first_young = log.first_at_or_after(key, young_from_ms, from)?;
             below = first_young.map_or(below, |batch| batch.extent.base_offset.clamp(from, below));
         }
-        let mut urgency = compacted.revisit_offset.filter(|&offset| offset < horizon).map(|_| 1.0);
-        if below > from && urgency.is_none() {
+        let due = |below, urgency| Due { subject: self.clone(), dirty: Offset(from)..Offset(below), urgency };
+        if below > from {
+            let is_late = |time_ms: i64| now_ms.saturating_sub(time_ms) >= settings.max_compaction_lag_ms;
+            if log.locate(key, from, below, 0)?.first().is_some_and(|oldest| is_late(oldest.extent.max_timestamp)) {
+                return Ok(Some(due(below, 1.0)));
+            }
             let (clean_bytes, all_bytes) = (log.span_below(key, from)?.bytes, log.span_below(key, below)?.bytes);
             let ratio = all_bytes.saturating_sub(clean_bytes) as f64 / all_bytes.max(1) as f64;
-            let oldest = log.locate(key, from, below, 0)?;
-            let is_late = |time_ms: i64| now_ms.saturating_sub(time_ms) >= settings.max_compaction_lag_ms;
-            let is_overdue = oldest.first().is_some_and(|batch| is_late(batch.extent.max_timestamp));
-            urgency =
-                if is_overdue { Some(1.0) } else { (ratio > settings.min_cleanable_dirty_ratio).then_some(ratio) };
+            if ratio > settings.min_cleanable_dirty_ratio {
+                return Ok(Some(due(below, ratio)));
+            }
         }
-        Ok(urgency.map(|urgency| Due { subject: self.clone(), dirty: Offset(from)..Offset(below), urgency }))
+        // A pass for what has expired takes no dirty records, or their tombstones would call for the next, and so on.
+        Ok(compacted.revisit_offset.filter(|&offset| offset < horizon).map(|_| due(from, 0.0)))
     }
 
     /// Each transaction with a record in `dirty` has ended, and no aborted record is left before it.
     pub(super) fn facts(&self, log: &Log, dirty: Range<Offset>) -> Facts {
         let compacted_below = Offset(log.compacted(self.replica.key).below_offset);
         let state = self.replica.lock();
-        let mut aborted: Vec<_> = state.aborted_in(dirty).iter().map(|it| (it.producer.0, it.marker, it.first)).collect();
+        let mut aborted: Vec<_> =
+            state.aborted_in(dirty).iter().map(|it| (it.producer.0, it.marker, it.first)).collect();
         let (horizon, last_batches) = (state.cleaning.horizon().min(compacted_below), state.last_batches().collect());
         drop(state);
         aborted.sort_unstable();

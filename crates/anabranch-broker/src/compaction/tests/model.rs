@@ -94,9 +94,12 @@ impl Model {
         }
 
         let is_aborted = |batch: &Batch| {
-            aborted.iter().any(|it| it.producer == batch.producer_id() && (it.first..it.marker).contains(&batch.base_offset()))
+            aborted
+                .iter()
+                .any(|it| it.producer == batch.producer_id() && (it.first..it.marker).contains(&batch.base_offset()))
         };
-        let mut rows: BTreeMap<_, _> = stored.into_iter().filter(|it| !is_aborted(&it.batch)).flat_map(|it| it.rows).collect();
+        let mut rows: BTreeMap<_, _> =
+            stored.into_iter().filter(|it| !is_aborted(&it.batch)).flat_map(|it| it.rows).collect();
         let unstable = rows.split_off(&stable);
         let undecided = self.producers.iter().flat_map(|producer| &producer.pending);
         assert_eq!(unstable, self.rows.range(stable..).chain(undecided).map(|(at, row)| (*at, row.clone())).collect());
@@ -156,7 +159,11 @@ async fn whatever_is_written_and_wherever_the_power_fails_only_what_may_go_goes_
         for (index, model) in models.iter_mut().enumerate() {
             let rows = model.check(&rig, index);
             assert_eq!(rows, table(model.rows.iter()));
-            assert_eq!(rig.read(index).iter().map(|it| it.rows.len()).sum::<usize>(), rows.len(), "no aborted record stays");
+            assert_eq!(
+                rig.read(index).iter().map(|it| it.rows.len()).sum::<usize>(),
+                rows.len(),
+                "no aborted record stays"
+            );
             assert_eq!(rig.replica(index).lock().aborted_in(Offset(0)..Offset(i64::MAX)), []);
         }
     }

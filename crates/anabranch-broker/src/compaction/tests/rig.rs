@@ -80,7 +80,8 @@ impl Rig {
         let (term, replica) = (self.lane.serving_term().unwrap_or_default(), self.replica(index));
         let (_, verified) = replica.lock().begin_verifying(Incarnation::of(&batch), false);
         let (keys, batches) = (vec![replica.key], vec![batch.into_bytes()]);
-        Ok(self.lane.append(term, keys, batches, vec![verified], self.now_ms, Durability::Synced).await?[0]?.base_offset)
+        Ok(self.lane.append(term, keys, batches, vec![verified], self.now_ms, Durability::Synced).await?[0]?
+            .base_offset)
     }
 
     pub(super) async fn end_transaction(&self, index: usize, id: i64, commits: bool) -> Offset {

@@ -101,6 +101,17 @@ async fn a_tombstone_stays_from_its_first_pass_across_restarts_and_then_leaves_a
 }
 
 #[tokio::test]
+async fn a_pass_for_an_expired_tombstone_leaves_dirty_records_to_the_ratio() {
+    let mut rig = Rig::new(0, &[]).await;
+    std::sync::Arc::make_mut(&mut rig.settings).min_cleanable_dirty_ratio = 0.5;
+    rig.write("-a | b | c").await;
+    rig.wait(HOUR_MS).await;
+    rig.write("-b").await;
+    rig.wait(DAY_MS).await;
+    rig.shows("1..2 b | 2..3 c | 3..4 -b");
+}
+
+#[tokio::test]
 async fn a_producers_last_batch_stays_for_as_long_as_the_producer_is_known() {
     let mut rig = Rig::new(0, &[]).await;
     for sequence in 0..2 {
