@@ -58,7 +58,9 @@ def test_committed_offsets_stay_small_by_default_and_their_neighbour_is_not_rewr
     wire = connect(broker)
     topic, group = wire.create(100), Group(wire)
     for offset in range(11):
-        commits = [{"partition_index": n, "committed_offset": offset, "committed_metadata": "m" * 4000} for n in range(100)]
+        commits = [
+            {"partition_index": n, "committed_offset": offset, "committed_metadata": "m" * 4000} for n in range(100)
+        ]
         topics = [{"name": topic.name, "topic_id": topic.id, "partitions": commits}]
         answer = wire.call("OffsetCommit", group_id=group.id, topics=topics)
         assert {partition.error_code for partition in only(answer.topics).partitions} == {Error.NONE}

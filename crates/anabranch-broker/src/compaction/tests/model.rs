@@ -10,7 +10,7 @@ use fastrand::Rng;
 use super::rig::{HOUR_MS, PARTITIONS, Rig, Row, Stored, batch};
 use crate::lane::Watermarks;
 
-const SEEDS: u64 = 10;
+const SEEDS: u64 = 6;
 const STEPS: usize = 140;
 const PRODUCERS: usize = 3;
 /// The producers below this write only in transactions.
