@@ -1,4 +1,4 @@
-"""Outside clients log in by each mechanism and by a certificate. Each then writes, reads, and sees only its own topics."""
+"""Outside clients log in by each mechanism and by a certificate. Each writes, reads, and sees only its own topics."""
 
 import re
 import time
@@ -113,7 +113,8 @@ def test_java(at, keys, wire, topic, tmp_path):
     assert {value.rstrip() for value in wire.values(topic)} == {name.encode() for name in ways}
 
 
-@pytest.mark.parametrize("mechanism", ["PLAIN", "SCRAM-SHA-256"])
+# Before 2.6.1 it repeats part of the SCRAM nonce, which Kafka 4 refuses.
+@pytest.mark.parametrize("mechanism", ["PLAIN", pytest.param("SCRAM-SHA-256", marks=pytest.mark.anabranch_only)])
 def test_an_old_librdkafka(at, wire, topic, mechanism):
     settings = {"security.protocol": "SASL_PLAINTEXT", "sasl.mechanism": mechanism}
     settings |= {"sasl.username": USER, "sasl.password": PASSWORD}

@@ -105,7 +105,8 @@ def test_a_mechanism_that_is_not_offered(stranger, mechanism):
         *(("PLAIN", message) for message in (b"", b"\0\0", b"\0alice\0wrong", PLAIN + b"\0", b"root" + PLAIN, b"\xff")),
         *((SCRAM, message) for message in (b"", b"n,,n=alice", b"n,,r=a,n=alice", b"n,a=root,n=alice,r=a", b"\xff")),
         (SCRAM, b"p=tls-unique,,n=alice,r=a"),
-        *(("OAUTHBEARER", message) for message in (b"", b"n,,\x01\x01", b"n,,\x01auth=Basic a\x01\x01")),
+        *(("OAUTHBEARER", message) for message in (b"", b"n,,\x01\x01")),
+        pytest.param("OAUTHBEARER", b"n,,\x01auth=Basic a\x01\x01", marks=pytest.mark.anabranch_only),
     ],
 )
 def test_a_bad_message_is_answered_and_ends_the_connection(stranger, mechanism, message):

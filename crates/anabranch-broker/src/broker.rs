@@ -130,6 +130,10 @@ impl Broker {
             let (socket, local) = listen(&listener.bind, "--kafka-addr").await?;
             listeners.push(BoundListener { socket, local, advertised: listener.advertised(local.port()), entrance });
             addresses.push((listener.name.clone(), local));
+            let (tls, sasl) = (listener.tls.is_some(), listener.sasl.is_some());
+            if tls || sasl || settings.listeners.len() > 1 {
+                tracing::info!(listener = listener.name, address = %local, tls, sasl, "listening");
+            }
         }
         let (socket, admin_addr) = listen(&settings.admin_addr, "--admin-addr").await?;
         let admin = Admin::start(socket);

@@ -5,7 +5,7 @@ use std::ops::RangeInclusive;
 use anabranch_protocol::ErrorCode;
 
 use super::credential::{ITERATIONS, random_word};
-use super::{Credential, ScramHash};
+use super::{Credential, Mechanism, ScramHash};
 use crate::access::Identity;
 use crate::decisions::ItemError;
 use crate::metadata::Draft;
@@ -59,7 +59,14 @@ pub(crate) fn delete_user(draft: &mut Draft, name: &str) {
 /// Makes the superuser of `bootstrap.user`, unless the cluster has ever had a user.
 pub(crate) async fn make_first_user(node: &Node) -> Result<(), ItemError> {
     let settings = node.settings();
-    let Some((name, password)) = settings.bootstrap_user.expose().and_then(name_and_password) else { return Ok(()) };
+    let Some((name, password)) = settings.bootstrap_user.expose().and_then(name_and_password) else {
+        let offers = settings.listeners.iter().flat_map(|listener| &listener.sasl);
+        let wants_passwords = offers.flat_map(|sasl| &sasl.mechanisms).any(|it| *it != Mechanism::OAuthBearer);
+        if wants_passwords && !node.metadata.image().users().is_founded() {
+            tracing::warn!("there is no user to log in as; ANABRANCH_BOOTSTRAP_USER=name:password makes the first");
+        }
+        return Ok(());
+    };
     if !settings.authenticates() {
         tracing::warn!("bootstrap.user is set, but no listener asks for a login");
     }

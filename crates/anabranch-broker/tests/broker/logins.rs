@@ -3,11 +3,12 @@
 use anabranch_protocol::messages::alter_user_scram_credentials_request::ScramCredentialDeletion;
 use anabranch_protocol::messages::describe_configs_request::DescribeConfigsResource;
 use anabranch_protocol::messages::*;
-use anabranch_protocol::{ApiKey, ErrorCode, Field};
+use anabranch_protocol::{ApiKey, ErrorCode, Field, encode_request};
 use tokio::io::AsyncWriteExt;
 
 use crate::connections::header_only;
-use crate::harness::{Connection, TestBroker};
+use crate::harness::{Connection, TestBroker, eventually};
+use crate::metrics::scrape;
 use crate::records::{BY_NAME, batch, produce};
 
 /// No deadline that a loaded machine could miss, and no wait after a failure.
@@ -84,9 +85,13 @@ async fn no_other_api_is_served_before_a_login_is_complete() {
     let apis = broker.connect().await.ask_at(0, ApiVersionsRequest::default()).await.api_keys;
     for api in apis.iter().filter(|api| !open.contains(&ApiKey(api.api_key))) {
         let mut connection = broker.connect().await;
-        connection.stream.write_all(&header_only(api.api_key, api.max_version)).await.unwrap();
+        // One byte more ends a flexible header. No body follows, so whatever reached its handler would be malformed.
+        let mut frame = [header_only(api.api_key, api.max_version), vec![0]].concat();
+        frame[3] += 1;
+        connection.stream.write_all(&frame).await.unwrap();
         assert_eq!(connection.read_frame().await, None, "{}", api.api_key);
     }
+    assert!(scrape(&broker).await.contains("\nanabranch_requests_malformed_total 0\n"));
     for (mechanism, message) in [("SCRAM-SHA-256", "n,,n=admin,r=abc"), ("PLAIN", "\0admin\0guess")] {
         let mut connection = broker.connect().await;
         connection.log_in(mechanism, message).await;
@@ -113,10 +118,21 @@ async fn a_large_request_is_taken_only_after_a_login() {
 
 #[tokio::test]
 async fn the_deadline_for_a_login_binds_only_those_who_have_not_logged_in() {
-    let broker = TestBroker::start_with(&[&SASL[..], &[("connections.max.login.ms", "3000")]].concat()).await;
-    let (mut admin, mut stranger) = (broker.as_admin().await, broker.connect().await);
-    stranger.ask_at(0, ApiVersionsRequest::default()).await;
-    assert_eq!(stranger.read_frame().await, None);
+    let broker = TestBroker::start_with(&[&SASL[..], &[("connections.max.login.ms", "1000")]].concat()).await;
+    let handshake = encode_request(&SaslHandshakeRequest { mechanism: "PLAIN".into() }, 1, 0, None);
+    let password = encode_request(&SaslAuthenticateRequest { auth_bytes: "\0admin\0hunter2:b".into() }, 1, 0, None);
+    let frames = [handshake, password].map(|frame| frame.unwrap().into_bytes());
+    let mut admin = broker.connect().await;
+    let log_in = async || {
+        admin = broker.connect().await;
+        let _ = admin.stream.write_all(&frames.concat()).await;
+        admin.read_frame().await.is_some() && admin.read_frame().await.is_some()
+    };
+    eventually("a login is in time", log_in).await;
+
+    let mut stranger = broker.connect().await;
+    let _ = stranger.stream.write_all(&frames[0]).await;
+    while stranger.read_frame().await.is_some() {}
     assert_eq!(admin.ask(ListGroupsRequest::default()).await.first_error(), None);
 }
 
