@@ -99,6 +99,10 @@ async fn a_topic_that_may_be_described_but_not_read_is_reported_once_and_flows_w
 
         secured.allow(Operation::Read, Resource::Topic, &topic).await;
         assert_eq!(reader.next().await.as_ref(), Ok(&topic));
+        if is_grouped {
+            // A commit that came after the right has gone would be refused, and reported too.
+            reader.consumer.commit().await.unwrap();
+        }
         secured.revoke(Operation::Read, Resource::Topic, &topic).await;
         assert_eq!(reader.next().await, forbidden(&item));
         reader.expect_only(&secured, &own).await;
