@@ -48,7 +48,10 @@ def test_librdkafka(at, keys, cleanup, topic, listener, protocol, mechanism):
     elif mechanism:
         settings |= {"sasl_mechanism": mechanism, "sasl_username": USER, "sasl_password": PASSWORD}
     else:
-        settings |= {"ssl_certificate_location": str(keys / f"{USER}.crt"), "ssl_key_location": str(keys / f"{USER}.key")}
+        settings |= {
+            "ssl_certificate_location": str(keys / f"{USER}.crt"),
+            "ssl_key_location": str(keys / f"{USER}.key"),
+        }
     clients = Confluent(at(listener), cleanup)
     producer = clients.producer(**settings)
     producer.produce(topic.name, VALUE)

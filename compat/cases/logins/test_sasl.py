@@ -134,7 +134,9 @@ def test_a_token_with_a_wrong_claim(stranger, keys, change):
 
 def test_a_token_must_be_signed_and_bounds_its_session(stranger, keys):
     connection, good = stranger(), token(keys)
-    check_failed(connection, show(connection, f"{token(keys, sub='root').rpartition('.')[0]}.{good.rpartition('.')[2]}"))
+    check_failed(
+        connection, show(connection, f"{token(keys, sub='root').rpartition('.')[0]}.{good.rpartition('.')[2]}")
+    )
     answer = show(stranger(), good)
     assert answer.error_code == Error.NONE
     assert 3_000_000 < answer.session_lifetime_ms <= 3_600_000
