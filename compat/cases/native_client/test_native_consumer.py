@@ -4,6 +4,7 @@ import subprocess
 from collections import Counter
 
 import pytest
+from confluent_kafka import Consumer
 
 from harness import installs
 from harness.batches import Record
@@ -15,7 +16,8 @@ from harness.wire import unique
 pytestmark = pytest.mark.slow
 
 PARTITIONS = 6
-BRISK = {"auto.offset.reset": "earliest", "heartbeat.interval.ms": 200, "auto.commit.interval.ms": 100}
+EARLIEST = {"auto.offset.reset": "earliest"}
+BRISK = EARLIEST | {"heartbeat.interval.ms": 200, "auto.commit.interval.ms": 100}
 JAVA_ASSIGNORS = {
     "range": "RangeAssignor",
     "roundrobin": "RoundRobinAssignor",
@@ -149,6 +151,54 @@ def test_one_group_with_java_and_librdkafka_under_each_as_leader(
     change(join=[java, librdkafka])
     assert members["ours"].said("error") == []
     assert sum(map(Counter, values().values()), read) == Counter(written)
+
+
+def test_one_group_of_the_consumer_protocol_with_librdkafka(native, address, wire, group, cleanup):
+    topic = wire.create(PARTITIONS)
+    ours = native(topic, group, {"group.protocol": "consumer"})
+    eventually("ours has all", lambda: len(ours.said("assigned")) == PARTITIONS)
+    consumer = Consumer({"bootstrap.servers": address, "group.id": group.id, "group.protocol": "consumer"} | EARLIEST)
+    cleanup.callback(consumer.close)
+    consumer.subscribe([topic.name])
+    theirs = Librdkafka(consumer)
+    eventually("theirs has half", lambda: theirs.values() == [] and len(consumer.assignment()) == PARTITIONS // 2, 30)
+
+    written = [str(partition) for partition in range(PARTITIONS)]
+    for value in written:
+        wire.append(topic, value.encode(), partition=int(value))
+    eventually("all is read", lambda: sorted(ours.values() + theirs.values()) == written)
+    assert sorted(ours.said("revoked")) == [f"{topic.name}-{value}" for value in sorted(theirs.values())]
+    assert ours.said("error") == []
+
+
+def test_the_exactly_once_example_copies_each_record_once_though_it_is_killed(
+    confluent, address, wire, group, tmp_path, cleanup
+):
+    source, target = wire.create(), wire.create()
+    written = [f"r{number}".encode() for number in range(300)]
+    for value in written:
+        wire.append(source, value)
+    # Each fetch brings one record, and so each transaction takes one.
+    settings = {"group.id": group.id, "transactional.id": unique("copier"), "max.partition.fetch.bytes": 1}
+    settings |= {"group.instance.id": "copier"}
+    command = [installs.rust_example("exactly_once"), address, source.name, target.name]
+    command += [f"{key}={value}" for key, value in settings.items()]
+
+    def run_until(offset):
+        copier = Native(command, tmp_path, cleanup)
+        eventually(f"the commit is at {offset}", lambda: group.committed(source) >= offset, 120)
+        return copier
+
+    for offset in range(20, 200, 30):
+        copier = run_until(offset).process
+        copier.kill()
+        copier.wait()
+    run_until(len(written)).stop()
+
+    wire.append(target, b"end")
+    reader = Librdkafka(confluent.reader(target, isolation_level="read_committed"))
+    eventually("all is read", lambda: "end" in reader.values())
+    assert reader.values() == [*(value.decode().upper() for value in written), "end"]
 
 
 def test_read_committed_skips_what_is_aborted_and_waits_for_what_is_open(native, confluent, wire, topic, group):

@@ -10,6 +10,7 @@ use anabranch_protocol::{ErrorCode, NodeId};
 pub enum RequestError {
     /// No connection could be made, so nothing was sent.
     #[error("cannot reach {address}: {cause}")]
+    #[non_exhaustive]
     Unreachable {
         /// The broker's host and port.
         address: String,
@@ -18,6 +19,7 @@ pub enum RequestError {
     },
     /// The TLS handshake failed.
     #[error("TLS with {address} failed: {cause}")]
+    #[non_exhaustive]
     Tls {
         /// The broker's host and port.
         address: String,
@@ -26,6 +28,7 @@ pub enum RequestError {
     },
     /// The SASL login failed.
     #[error("cannot log in to {address}: {cause}")]
+    #[non_exhaustive]
     Authentication {
         /// The broker's host and port.
         address: String,
@@ -34,6 +37,7 @@ pub enum RequestError {
     },
     /// The connection broke before the answer came. The request may have taken effect.
     #[error("lost the connection to {address}: {cause}")]
+    #[non_exhaustive]
     Disconnected {
         /// The broker's host and port.
         address: String,
@@ -42,6 +46,7 @@ pub enum RequestError {
     },
     /// The answer did not come in time. The request may have taken effect.
     #[error("{address} did not answer within {after:?}")]
+    #[non_exhaustive]
     TimedOut {
         /// The broker's host and port.
         address: String,
@@ -50,12 +55,14 @@ pub enum RequestError {
     },
     /// Too many requests already wait for this broker, so this one was not sent.
     #[error("too many requests are waiting for {address}")]
+    #[non_exhaustive]
     Overloaded {
         /// The broker's host and port.
         address: String,
     },
     /// The broker has no version of this API that the client speaks.
     #[error("{address} does not support {api} in a version that this client speaks")]
+    #[non_exhaustive]
     Unsupported {
         /// The broker's host and port.
         address: String,
@@ -64,6 +71,7 @@ pub enum RequestError {
     },
     /// The request does not fit the protocol (a name is too long, say), so it was not sent.
     #[error("cannot encode a {api} request: {cause}")]
+    #[non_exhaustive]
     Unencodable {
         /// The name of the API.
         api: &'static str,
@@ -72,6 +80,7 @@ pub enum RequestError {
     },
     /// The answer is not Kafka's protocol, or is over `receive.message.max.bytes`.
     #[error("cannot read the answer from {address}: {cause}")]
+    #[non_exhaustive]
     Malformed {
         /// The broker's host and port.
         address: String,
@@ -80,12 +89,14 @@ pub enum RequestError {
     },
     /// The cluster does not list this broker.
     #[error("the cluster lists no broker {node}")]
+    #[non_exhaustive]
     UnknownBroker {
         /// The broker's id.
         node: NodeId,
     },
     /// The broker answered with an error.
     #[error("{code}{}", message.as_deref().map(|text| format!(": {}", printable(text))).unwrap_or_default())]
+    #[non_exhaustive]
     Refused {
         /// Kafka's error code.
         code: ErrorCode,
@@ -118,6 +129,28 @@ impl RequestError {
             Self::Refused { code, .. } => Some(*code),
             _ => None,
         }
+    }
+
+    /// Whether the request is known never to have left the client.
+    pub(crate) fn is_unsent(&self) -> bool {
+        match self {
+            Self::Unreachable { .. }
+            | Self::Authentication { .. }
+            | Self::Overloaded { .. }
+            | Self::Unsupported { .. }
+            | Self::Unencodable { .. }
+            | Self::UnknownBroker { .. } => true,
+            Self::Tls { .. }
+            | Self::Disconnected { .. }
+            | Self::TimedOut { .. }
+            | Self::Malformed { .. }
+            | Self::Refused { .. } => false,
+        }
+    }
+
+    /// Whether the coordinator that was asked should be looked up again.
+    pub(crate) fn doubts_coordinator(&self) -> bool {
+        matches!(self.code(), None | Some(ErrorCode::NOT_COORDINATOR | ErrorCode::COORDINATOR_NOT_AVAILABLE))
     }
 
     pub(crate) fn refused(code: ErrorCode) -> Self {

@@ -31,6 +31,7 @@
 //! | connect, with typed settings or Kafka's `key=value` ones | [`Client`], [`ClientBuilder`] |
 //! | encrypt and log in | [`Tls`], [`Sasl`] |
 //! | write records | [`producer`] |
+//! | write all or nothing, or process exactly once | [`producer::TransactionalProducer`] |
 //! | read records, alone or in a group | [`consumer`] |
 //! | manage topics, settings, groups and offsets | [`admin`] |
 //! | use your own types as keys and values | [`Json`], [`Encode`], [`Decode`] |

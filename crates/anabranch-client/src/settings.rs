@@ -17,6 +17,7 @@ const SUGGESTION_LIKENESS_MIN: f64 = 0.5;
 pub enum SettingError {
     /// No setting has this key.
     #[error("unknown setting {key:?}{}", nearest.map(|key| format!("; did you mean {key:?}?")).unwrap_or_default())]
+    #[non_exhaustive]
     Unknown {
         /// The key as given.
         key: String,
@@ -25,6 +26,7 @@ pub enum SettingError {
     },
     /// The value does not suit the key.
     #[error("{key} must be {expected}")]
+    #[non_exhaustive]
     Invalid {
         /// The setting's key.
         key: String,
@@ -33,6 +35,7 @@ pub enum SettingError {
     },
     /// Settings do not fit together, or one that is needed is missing.
     #[error("{reason}")]
+    #[non_exhaustive]
     Conflict {
         /// Which settings, and why.
         reason: String,

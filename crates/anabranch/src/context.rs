@@ -21,9 +21,8 @@ pub(crate) const CLIENT_VARIABLES: [&str; 3] = [BROKERS_VARIABLE, PROFILE_VARIAB
 pub(crate) const DEFAULT_BROKERS: &str = "127.0.0.1:9092";
 const BROKERS_KEYS: [&str; 2] = ["bootstrap.servers", "metadata.broker.list"];
 /// Where a person at a terminal wants something else than a service does.
-const DEFAULTS: [(&str, &str); 4] = [
+const DEFAULTS: [(&str, &str); 3] = [
     ("client.id", "anabranch-cli"),
-    ("auto.offset.reset", "earliest"),
     ("default.api.timeout.ms", "30000"),
     ("topic.metadata.propagation.max.ms", "5000"),
 ];

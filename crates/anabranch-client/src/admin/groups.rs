@@ -25,6 +25,8 @@ pub struct GroupListing {
     pub coordinator: NodeId,
     /// Its state, such as `Stable` or `Empty`, from Kafka 2.6 on.
     pub state: Option<String>,
+    /// Its protocol, such as `classic` or `consumer`, from Kafka 3.8 on.
+    pub group_type: Option<String>,
     /// What its members are, such as `consumer` or `connect`. It is empty if the group only ever held offsets.
     pub protocol_type: String,
 }
@@ -39,6 +41,8 @@ pub struct GroupInfo {
     pub coordinator: NodeId,
     /// Its state, such as `Stable` or `Empty`.
     pub state: String,
+    /// Its protocol: `classic`, or `consumer` for that of KIP-848.
+    pub group_type: String,
     /// What its members are, such as `consumer` or `connect`. It is empty if the group only ever held offsets.
     pub protocol_type: String,
     /// How partitions are shared out, such as `range`. It is empty unless the group has settled on one.
@@ -107,6 +111,7 @@ impl Admin {
             id: group.group_id,
             coordinator,
             state: Some(group.group_state).filter(|state| !state.is_empty()),
+            group_type: Some(group.group_type.to_ascii_lowercase()).filter(|name| !name.is_empty()),
             protocol_type: group.protocol_type,
         });
         Ok(listings.collect())
@@ -131,6 +136,7 @@ impl Admin {
             id: found.group_id,
             coordinator,
             state: found.group_state,
+            group_type: "classic".to_owned(),
             protocol_type: found.protocol_type,
             assignor: found.protocol_data,
             members: found.members.into_iter().map(|member| classic_member(member, are_consumers)).collect(),
@@ -162,6 +168,7 @@ impl Admin {
             id: found.group_id,
             coordinator,
             state: found.group_state,
+            group_type: "consumer".to_owned(),
             protocol_type: CONSUMER_PROTOCOL.to_owned(),
             assignor: found.assignor_name,
             members: members.collect(),

@@ -31,6 +31,7 @@ type AddressBook = Arc<Mutex<HashMap<NodeId, Address>>>;
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum CoordinatorKey<'a> {
     Group(&'a str),
+    Transaction(&'a str),
 }
 
 #[derive(Clone)]
@@ -142,6 +143,7 @@ impl Cluster {
     pub(crate) async fn coordinator(&self, key: CoordinatorKey<'_>) -> Result<NodeId, RequestError> {
         let (key_type, key) = match key {
             CoordinatorKey::Group(group) => (0, group),
+            CoordinatorKey::Transaction(id) => (1, id),
         };
         let request =
             |_| FindCoordinatorRequest { key: key.to_owned(), key_type, coordinator_keys: vec![key.to_owned()] };

@@ -69,6 +69,11 @@ impl Connection {
         self.0.peer.version::<R>(versions)
     }
 
+    /// The level of a feature of the cluster when the connection was opened; 0 without it.
+    pub(crate) fn feature_level(&self, feature: &str) -> i16 {
+        self.0.peer.features.get(feature).copied().unwrap_or_default()
+    }
+
     /// Queues a request now. The broker may keep it for `hold` before the request timeout starts to count.
     pub(crate) fn send<R: Request>(&self, version: i16, request: &R, hold: Duration) -> Response<R> {
         self.enqueue(version, request, hold, true)

@@ -40,6 +40,7 @@ pub(super) struct Peer {
     pub(super) address: String,
     pub(super) dialer: Arc<Dialer>,
     versions: HashMap<ApiKey, Versions>,
+    pub(super) features: HashMap<String, i16>,
 }
 
 impl Peer {
@@ -133,7 +134,8 @@ impl Session {
     pub(super) async fn open(dialer: Arc<Dialer>, address: &Address) -> Result<Self, RequestError> {
         const ANSWER_STEP: &str = "answer as a Kafka broker";
         let limit = dialer.config.connect_timeout;
-        let peer = Peer { address: address.to_string(), dialer, versions: HashMap::default() };
+        let peer =
+            Peer { address: address.to_string(), dialer, versions: HashMap::default(), features: HashMap::default() };
         let mut step = "connect";
         let opening = async {
             let stream = TcpStream::connect((address.host.as_str(), address.port)).await;
@@ -204,6 +206,8 @@ impl Session {
         let apis = response.api_keys.iter();
         self.peer.versions =
             apis.map(|api| (ApiKey(api.api_key), Versions::new(api.min_version, api.max_version))).collect();
+        self.peer.features =
+            response.finalized_features.into_iter().map(|it| (it.name, it.max_version_level)).collect();
         Ok(())
     }
 

@@ -129,6 +129,19 @@ impl Actor {
                 let link = self.link(node, Purpose::Heartbeat);
                 farewell(LEAVE_WAIT_MAX, async move { link.call(0..=5, |_| request).await })
             }
+            Call::GroupHeartbeat(node, request) => {
+                // In version 0 a member that misses its first answer does not know its own id.
+                let link = self.link(node, Purpose::Heartbeat);
+                Box::pin(async move { Answer::GroupHeartbeat(link.call(1..=1, |_| request).await) })
+            }
+            Call::GroupLeave(node, request) => {
+                let link = self.link(node, Purpose::Heartbeat);
+                farewell(LEAVE_WAIT_MAX, async move { link.call(1..=1, |_| request).await })
+            }
+            Call::DescribeGroup(node, request) => {
+                let link = cluster.shared_link(node);
+                Box::pin(async move { Answer::DescribeGroup(link.call(0..=1, |_| request).await) })
+            }
             Call::Commit(node, request) => {
                 // By its id, a topic cannot be mistaken for another of the same name.
                 let versions =

@@ -11,7 +11,7 @@ use super::config::ConsumerConfig;
 use super::reader::Hub;
 use super::state::{Interest, State};
 use super::turn::Timing;
-use super::{Assignor, BuildError, Consumer, Isolation, Position, Reset, Revocation, SubscribeError};
+use super::{Assignor, BuildError, Consumer, GroupProtocol, Isolation, Position, Reset, Revocation, SubscribeError};
 use crate::settings::{Configurable, capped};
 use crate::{Client, SettingError, TopicPartition};
 
@@ -64,23 +64,39 @@ impl ConsumerBuilder {
         self
     }
 
-    /// The assignors to offer the group, the favourite first (`partition.assignment.strategy`; range, then
+    /// How the group shares out its partitions (`group.protocol`, classic).
+    pub fn protocol(mut self, protocol: GroupProtocol) -> Self {
+        self.config.protocol = protocol;
+        self
+    }
+
+    /// The coordinator's assignor to ask for under [`GroupProtocol::Consumer`], such as `uniform` or `range`
+    /// (`group.remote.assignor`; the coordinator chooses).
+    pub fn remote_assignor(mut self, name: impl Into<String>) -> Self {
+        self.config.remote_assignor = Some(name.into());
+        self
+    }
+
+    /// The assignors to offer a classic group, the favourite first (`partition.assignment.strategy`; range, then
     /// cooperative-sticky).
     pub fn assignors(mut self, assignors: impl IntoIterator<Item = Assignor>) -> Self {
-        self.config.assignors = assignors.into_iter().collect();
+        self.config.assignors = Some(assignors.into_iter().collect());
         self
     }
 
     /// How long the group waits for a silent member (`session.timeout.ms`, 45 s).
+    ///
+    /// Under [`GroupProtocol::Consumer`] the broker decides that, and this is how long a member that is cut off keeps its
+    /// partitions. It should be no longer than the broker's.
     pub fn session_timeout(mut self, timeout: Duration) -> Self {
         self.config.session_timeout = capped(timeout);
         self
     }
 
     /// How often to tell the group that this member lives, and so how soon a rebalance is noticed
-    /// (`heartbeat.interval.ms`, 3 s).
+    /// (`heartbeat.interval.ms`, 3 s). Under [`GroupProtocol::Consumer`] the broker decides, unless this is shorter.
     pub fn heartbeat_interval(mut self, interval: Duration) -> Self {
-        self.config.heartbeat_interval = capped(interval);
+        self.config.heartbeat_interval = Some(capped(interval));
         self
     }
 
@@ -137,7 +153,7 @@ impl ConsumerBuilder {
         self
     }
 
-    /// Where to go without a usable offset (`auto.offset.reset`; to the end).
+    /// Where to go without a usable offset (`auto.offset.reset`; to the start).
     pub fn reset(mut self, reset: Reset) -> Self {
         self.config.reset = reset;
         self

@@ -10,6 +10,7 @@ use crate::{Offset, SettingError, TopicPartition};
 /// The least memory limit. Below it, a fetch would be smaller than its own headers.
 pub(super) const MEMORY_BYTES_MIN: usize = 64 << 10;
 const WIRE_BYTES_MAX: usize = i32::MAX as usize;
+const CLASSIC_HEARTBEAT_INTERVAL: Duration = Duration::from_secs(3);
 
 /// A place in a partition.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -29,10 +30,10 @@ pub enum Position {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Reset {
-    /// To the start.
-    Earliest,
-    /// To the end.
+    /// To the start. Unlike in Kafka's clients this is the default, since it never skips a record.
     #[default]
+    Earliest,
+    /// To the end. A rebalance before a partition's first commit then skips what came meanwhile.
     Latest,
     /// To the records of this long ago.
     Ago(Duration),
@@ -61,13 +62,26 @@ pub enum Revocation {
     Graceful(Duration),
 }
 
+/// How a group shares out its partitions (`group.protocol`).
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum GroupProtocol {
+    /// One of the members assigns them, in rounds that all members join.
+    #[default]
+    Classic,
+    /// The coordinator assigns them, and only those that move are disturbed (KIP-848). It needs Kafka 4.0.
+    Consumer,
+}
+
 #[derive(Clone, Debug)]
 pub(crate) struct ConsumerConfig {
     pub(super) group: Option<String>,
     pub(super) instance_id: Option<String>,
-    pub(super) assignors: Vec<Assignor>,
+    pub(super) protocol: GroupProtocol,
+    pub(super) assignors: Option<Vec<Assignor>>,
+    pub(super) remote_assignor: Option<String>,
     pub(super) session_timeout: Duration,
-    pub(super) heartbeat_interval: Duration,
+    pub(super) heartbeat_interval: Option<Duration>,
     pub(super) rebalance_timeout: Duration,
     pub(super) revocation: Revocation,
     pub(super) close_timeout: Duration,
@@ -98,9 +112,11 @@ impl Default for ConsumerConfig {
         Self {
             group: None,
             instance_id: None,
-            assignors: vec![Assignor::Range, Assignor::CooperativeSticky],
+            protocol: GroupProtocol::default(),
+            assignors: None,
+            remote_assignor: None,
             session_timeout: Duration::from_secs(45),
-            heartbeat_interval: Duration::from_secs(3),
+            heartbeat_interval: None,
             rebalance_timeout: Duration::from_secs(300),
             revocation: Revocation::Graceful(Duration::from_secs(10)),
             close_timeout: Duration::from_secs(30),
@@ -130,10 +146,11 @@ impl Configurable for ConsumerConfig {
     const SETTINGS: &'static [Setting<Self>] = &[
         Setting("group.id", |c, v| assign(&mut c.group, Ok(text(v)))),
         Setting("group.instance.id", |c, v| assign(&mut c.instance_id, Ok(text(v)))),
-        Setting("group.protocol", |_, v| choice(v, &[("classic", ())])),
-        Setting("partition.assignment.strategy", |c, v| assign(&mut c.assignors, assignors(v))),
+        Setting("group.protocol", |c, v| assign(&mut c.protocol, choice(v, PROTOCOLS))),
+        Setting("group.remote.assignor", |c, v| assign(&mut c.remote_assignor, Ok(text(v.trim())))),
+        Setting("partition.assignment.strategy", |c, v| assign(&mut c.assignors, assignors(v).map(Some))),
         Setting("session.timeout.ms", |c, v| assign(&mut c.session_timeout, millis(v))),
-        Setting("heartbeat.interval.ms", |c, v| assign(&mut c.heartbeat_interval, millis(v))),
+        Setting("heartbeat.interval.ms", |c, v| assign(&mut c.heartbeat_interval, millis(v).map(Some))),
         Setting("max.poll.interval.ms", |c, v| assign(&mut c.rebalance_timeout, millis(v))),
         Setting("revocation.grace.ms", |c, v| assign(&mut c.revocation, millis(v).map(revocation))),
         Setting("close.timeout.ms", |c, v| assign(&mut c.close_timeout, millis(v))),
@@ -163,6 +180,8 @@ impl Configurable for ConsumerConfig {
     ];
 }
 
+const PROTOCOLS: &[(&str, GroupProtocol)] =
+    &[("classic", GroupProtocol::Classic), ("consumer", GroupProtocol::Consumer)];
 const ISOLATIONS: &[(&str, Isolation)] =
     &[("read_uncommitted", Isolation::ReadUncommitted), ("read_committed", Isolation::ReadCommitted)];
 
@@ -221,6 +240,14 @@ fn iso_duration(text: &str) -> Option<Duration> {
 }
 
 impl ConsumerConfig {
+    pub(super) fn assignors(&self) -> &[Assignor] {
+        self.assignors.as_deref().unwrap_or(&[Assignor::Range, Assignor::CooperativeSticky])
+    }
+
+    pub(super) fn classic_heartbeat_interval(&self) -> Duration {
+        self.heartbeat_interval.unwrap_or(CLASSIC_HEARTBEAT_INTERVAL)
+    }
+
     pub(super) fn grace(&self) -> Duration {
         match self.revocation {
             Revocation::Eager => Duration::ZERO,
@@ -229,15 +256,19 @@ impl ConsumerConfig {
     }
 
     pub(super) fn check(&self) -> Result<(), SettingError> {
-        let grouped = self.group.is_some();
+        let (grouped, is_classic) = (self.group.is_some(), self.protocol == GroupProtocol::Classic);
+        let interval = self.classic_heartbeat_interval();
         let conflicts = [
             (self.group.as_deref() == Some(""), "group.id must not be empty"),
             (self.instance_id.as_deref() == Some(""), "group.instance.id must not be empty"),
             (!grouped && self.instance_id.is_some(), "group.instance.id needs a group.id"),
             (!grouped && self.auto_commit, "enable.auto.commit needs a group.id"),
-            (self.assignors.is_empty(), "partition.assignment.strategy must name at least one assignor"),
-            (self.heartbeat_interval.is_zero(), "heartbeat.interval.ms must be above 0"),
-            (self.heartbeat_interval >= self.session_timeout, "heartbeat.interval.ms must be below session.timeout.ms"),
+            (is_classic && self.remote_assignor.is_some(), "group.remote.assignor needs group.protocol=consumer"),
+            (!is_classic && self.assignors.is_some(), "partition.assignment.strategy needs group.protocol=classic"),
+            (self.remote_assignor.as_deref() == Some(""), "group.remote.assignor must not be empty"),
+            (self.assignors().is_empty(), "partition.assignment.strategy must name at least one assignor"),
+            (interval.is_zero(), "heartbeat.interval.ms must be above 0"),
+            (interval >= self.session_timeout, "heartbeat.interval.ms must be below session.timeout.ms"),
             (self.commit_after == Some(0), "auto.commit.records must be above 0"),
             (self.memory_bytes_max < MEMORY_BYTES_MIN, "consumer.memory.bytes must be at least 65536"),
         ];
@@ -278,7 +309,7 @@ mod tests {
     fn assignors_take_names_and_class_names() {
         let value = "roundrobin, org.apache.kafka.clients.consumer.CooperativeStickyAssignor";
         let config = with("partition.assignment.strategy", value).unwrap();
-        assert_eq!(config.assignors, [Assignor::RoundRobin, Assignor::CooperativeSticky]);
+        assert_eq!(config.assignors(), [Assignor::RoundRobin, Assignor::CooperativeSticky]);
     }
 
     #[test]
@@ -293,7 +324,8 @@ mod tests {
     fn what_cannot_be_honoured_is_refused() {
         let cases = [
             ("partition.assignment.strategy", "sticky", "must be one of range, roundrobin, cooperative-sticky"),
-            ("group.protocol", "consumer", "must be one of classic"),
+            ("group.protocol", "streams", "must be one of classic, consumer"),
+            ("group.remote.assignor", "range", "needs group.protocol=consumer"),
             ("session.timeout.ms", "3000", "must be below session.timeout.ms"),
             ("enable.auto.commit", "true", "needs a group.id"),
             ("group.instance.id", "a", "needs a group.id"),

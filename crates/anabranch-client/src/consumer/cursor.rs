@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Instant;
 
+use super::lease::Rewind;
 use super::outage::Subject;
 use super::queue::Point;
 use super::queues::QueueId;
@@ -48,6 +49,8 @@ pub(super) struct Cursor {
     pub(super) queue: QueueId,
     pub(super) topic_id: Option<TopicId>,
     pub(super) needs_committed: bool,
+    /// Where to start after a rewind, should the group have no offset.
+    fallback: Option<Point>,
     pub(super) start: Option<Lookup>,
     pub(super) stop: Option<Lookup>,
     /// The leader epoch under which the log was last seen to hold all that was fetched.
@@ -71,6 +74,7 @@ impl Cursor {
             queue: turn.queues.open(partition, turn.now),
             topic_id: None,
             needs_committed: false,
+            fallback: None,
             start: None,
             stop: None,
             checked: None,
@@ -101,9 +105,22 @@ impl Cursor {
     /// Discards what is buffered and every question in flight. A way to start must follow.
     pub(super) fn restart(&mut self, turn: &mut Turn) {
         (self.needs_committed, self.start, self.checked, self.asking) = (false, None, None, None);
+        self.fallback = None;
         self.retry.reset();
         if let Some(queue) = turn.queues.get_mut(self.queue) {
             queue.restart(turn.config.auto_commit);
+        }
+    }
+
+    /// Goes back, if a transaction has asked for that.
+    pub(super) fn rewind(&mut self, turn: &mut Turn) {
+        let Some(queue) = turn.queues.get(self.queue) else { return };
+        let (Some(rewind), Some(undone)) = (queue.lease.rewind(), queue.undone()) else { return };
+        self.restart(turn);
+        if rewind == Rewind::Committed && turn.config.group.is_some() {
+            (self.needs_committed, self.fallback) = (true, Some(undone));
+        } else {
+            self.start_at(undone, turn);
         }
     }
 
@@ -132,6 +149,9 @@ impl Cursor {
     }
 
     pub(super) fn start_uncommitted(&mut self, partition: &TopicPartition, turn: &mut Turn) {
+        if let Some(point) = self.fallback.take() {
+            return self.start_at(point, turn);
+        }
         let is_recreated = turn.subscription.topic(partition.topic()).is_some_and(|topic| topic.recreated);
         let position = match turn.config.starts.get(partition).copied().or(turn.config.start) {
             _ if is_recreated => reset_position(turn).map(|_| Position::Start),

@@ -8,18 +8,21 @@ use crate::{CodecError, Offset, RequestError, SettingError, TopicPartition};
 pub enum ConsumeError {
     /// A name or pattern of the subscription matches no topic. It starts to flow if one appears.
     #[error("no topic matches {item:?}")]
+    #[non_exhaustive]
     UnknownTopic {
         /// The name or pattern, as it was given.
         item: String,
     },
     /// This client may not read the named topic, or any that the pattern matches. It starts to flow once allowed.
     #[error("not allowed to read {item:?}")]
+    #[non_exhaustive]
     TopicAuthorizationFailed {
         /// The name or pattern, as it was given.
         item: String,
     },
     /// Requests keep failing. This comes once for each outage, and the consumer keeps trying.
     #[error("{what} is unavailable: {cause}")]
+    #[non_exhaustive]
     Unavailable {
         /// What cannot be used, in words: the cluster, a broker, the group, a topic or a partition.
         what: String,
@@ -28,6 +31,7 @@ pub enum ConsumeError {
     },
     /// A batch cannot be read. All records before it were delivered, and the partition halts until a seek.
     #[error("cannot read {partition} at offset {offset}: {cause}")]
+    #[non_exhaustive]
     Corrupt {
         /// The partition that halts.
         partition: TopicPartition,
@@ -39,6 +43,7 @@ pub enum ConsumeError {
     /// Nothing says where to start, and the policy is [`Reset::Fail`](super::Reset::Fail). The partition halts until
     /// a seek.
     #[error("{partition} has no committed offset; seek, or set auto.offset.reset")]
+    #[non_exhaustive]
     NoOffset {
         /// The partition that halts.
         partition: TopicPartition,
@@ -46,6 +51,7 @@ pub enum ConsumeError {
     /// The log does not hold the offset, and the policy is [`Reset::Fail`](super::Reset::Fail). The partition halts
     /// until a seek.
     #[error("{partition} does not hold offset {offset}; seek, or set auto.offset.reset")]
+    #[non_exhaustive]
     OffsetOutOfRange {
         /// The partition that halts.
         partition: TopicPartition,
@@ -55,6 +61,7 @@ pub enum ConsumeError {
     /// A new leader lacks records that were already read. Reading goes on from `diverged_at`; under
     /// [`Reset::Fail`](super::Reset::Fail) the partition halts with [`Self::OffsetOutOfRange`].
     #[error("{partition} was read up to offset {read_until}, but its new leader has lost all from {diverged_at}")]
+    #[non_exhaustive]
     Truncated {
         /// The partition that lost records.
         partition: TopicPartition,
@@ -66,12 +73,14 @@ pub enum ConsumeError {
     /// A topic was deleted and made anew. The new one is read from its start; under
     /// [`Reset::Fail`](super::Reset::Fail) its partitions halt with [`Self::NoOffset`].
     #[error("the topic {topic:?} was deleted and created again")]
+    #[non_exhaustive]
     TopicRecreated {
         /// The topic's name.
         topic: String,
     },
     /// Another consumer joined the group with this one's instance id. This consumer has stopped.
     #[error("another consumer has taken over the instance id {instance_id:?}")]
+    #[non_exhaustive]
     Fenced {
         /// The value of `group.instance.id`.
         instance_id: String,
@@ -87,6 +96,7 @@ pub enum CommitError {
     NoGroup,
     /// A record was marked too late: its partition had been given up.
     #[error("{partition} was revoked before its offset was committed")]
+    #[non_exhaustive]
     Revoked {
         /// One of the partitions concerned.
         partition: TopicPartition,
@@ -96,6 +106,7 @@ pub enum CommitError {
     Refused(RequestError),
     /// No attempt succeeded in time.
     #[error("the commit was not confirmed in time{}", .last.as_ref().map(|last| format!(": {last}")).unwrap_or_default())]
+    #[non_exhaustive]
     TimedOut {
         /// The latest failure, if there was one.
         last: Option<RequestError>,
@@ -126,12 +137,14 @@ pub enum BuildError {
 pub enum SubscribeError {
     /// No topic can have this name.
     #[error("{name:?} is not a topic name: it takes 1 to 249 of a-z A-Z 0-9 . _ - (a pattern starts with ^)")]
+    #[non_exhaustive]
     InvalidName {
         /// The name as it was given.
         name: String,
     },
     /// The item starts with `^` but is not a regular expression.
     #[error("{pattern:?} is not a regular expression: {cause}")]
+    #[non_exhaustive]
     InvalidPattern {
         /// The pattern as it was given.
         pattern: String,

@@ -13,6 +13,7 @@ use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU8, AtomicU64};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
+use super::claim::GroupMetadata;
 use crate::{Offset, TopicPartition};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -28,6 +29,16 @@ pub(super) enum Term {
     Superseded,
 }
 
+/// Where a partition goes when a transaction that consumed from it has not committed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(u8)]
+pub(super) enum Rewind {
+    /// To the first record that is not done.
+    Done = 1,
+    /// To the group's offset, since the transaction may have committed after all.
+    Committed,
+}
+
 /// What all leases and readers of one consumer tell its actor.
 #[derive(Debug, Default)]
 pub(super) struct Signals {
@@ -38,6 +49,9 @@ pub(super) struct Signals {
     commit_due: AtomicBool,
     /// A partition with a mark that will never be committed.
     missed: Mutex<Option<TopicPartition>>,
+    rewind_due: AtomicBool,
+    /// From the actor, for transactions. `None` if they cannot commit this consumer's offsets.
+    pub(super) group: Mutex<Option<GroupMetadata>>,
 }
 
 impl Signals {
@@ -47,6 +61,10 @@ impl Signals {
 
     pub(super) fn take_commit_due(&self) -> bool {
         self.commit_due.swap(false, SeqCst)
+    }
+
+    pub(super) fn take_rewind_due(&self) -> bool {
+        self.rewind_due.swap(false, SeqCst)
     }
 
     pub(super) fn miss(&self, partition: &TopicPartition) {
@@ -78,13 +96,19 @@ pub(super) struct Lease {
     delivered: AtomicI64,
     /// One past the last record that it has finished with.
     marked: AtomicI64,
-    signals: Arc<Signals>,
+    /// One past the last record whose offset a transaction has committed.
+    transacted: AtomicI64,
+    is_claimed: AtomicBool,
+    /// A [`Rewind`] that the actor has yet to make, or 0.
+    rewind: AtomicU8,
+    pub(super) signals: Arc<Signals>,
 }
 
 impl Lease {
     pub(super) fn new(partition: TopicPartition, term: Term, signals: Arc<Signals>) -> Arc<Self> {
-        let (delivered, marked) = (AtomicI64::new(NOTHING), AtomicI64::new(NOTHING));
-        Arc::new(Self { partition, term: AtomicU8::new(term as u8), delivered, marked, signals })
+        let [delivered, marked, transacted] = [NOTHING; 3].map(AtomicI64::new);
+        let (term, (is_claimed, rewind)) = (AtomicU8::new(term as u8), Default::default());
+        Arc::new(Self { partition, term, delivered, marked, transacted, is_claimed, rewind, signals })
     }
 
     /// The lease that follows this one after a seek. A pause carries over.
@@ -97,6 +121,11 @@ impl Lease {
     #[inline]
     pub(super) fn is(&self, term: Term) -> bool {
         self.term.load(SeqCst) == term as u8
+    }
+
+    #[inline]
+    pub(super) fn may_deliver(&self) -> bool {
+        self.is(Term::Open) && self.rewind.load(SeqCst) == 0
     }
 
     pub(super) fn has_ended(&self) -> bool {
@@ -112,7 +141,7 @@ impl Lease {
     #[inline]
     pub(super) fn deliver(&self, until: Offset) -> bool {
         let before = self.delivered.swap(until.0, SeqCst);
-        let open = self.is(Term::Open);
+        let open = self.may_deliver();
         if !open {
             self.delivered.store(before, SeqCst);
         }
@@ -149,5 +178,43 @@ impl Lease {
 
     pub(super) fn is_all_marked(&self) -> bool {
         self.marked() >= self.delivered()
+    }
+
+    /// One past the last record that is marked, or committed by a transaction.
+    pub(super) fn done(&self) -> Option<Offset> {
+        self.marked().max(Offset(self.transacted.load(SeqCst)).known())
+    }
+}
+
+/// What a transaction does with a lease.
+impl Lease {
+    /// Whether no other transaction has it.
+    pub(super) fn claim(&self) -> bool {
+        !self.is_claimed.swap(true, SeqCst)
+    }
+
+    pub(super) fn unclaim(&self) {
+        self.is_claimed.store(false, SeqCst);
+    }
+
+    /// Whether what it delivered will not be delivered again, under another lease or to another member.
+    pub(super) fn is_sole_reading(&self) -> bool {
+        self.term.load(SeqCst) <= Term::Revoking as u8 && self.rewind().is_none()
+    }
+
+    pub(super) fn note_transacted(&self, until: Offset) {
+        self.transacted.fetch_max(until.0, SeqCst);
+    }
+
+    /// Stops delivery at once. The actor then replaces the lease.
+    pub(super) fn ask_rewind(&self, rewind: Rewind) {
+        self.rewind.fetch_max(rewind as u8, SeqCst);
+        self.signals.rewind_due.store(true, SeqCst);
+        self.signals.wake.notify_one();
+    }
+
+    pub(super) fn rewind(&self) -> Option<Rewind> {
+        let asked = self.rewind.load(SeqCst);
+        [Rewind::Done, Rewind::Committed].into_iter().find(|&rewind| rewind as u8 == asked)
     }
 }

@@ -34,6 +34,7 @@
 mod actor;
 mod budget;
 mod builder;
+mod claim;
 mod config;
 mod cursor;
 mod error;
@@ -61,8 +62,9 @@ use std::fmt;
 use std::sync::Arc;
 
 pub use builder::ConsumerBuilder;
+pub(crate) use claim::{Claim, ClaimKey, GroupMetadata};
 pub(crate) use config::ConsumerConfig;
-pub use config::{Isolation, Position, Reset, Revocation};
+pub use config::{GroupProtocol, Isolation, Position, Reset, Revocation};
 pub use error::{BuildError, CommitError, ConsumeError, DecodeError, NotAssigned, SubscribeError};
 pub use group::Assignor;
 use reader::Hub;

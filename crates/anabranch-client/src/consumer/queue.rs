@@ -54,6 +54,8 @@ pub(super) struct Queue {
     /// The next offset for a reader, and the next to fetch. Both are `None` while they are looked up.
     position: Option<Offset>,
     tail: Option<Offset>,
+    /// Where reading began under this lease.
+    origin: Option<Offset>,
     epochs: VecDeque<(Offset, LeaderEpoch)>,
     pub(super) stop: Option<Offset>,
     pub(super) log_start: Option<Offset>,
@@ -92,6 +94,7 @@ impl Queue {
             is_halted: false,
             position: None,
             tail: None,
+            origin: None,
             epochs: VecDeque::new(),
             stop: None,
             log_start: None,
@@ -147,12 +150,13 @@ impl Queue {
 
     /// Whether all before its stop was delivered.
     pub(super) fn is_finished(&self) -> bool {
-        !self.is_halted && !self.wants_more() && self.is_empty()
+        !self.is_halted && !self.wants_more() && self.is_empty() && self.lease.rewind().is_none()
     }
 
     /// Whether readers have nothing more to expect of it, unless something changes.
     pub(super) fn is_exhausted(&self) -> bool {
-        (!self.wants_more() || self.is_unusable) && self.is_empty() && self.error.is_none() && !self.is_held
+        let is_drained = self.is_empty() && self.error.is_none() && !self.is_held && self.lease.rewind().is_none();
+        is_drained && (!self.wants_more() || self.is_unusable)
     }
 
     pub(super) fn is_stalled(&self, now: Instant) -> bool {
@@ -161,7 +165,7 @@ impl Queue {
 
     pub(super) fn has_work(&self, reports_ends: bool) -> bool {
         let has_news = !self.is_empty() || self.error.is_some() || (reports_ends && self.has_unreported_end());
-        has_news && !self.is_held && self.lease.is(Term::Open)
+        has_news && !self.is_held && self.lease.may_deliver()
     }
 
     fn is_at_end(&self) -> bool {
@@ -190,8 +194,13 @@ impl Queue {
     }
 
     pub(super) fn start_at(&mut self, point: Point) {
-        (self.position, self.tail) = (Some(point.offset), Some(point.offset));
+        (self.position, self.tail, self.origin) = (Some(point.offset), Some(point.offset), Some(point.offset));
         self.epochs.extend(point.epoch.map(|epoch| (point.offset + -1, epoch)));
+    }
+
+    /// The first offset under this lease that is not done.
+    pub(super) fn undone(&self) -> Option<Point> {
+        self.lease.done().max(self.origin).map(|offset| self.point(offset))
     }
 
     pub(super) fn revoke(&mut self) {
@@ -327,7 +336,7 @@ impl Queue {
         let idle_lent = lent.as_ref().filter(|block| Arc::strong_count(block) == 2);
         [&self.lease].into_iter().chain(&self.superseded).all(|lease| {
             let own = 1 + usize::from(idle_lent.is_some_and(|block| Arc::ptr_eq(&block.lease, lease)));
-            lease.is_all_marked() || (Arc::strong_count(lease) <= own && (is_stopping || !self.is_held))
+            lease.done() >= lease.delivered() || (Arc::strong_count(lease) <= own && (is_stopping || !self.is_held))
         })
     }
 }

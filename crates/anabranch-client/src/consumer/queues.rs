@@ -236,7 +236,7 @@ impl Queues {
         if let Some(queue) = own.and_then(|id| self.queues.get_mut(&id)) {
             queue.waker = None;
             if !queue.lease.has_ended() && !queue.is_finished() {
-                tracing::debug!(partition = %queue.lease.partition, "its stream was dropped, so it stalls");
+                tracing::warn!(partition = %queue.lease.partition, "its stream was dropped, so it stalls");
             }
         }
     }

@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 use super::ConsumeError;
 use super::budget::Share;
 use super::config::ConsumerConfig;
-use super::lease::{Lease, Term};
+use super::lease::Lease;
 use super::queue::Work;
 use super::queues::{QueueId, Queues, ReaderId};
 use super::record::{Chunk, RawBatches, Record};
@@ -115,7 +115,7 @@ impl Reader {
                 other => return Poll::Ready(other),
             };
             let lease = &chunk.block.lease;
-            if chunk.last_offset().map_or_else(|| lease.is(Term::Open), |last| lease.deliver(last + 1)) {
+            if chunk.last_offset().map_or_else(|| lease.may_deliver(), |last| lease.deliver(last + 1)) {
                 self.note_delivered(chunk.len());
                 return Poll::Ready(Some(Ok(chunk)));
             }

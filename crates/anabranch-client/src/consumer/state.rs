@@ -15,7 +15,8 @@ use tokio::sync::oneshot;
 use super::config::ConsumerConfig;
 use super::cursor::{Cursor, Cursors, Release};
 use super::fetcher::Fetcher;
-use super::group::{Classic, Commits, Coordinator, Reply};
+use super::group::Membership::{Classic, ServerSide};
+use super::group::{Commits, Coordinator, Membership, Reply};
 use super::outage::Subject;
 use super::positions::Positions;
 use super::queues::Queues;
@@ -101,7 +102,7 @@ struct Parts {
     positions: Positions,
     fetcher: Fetcher,
     coordinator: Coordinator,
-    membership: Classic,
+    membership: Membership,
     commits: Commits,
     stopping: Option<Stopping>,
 }
@@ -117,7 +118,7 @@ impl State {
             positions: Positions::default(),
             fetcher: Fetcher::default(),
             coordinator: Coordinator::default(),
-            membership: Classic::new(now),
+            membership: Membership::new(config.protocol, now),
             commits: Commits::new(now),
             stopping: None,
         };
@@ -179,22 +180,33 @@ impl Parts {
 
     fn hear(&mut self, id: CallId, answer: Answer, turn: &mut Turn) {
         let Self { cursors, coordinator, membership, .. } = self;
-        match answer {
-            Answer::Metadata(query, outcome) => self.refresh.handle(&query, outcome, turn),
-            Answer::FindCoordinator(outcome) => {
+        match (answer, membership) {
+            (Answer::Metadata(query, outcome), _) => self.refresh.handle(&query, outcome, turn),
+            (Answer::FindCoordinator(outcome), _) => {
                 if let Err(cause) = coordinator.handle_found(outcome, turn) {
                     self.commits.handle_no_coordinator(cause, cursors, turn);
                 }
             }
-            Answer::Join(outcome) => membership.handle_join(id, outcome, coordinator, turn),
-            Answer::Sync(outcome) => membership.handle_sync(id, outcome, coordinator, turn),
-            Answer::Heartbeat(outcome) => membership.handle_heartbeat(id, outcome, coordinator, turn),
-            Answer::Commit(outcome) => self.commits.handle_commit(outcome, cursors, (membership, coordinator), turn),
-            Answer::Committed(outcome) => Commits::handle_committed(id, outcome, cursors, coordinator, turn),
-            Answer::Offsets(node, outcome) => self.positions.handle_offsets((id, node), outcome, cursors, turn),
-            Answer::EpochEnds(node, outcome) => self.positions.handle_epoch_ends((id, node), outcome, cursors, turn),
-            Answer::Fetch(node, outcome) => self.fetcher.handle(node, outcome, cursors, turn),
-            Answer::Farewell => turn.agenda.farewells_in_flight -= 1,
+            (Answer::Join(outcome), Classic(member)) => member.handle_join(id, outcome, coordinator, turn),
+            (Answer::Sync(outcome), Classic(member)) => member.handle_sync(id, outcome, coordinator, turn),
+            (Answer::Heartbeat(outcome), Classic(member)) => member.handle_heartbeat(id, outcome, coordinator, turn),
+            (Answer::GroupHeartbeat(outcome), ServerSide(member)) => {
+                member.handle_heartbeat(id, outcome, coordinator, turn)
+            }
+            (Answer::DescribeGroup(outcome), ServerSide(member)) => member.handle_described(id, outcome),
+            // A member asks only in its own protocol.
+            (Answer::Join(_) | Answer::Sync(_) | Answer::Heartbeat(_), ServerSide(_))
+            | (Answer::GroupHeartbeat(_) | Answer::DescribeGroup(_), Classic(_)) => {}
+            (Answer::Commit(outcome), member) => {
+                self.commits.handle_commit(outcome, cursors, (member, coordinator), turn)
+            }
+            (Answer::Committed(outcome), _) => Commits::handle_committed(id, outcome, cursors, coordinator, turn),
+            (Answer::Offsets(node, outcome), _) => self.positions.handle_offsets((id, node), outcome, cursors, turn),
+            (Answer::EpochEnds(node, outcome), _) => {
+                self.positions.handle_epoch_ends((id, node), outcome, cursors, turn)
+            }
+            (Answer::Fetch(node, outcome), _) => self.fetcher.handle(node, outcome, cursors, turn),
+            (Answer::Farewell, _) => turn.agenda.farewells_in_flight -= 1,
         }
     }
 
@@ -207,7 +219,7 @@ impl Parts {
             false => Some(Vec::new()),
         };
         self.membership.review(topics.as_deref(), turn);
-        if self.membership.is_fenced() && self.stopping.is_none() {
+        if self.membership.standing().is_fenced && self.stopping.is_none() {
             turn.queues
                 .notify(ConsumeError::Fenced { instance_id: turn.config.instance_id.clone().unwrap_or_default() });
             self.stop(turn);
@@ -220,6 +232,12 @@ impl Parts {
             if was_member && self.membership.is_outside() {
                 self.reconcile(turn);
             }
+            if !turn.config.auto_commit {
+                self.membership.standing().identity.publish(turn);
+            }
+        }
+        if turn.queues.signals.take_rewind_due() {
+            self.cursors.values_mut().filter(|cursor| cursor.release.is_none()).for_each(|cursor| cursor.rewind(turn));
         }
 
         let routed = self.positions.drive(&mut self.cursors, turn);
@@ -242,9 +260,14 @@ impl Parts {
             _ if self.stopping.is_some() => Vec::new(),
             // Commits by hand are refused until the group is left.
             Some(partitions) => partitions.keys().filter(|_| self.membership.is_outside()).cloned().collect(),
-            None if turn.config.group.is_some() => {
-                self.membership.assigned().iter().filter(|it| turn.subscription.wants(it.topic())).cloned().collect()
-            }
+            None if turn.config.group.is_some() => self
+                .membership
+                .standing()
+                .assigned
+                .iter()
+                .filter(|it| turn.subscription.wants(it.topic()))
+                .cloned()
+                .collect(),
             None => turn.subscription.partitions().collect(),
         }
     }
@@ -327,7 +350,7 @@ impl Parts {
     fn finish_stopping(&mut self, turn: &mut Turn) -> Option<Result<(), CommitError>> {
         let stopping = self.stopping.as_mut().filter(|_| self.cursors.is_empty())?;
         if !std::mem::replace(&mut stopping.has_left, true) {
-            self.membership.close(&mut self.coordinator, turn);
+            self.membership.close(&self.coordinator, turn);
         }
         (turn.agenda.farewells_in_flight == 0 || turn.is_due(stopping.deadline)).then(|| stopping.result.clone())
     }

@@ -324,6 +324,11 @@ impl Subscription {
         self.topics.iter().filter(|(_, topic)| topic.is_wanted() && topic.is_described()).map(|(name, _)| name)
     }
 
+    /// The topics that are asked for and have an id.
+    pub(super) fn identified(&self) -> impl Iterator<Item = (&Arc<str>, TopicId)> {
+        self.topics.iter().filter(|(_, topic)| topic.is_wanted()).filter_map(|(name, topic)| Some((name, topic.id?)))
+    }
+
     /// The id and partition count of each watched topic that exists.
     pub(super) fn watched(&self) -> impl Iterator<Item = (&Arc<str>, Option<TopicId>, i32)> {
         let existing = |name| Some((name, self.topics.get(name).filter(|topic| topic.is_described())?));

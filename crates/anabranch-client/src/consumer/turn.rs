@@ -5,10 +5,11 @@
 use std::time::{Duration, Instant};
 
 use anabranch_protocol::messages::{
-    FetchRequest, FetchResponse, HeartbeatRequest, HeartbeatResponse, JoinGroupRequest, JoinGroupResponse,
-    LeaveGroupRequest, ListOffsetsRequest, ListOffsetsResponse, OffsetCommitRequest, OffsetCommitResponse,
-    OffsetFetchRequest, OffsetFetchResponse, OffsetForLeaderEpochRequest, OffsetForLeaderEpochResponse,
-    SyncGroupRequest, SyncGroupResponse,
+    ConsumerGroupDescribeRequest, ConsumerGroupDescribeResponse, ConsumerGroupHeartbeatRequest,
+    ConsumerGroupHeartbeatResponse, FetchRequest, FetchResponse, HeartbeatRequest, HeartbeatResponse, JoinGroupRequest,
+    JoinGroupResponse, LeaveGroupRequest, ListOffsetsRequest, ListOffsetsResponse, OffsetCommitRequest,
+    OffsetCommitResponse, OffsetFetchRequest, OffsetFetchResponse, OffsetForLeaderEpochRequest,
+    OffsetForLeaderEpochResponse, SyncGroupRequest, SyncGroupResponse,
 };
 
 use super::config::ConsumerConfig;
@@ -30,6 +31,9 @@ pub(super) enum Call {
     Sync(NodeId, SyncGroupRequest),
     Heartbeat(NodeId, HeartbeatRequest),
     Leave(NodeId, LeaveGroupRequest),
+    GroupHeartbeat(NodeId, ConsumerGroupHeartbeatRequest),
+    GroupLeave(NodeId, ConsumerGroupHeartbeatRequest),
+    DescribeGroup(NodeId, ConsumerGroupDescribeRequest),
     Commit(NodeId, OffsetCommitRequest),
     Committed(NodeId, OffsetFetchRequest),
     Offsets(NodeId, ListOffsetsRequest),
@@ -47,12 +51,14 @@ pub(super) enum Answer {
     Join(Outcome<JoinGroupResponse>),
     Sync(Outcome<SyncGroupResponse>),
     Heartbeat(Outcome<HeartbeatResponse>),
+    GroupHeartbeat(Outcome<ConsumerGroupHeartbeatResponse>),
+    DescribeGroup(Outcome<ConsumerGroupDescribeResponse>),
     Commit(Outcome<OffsetCommitResponse>),
     Committed(Outcome<OffsetFetchResponse>),
     Offsets(NodeId, Outcome<ListOffsetsResponse>),
     EpochEnds(NodeId, Outcome<OffsetForLeaderEpochResponse>),
     Fetch(NodeId, Outcome<FetchResponse>),
-    /// To `Leave` and `EndSession`, which are courtesies: a broker forgets a member or a session by itself in time.
+    /// To leaving and to `EndSession`, which are courtesies: a broker forgets a member or a session by itself in time.
     Farewell,
 }
 
@@ -96,7 +102,8 @@ pub(super) struct Turn<'a> {
 impl Turn<'_> {
     pub(super) fn send(&mut self, call: Call) -> CallId {
         self.agenda.ids += 1;
-        self.agenda.farewells_in_flight += usize::from(matches!(call, Call::Leave(..) | Call::EndSession(..)));
+        self.agenda.farewells_in_flight +=
+            usize::from(matches!(call, Call::Leave(..) | Call::GroupLeave(..) | Call::EndSession(..)));
         self.agenda.calls.push((CallId(self.agenda.ids), call));
         CallId(self.agenda.ids)
     }

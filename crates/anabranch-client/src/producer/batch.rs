@@ -3,9 +3,10 @@
 use std::io;
 use std::time::Instant;
 
+use anabranch_protocol::ProducerId;
 use anabranch_protocol::batch::{Batch, BatchBuilder};
-use anabranch_protocol::{Compression, ProducerId};
 
+use super::config::ProducerConfig;
 use super::delivery::{Ack, Share};
 use super::memory::Memory;
 use super::{DeliveryCause, DeliveryError, ProducerCounters};
@@ -20,7 +21,7 @@ pub(super) struct Stamp {
 }
 
 impl Stamp {
-    const NONE: Self = Self { id: ProducerId::NONE, epoch: -1, sequence: -1 };
+    pub(super) const NONE: Self = Self { id: ProducerId::NONE, epoch: -1, sequence: -1 };
 
     /// Sequences wrap from `i32::MAX` to 0.
     pub(super) fn after(self, records: i32) -> Self {
@@ -36,13 +37,16 @@ pub(super) enum Body {
 
 impl Body {
     /// Makes it fit to send. Compression happens here, so the producer's lock must not be held.
-    pub(super) fn seal(&mut self, stamp: Option<Stamp>, codec: Compression, level: Option<i32>) -> io::Result<Batch> {
+    pub(super) fn seal(&mut self, stamp: Option<Stamp>, config: &ProducerConfig) -> io::Result<Batch> {
         let mut batch = match std::mem::replace(self, Self::Plain(BatchBuilder::new())) {
-            Self::Plain(builder) => builder.finish(codec, level)?,
+            Self::Plain(builder) => builder.finish(config.compression, config.compression_level)?,
             Self::Sealed(batch) => batch.edit(),
         };
         let Stamp { id, epoch, sequence } = stamp.unwrap_or(Stamp::NONE);
         batch.set_producer(id, epoch, sequence);
+        if config.transactional_id.is_some() {
+            batch.set_transactional();
+        }
         let batch = batch.freeze();
         *self = Self::Sealed(batch.clone());
         Ok(batch)
@@ -146,7 +150,9 @@ impl Pending {
             ledger.counters.records_failed += self.records as u64;
             DeliveryError::Failed { partition, cause }
         };
-        tracing::warn!(%error, records = self.records, "giving up on a batch");
+        if *error.cause() != DeliveryCause::Aborted {
+            tracing::warn!(%error, records = self.records, "giving up on a batch");
+        }
         ledger.unreported.get_or_insert_with(|| error.clone());
         share.settle(Err(error));
     }

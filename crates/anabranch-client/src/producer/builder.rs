@@ -5,7 +5,7 @@ use std::time::Duration;
 use anabranch_protocol::Compression;
 
 use super::config::ProducerConfig;
-use super::{Acks, BuildError, Partitioner, Producer};
+use super::{Acks, BuildError, Partitioner, Producer, TransactionalProducer};
 use crate::settings::{Configurable, capped};
 use crate::{Client, SettingError};
 
@@ -97,6 +97,19 @@ impl ProducerBuilder {
         self
     }
 
+    /// The name under which a [transactional](Self::build_transactional) producer fences its earlier runs
+    /// (`transactional.id`). Producers that run side by side need one each.
+    pub fn transactional_id(mut self, id: impl Into<String>) -> Self {
+        self.config.transactional_id = Some(id.into());
+        self
+    }
+
+    /// How long after its first write the coordinator aborts a transaction (`transaction.timeout.ms`, 60 s).
+    pub fn transaction_timeout(mut self, timeout: Duration) -> Self {
+        self.config.transaction_timeout = capped(timeout);
+        self
+    }
+
     /// Applies a producer setting under its usual Kafka name.
     pub fn set(mut self, key: &str, value: &str) -> Result<Self, SettingError> {
         self.config.set(key, value).map(|()| self)
@@ -104,6 +117,23 @@ impl ProducerBuilder {
 
     /// Makes the producer on the current Tokio runtime. It does not touch the network before its first record.
     pub fn build(self) -> Result<Producer, BuildError> {
+        if self.config.transactional_id.is_some() {
+            return Err(
+                SettingError::conflict("transactional.id is set, but this producer makes no transactions").into()
+            );
+        }
+        self.start()
+    }
+
+    /// Makes a producer of transactions. It sets about taking over its id at once, in the background.
+    pub fn build_transactional(self) -> Result<TransactionalProducer, BuildError> {
+        if self.config.transactional_id.is_none() {
+            return Err(SettingError::conflict("a transactional producer needs a transactional.id").into());
+        }
+        Ok(TransactionalProducer { producer: self.start()? })
+    }
+
+    fn start(self) -> Result<Producer, BuildError> {
         self.config.check()?;
         tokio::runtime::Handle::try_current().map_err(|_| BuildError::NoRuntime)?;
         Ok(Producer::start(self.client, self.config))

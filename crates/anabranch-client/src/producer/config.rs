@@ -12,6 +12,7 @@ use crate::settings::{Configurable, Expected, Setting, SettingError, assign, boo
 pub(super) const BATCHES_REMEMBERED: usize = 5;
 pub(super) const REQUESTS_IN_FLIGHT_MAX: usize = 64;
 const BYTES_MAX: usize = i32::MAX as usize;
+const ID_BYTES_MAX: usize = i16::MAX as usize;
 
 /// Who must have a record before it counts as delivered.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -44,6 +45,8 @@ pub(crate) struct ProducerConfig {
     pub(super) delivery_timeout: Duration,
     pub(super) missing_topic_wait_max: Duration,
     pub(super) create_topics: bool,
+    pub(super) transactional_id: Option<String>,
+    pub(super) transaction_timeout: Duration,
 }
 
 impl Default for ProducerConfig {
@@ -64,6 +67,8 @@ impl Default for ProducerConfig {
             delivery_timeout: Duration::from_secs(120),
             missing_topic_wait_max: Duration::from_secs(30),
             create_topics: true,
+            transactional_id: None,
+            transaction_timeout: Duration::from_secs(60),
         }
     }
 }
@@ -86,6 +91,10 @@ impl ProducerConfig {
         };
         Err(SettingError::conflict(if self.is_idempotent() && self.acks != Acks::All {
             "enable.idempotence needs acks=all"
+        } else if self.transactional_id.is_some() && !self.is_idempotent() {
+            "transactional.id needs enable.idempotence and acks=all"
+        } else if self.transactional_id.as_ref().is_some_and(|id| !(1..=ID_BYTES_MAX).contains(&id.len())) {
+            "transactional.id must have 1 to 32767 bytes"
         } else if self.delivery_timeout <= self.linger {
             "delivery.timeout.ms must be longer than linger.ms"
         } else if !self.compression_level.is_none_or(level_fits) {
@@ -140,5 +149,7 @@ impl Configurable for ProducerConfig {
         Setting("message.timeout.ms", |c, v| assign(&mut c.delivery_timeout, timeout(v))),
         Setting("topic.metadata.propagation.max.ms", |c, v| assign(&mut c.missing_topic_wait_max, millis(v))),
         Setting("allow.auto.create.topics", |c, v| assign(&mut c.create_topics, boolean(v))),
+        Setting("transactional.id", |c, v| assign(&mut c.transactional_id, Ok((!v.is_empty()).then(|| v.to_owned())))),
+        Setting("transaction.timeout.ms", |c, v| assign(&mut c.transaction_timeout, timeout(v))),
     ];
 }

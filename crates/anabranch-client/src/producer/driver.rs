@@ -20,6 +20,8 @@ use super::config::REQUESTS_IN_FLIGHT_MAX;
 use super::delivery::Ack;
 use super::queue::Outcome;
 use super::state::{Action, Request};
+use super::transaction::calls;
+use super::transaction::machine::{Call, Protocol};
 use super::{Acks, Shared, now};
 use crate::RequestError;
 use crate::cluster::Topics;
@@ -29,6 +31,9 @@ use crate::settings::millis_i32;
 
 /// Version 13 names topics by id, which would fail records that a topic made anew under the same name could take.
 const PRODUCE_VERSIONS: std::ops::RangeInclusive<i16> = 3..=12;
+/// From version 12, writing to a partition adds it to the transaction.
+const OLD_TRANSACTION_VERSIONS: std::ops::RangeInclusive<i16> = 3..=11;
+const NEW_TRANSACTION_VERSIONS: std::ops::RangeInclusive<i16> = 12..=12;
 /// Compressing more than this would hold up the runtime's thread, so it is done on another.
 const INLINE_COMPRESSION_BYTES_MAX: usize = 32 << 10;
 
@@ -43,6 +48,7 @@ struct StopOnDrop(Arc<Shared>);
 impl Drop for StopOnDrop {
     fn drop(&mut self) {
         self.0.state.lock().stop();
+        self.0.polled.notify_waiters();
     }
 }
 
@@ -61,6 +67,7 @@ pub(super) fn drive(shared: Arc<Shared>) -> impl Future<Output = ()> {
                 }
                 planned
             };
+            shared.polled.notify_waiters();
             for action in actions {
                 start(action, shared, &mut couriers, &mut tasks);
             }
@@ -95,6 +102,7 @@ fn start(
     let (node, order) = match action {
         Action::FetchMetadata(topics) => return drop(tasks.spawn(fetch_metadata(shared.clone(), topics))),
         Action::FetchProducerId => return drop(tasks.spawn(fetch_producer_id(shared.clone()))),
+        Action::Transact(call) => return drop(tasks.spawn(transact(shared.clone(), call))),
         Action::Connect(node) => (node, Order::Connect),
         Action::Send(request) => (request.node, Order::Send(request)),
     };
@@ -120,6 +128,11 @@ async fn fetch_producer_id(shared: Arc<Shared>) {
         Ok(Stamp { id: response.producer_id, epoch: response.producer_epoch, sequence: 0 })
     });
     shared.report(|state| state.handle_producer_id(answer, now()));
+}
+
+async fn transact(shared: Arc<Shared>, call: Call) {
+    let answer = calls::make(&shared, call).await;
+    shared.report(|state| state.handle_transacted(answer, now()));
 }
 
 async fn carry(shared: Arc<Shared>, node: NodeId, mut orders: mpsc::Receiver<Order>) {
@@ -149,20 +162,25 @@ async fn carry(shared: Arc<Shared>, node: NodeId, mut orders: mpsc::Receiver<Ord
 }
 
 /// The request with its message, or `None` if the runtime is shutting down.
-async fn seal(shared: &Shared, mut request: Request) -> Option<(Request, Result<ProduceRequest, RequestError>)> {
-    let (codec, level) = (shared.config.compression, shared.config.compression_level);
+async fn seal(shared: &Arc<Shared>, mut request: Request) -> Option<(Request, Result<ProduceRequest, RequestError>)> {
+    let shared = shared.clone();
     let (acks, timeout_ms) = (shared.config.acks as i16, millis_i32(shared.client.config().request_timeout));
-    let is_quick = codec == Compression::None || request.bytes <= INLINE_COMPRESSION_BYTES_MAX;
+    let is_quick = shared.config.compression == Compression::None || request.bytes <= INLINE_COMPRESSION_BYTES_MAX;
     let work = move || {
         let partitions = request.attempts.iter_mut().map(|attempt| {
-            let records = Some(attempt.body.seal(attempt.stamp, codec, level)?.into_bytes().into());
+            let records = Some(attempt.body.seal(attempt.stamp, &shared.config)?.into_bytes().into());
             Ok((&attempt.partition, PartitionProduceData { index: attempt.partition.partition(), records }))
         });
         let message = match partitions.collect::<std::io::Result<Vec<_>>>() {
             Ok(partitions) => {
                 let topic = |(name, partition_data)| TopicProduceData { name, partition_data, ..Default::default() };
                 let topic_data = by_topic(partitions).into_iter().map(topic).collect();
-                Ok(ProduceRequest { acks, timeout_ms, topic_data, transactional_id: None })
+                Ok(ProduceRequest {
+                    acks,
+                    timeout_ms,
+                    topic_data,
+                    transactional_id: shared.config.transactional_id.clone(),
+                })
             }
             Err(error) => Err(RequestError::Unencodable { api: "Produce", cause: error.to_string() }),
         };
@@ -183,7 +201,12 @@ fn send(
     acks: Acks,
 ) -> impl Future<Output = (Request, Vec<Outcome>, Duration)> {
     let sent = connection.filter(|connection| !connection.is_closed()).map(|connection| {
-        let (version, message) = (connection.version::<ProduceRequest>(PRODUCE_VERSIONS)?, message?);
+        let versions = match request.protocol {
+            None => PRODUCE_VERSIONS,
+            Some(Protocol::Old) => OLD_TRANSACTION_VERSIONS,
+            Some(Protocol::New) => NEW_TRANSACTION_VERSIONS,
+        };
+        let (version, message) = (connection.version::<ProduceRequest>(versions)?, message?);
         let response = match acks {
             Acks::None => connection.send_unanswered(version, &message),
             _ => connection.send(version, &message, Duration::ZERO),

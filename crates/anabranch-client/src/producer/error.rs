@@ -25,6 +25,7 @@ pub enum SendError {
     Encode(CodecError),
     /// It is over `max.request.size` or `buffer.memory`.
     #[error("the record takes {bytes} bytes, and max.request.size and buffer.memory allow {bytes_max}")]
+    #[non_exhaustive]
     TooLarge {
         /// Its size, with a batch's overhead.
         bytes: usize,
@@ -33,6 +34,7 @@ pub enum SendError {
     },
     /// Its topic has no such partition.
     #[error("topic {topic:?} has no partition {partition}: it has {partitions}")]
+    #[non_exhaustive]
     NoSuchPartition {
         /// The topic.
         topic: String,
@@ -43,6 +45,7 @@ pub enum SendError {
     },
     /// Its topic is missing or forbidden, or the cluster could not be asked about it within `max.block.ms`.
     #[error("cannot send to topic {topic:?}: {cause}")]
+    #[non_exhaustive]
     TopicUnavailable {
         /// The topic.
         topic: String,
@@ -51,6 +54,7 @@ pub enum SendError {
     },
     /// No room came free in the producer's memory, or the cluster was silent, for all of `max.block.ms`.
     #[error("the producer could not take the record within {after:?}{}", because(.last_error))]
+    #[non_exhaustive]
     TimedOut {
         /// How long it waited.
         after: Duration,
@@ -68,6 +72,7 @@ pub enum SendError {
 pub enum DeliveryError {
     /// It is not in the log and never will be, so sending it again makes no duplicate.
     #[error("a record was not written to {partition}: {cause}")]
+    #[non_exhaustive]
     Failed {
         /// Where it was going.
         partition: TopicPartition,
@@ -76,6 +81,7 @@ pub enum DeliveryError {
     },
     /// An attempt may have reached the log, or may yet.
     #[error("a record may or may not have been written to {partition}: {cause}")]
+    #[non_exhaustive]
     OutcomeUnknown {
         /// Where it was going.
         partition: TopicPartition,
@@ -101,6 +107,7 @@ pub enum DeliveryCause {
     Request(RequestError),
     /// `delivery.timeout.ms` passed.
     #[error("it was not acknowledged within {after:?}{}", because(.last_error))]
+    #[non_exhaustive]
     TimedOut {
         /// The delivery timeout.
         after: Duration,
@@ -110,8 +117,11 @@ pub enum DeliveryCause {
     /// The runtime on which the producer was built has shut down.
     #[error("the producer has stopped")]
     Stopped,
+    /// Its transaction was aborted first.
+    #[error("its transaction was aborted")]
+    Aborted,
 }
 
-fn because(error: &Option<RequestError>) -> String {
+pub(super) fn because(error: &Option<RequestError>) -> String {
     error.as_ref().map(|error| format!(": {error}")).unwrap_or_default()
 }

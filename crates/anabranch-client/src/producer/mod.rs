@@ -40,6 +40,7 @@ mod record;
 mod sink;
 mod state;
 mod topic;
+mod transaction;
 
 use std::fmt;
 use std::sync::Arc;
@@ -58,6 +59,8 @@ pub use record::Record;
 pub use sink::{RecordSink, SinkError};
 use state::State;
 use tokio::sync::Notify;
+use transaction::calls::Coordinators;
+pub use transaction::{AbortCause, Transaction, TransactionError, TransactionalProducer};
 
 use crate::{Client, Encode};
 
@@ -97,7 +100,8 @@ pub struct ProducerCounters {
 impl Producer {
     fn start(client: Client, config: ProducerConfig) -> Self {
         let state = Mutex::new(State::new(config.clone(), client.config().clone()));
-        let shared = Arc::new(Shared { client, config, state, poll_now: Notify::new() });
+        let (poll_now, polled, coordinators) = Default::default();
+        let shared = Arc::new(Shared { client, config, state, poll_now, polled, coordinators });
         tokio::spawn(driver::drive(shared.clone()));
         Self(Arc::new(CloseOnDrop(shared)))
     }
@@ -178,6 +182,9 @@ struct Shared {
     config: ProducerConfig,
     state: Mutex<State>,
     poll_now: Notify,
+    /// Tells those who wait for a transaction to look again.
+    polled: Notify,
+    coordinators: Coordinators,
 }
 
 impl Shared {

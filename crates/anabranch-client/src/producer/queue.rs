@@ -6,6 +6,7 @@
 //!
 //! Giving up on a stamped batch leaves a gap in the sequence. The partition then starts again from 0 in a higher epoch,
 //! which also fences what is still on its way. Brokers keep epochs for each partition, so no other is disturbed.
+//! In a transaction only the coordinator gives epochs, so there a gap is the end of the transaction.
 
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
@@ -56,6 +57,7 @@ pub(super) struct Queue {
     /// A producer id whose epochs this partition has used up.
     spent_id: Option<ProducerId>,
     has_gap: bool,
+    is_transactional: bool,
     proven_until: Option<Instant>,
 }
 
@@ -74,6 +76,7 @@ impl Queue {
             next_stamp: None,
             spent_id: None,
             has_gap: false,
+            is_transactional: config.transactional_id.is_some(),
             proven_until: None,
         }
     }
@@ -157,10 +160,16 @@ impl Queue {
         self.next_stamp.is_none() && current.is_none_or(|current| Some(current.id) == self.spent_id)
     }
 
+    /// The coordinator has given a new epoch, in which sequences start from 0. There must be no batches.
+    pub(super) fn forget_epoch(&mut self) {
+        (self.next_stamp, self.has_gap, self.proven_until, self.retry_at) = (None, false, None, None);
+    }
+
     /// The batch that may go now, if any.
     pub(super) fn sendable(&mut self, now: Instant, ledger: &mut Ledger) -> Option<&Pending> {
         self.retry_at.take_if(|at| *at <= now);
-        if self.has_gap && self.in_flight == 0 && self.batches.front().is_none_or(|batch| !batch.may_be_written) {
+        let may_start_epoch = self.has_gap && self.in_flight == 0 && !self.is_transactional;
+        if may_start_epoch && self.batches.front().is_none_or(|batch| !batch.may_be_written) {
             self.start_epoch(ledger);
         }
         let index = self.next_index().filter(|_| self.retry_at.is_none())?;
@@ -226,11 +235,15 @@ impl Queue {
         batch.may_be_written |= !proves_unwritten(&error);
         let may_retry = match error.code() {
             Some(ErrorCode::MESSAGE_TOO_LARGE | ErrorCode::RECORD_LIST_TOO_LARGE) if !batch.may_be_written => {
-                let (bytes, had_stamp) = (batch.bytes, batch.stamp.is_some());
-                if let Some(second) = batch.split(ledger) {
+                let (bytes, stamp) = (batch.bytes, batch.stamp);
+                if let Some(mut second) = batch.split(ledger) {
+                    if self.is_transactional {
+                        (batch.stamp, second.stamp) = (stamp, stamp.map(|stamp| stamp.after(batch.records)));
+                    } else {
+                        self.has_gap |= stamp.is_some();
+                    }
                     self.batches.insert(index + 1, second);
                     self.batch_bytes_max = self.batch_bytes_max.min(bytes / 2);
-                    self.has_gap |= had_stamp;
                     return;
                 }
                 false
@@ -241,7 +254,7 @@ impl Queue {
                     return;
                 }
                 self.has_gap = true;
-                !batch.may_be_written
+                !batch.may_be_written && !self.is_transactional
             }
             _ => error.is_retriable(),
         };
@@ -323,15 +336,6 @@ fn proves_unwritten(error: &RequestError) -> bool {
                         | ErrorCode::UNSUPPORTED_FOR_MESSAGE_FORMAT
                 )
         }
-        RequestError::Unreachable { .. }
-        | RequestError::Authentication { .. }
-        | RequestError::Overloaded { .. }
-        | RequestError::Unsupported { .. }
-        | RequestError::Unencodable { .. }
-        | RequestError::UnknownBroker { .. } => true,
-        RequestError::Tls { .. }
-        | RequestError::Disconnected { .. }
-        | RequestError::TimedOut { .. }
-        | RequestError::Malformed { .. } => false,
+        other => other.is_unsent(),
     }
 }

@@ -121,7 +121,7 @@ async fn a_silent_broker_times_out_and_the_next_call_reconnects() {
         (!matches!(error.cause(), RequestError::Unreachable { .. })).then_some(error)
     })
     .await;
-    assert_eq!(error.cause(), &RequestError::TimedOut { address: proxy.address(), after: Duration::from_millis(300) });
+    assert_eq!(error.cause().to_string(), format!("{} did not answer within 300ms", proxy.address()));
     eventually(|| async { admin.describe_cluster().await.ok() }).await;
     let counters = client.counters();
     assert!(counters.connections >= 2 && counters.connections_lost >= 1 && counters.requests >= 3, "{counters:?}");

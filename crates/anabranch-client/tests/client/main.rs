@@ -8,3 +8,4 @@ mod producer;
 mod producer_faults;
 mod proxy;
 mod stored;
+mod transactions;

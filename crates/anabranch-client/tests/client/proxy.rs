@@ -57,6 +57,7 @@ struct State {
     bytes_from_broker: u64,
     requests: HashMap<ApiKey, u64>,
     caps: HashMap<ApiKey, i16>,
+    hides_features: bool,
     hook: Option<Hook>,
 }
 
@@ -116,6 +117,11 @@ impl Proxy {
     /// Tells new connections that these are the broker's newest versions. Below its oldest, an API is not listed.
     pub(crate) fn cap_versions(&self, caps: &[(ApiKey, i16)]) {
         self.shared.state.lock().caps.extend(caps.iter().copied());
+    }
+
+    /// Tells new connections that the cluster has no feature levels, and so not the transactions of KIP-890.
+    pub(crate) fn hide_features(&self) {
+        self.shared.state.lock().hides_features = true;
     }
 
     /// Calls `hook` with the API, the version and the body of each response from now on.
@@ -190,7 +196,8 @@ impl Shared {
             // A refusal comes in version 0, whatever was asked.
             ApiKey::API_VERSIONS if body.starts_with(&[0, 0]) => {
                 edited(body, version, |response: &mut ApiVersionsResponse| {
-                    let caps = &self.state.lock().caps;
+                    let State { caps, hides_features, .. } = &*self.state.lock();
+                    response.finalized_features.retain(|_| !hides_features);
                     response.api_keys.retain_mut(|api| {
                         api.max_version = api.max_version.min(*caps.get(&ApiKey(api.api_key)).unwrap_or(&i16::MAX));
                         api.min_version <= api.max_version

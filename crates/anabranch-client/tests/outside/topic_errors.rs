@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anabranch_client::consumer::{ConsumeError, Consumer, ConsumerBuilder, Records, Reset};
+use anabranch_client::consumer::{ConsumeError, Consumer, ConsumerBuilder, GroupProtocol, Records, Reset};
 use anabranch_client::producer::Record;
 use anabranch_client::{Client, ErrorCode};
 
@@ -11,6 +11,8 @@ use crate::secured::{Operation, Resource, Secured};
 
 /// Enough for several refreshes of the metadata and several refused fetches.
 const REQUESTS_TO_REPEAT_IN: u64 = 30;
+
+const PROTOCOLS: [GroupProtocol; 2] = [GroupProtocol::Classic, GroupProtocol::Consumer];
 
 struct Reader {
     client: Client,
@@ -47,76 +49,87 @@ async fn write(secured: &Secured, topic: &str) {
     within(producer.send(Record::to(topic).value("v")).await.expect("room")).await.expect("a receipt");
 }
 
-fn forbidden(item: &str) -> Result<String, ConsumeError> {
-    Err(ConsumeError::TopicAuthorizationFailed { item: item.to_owned() })
+#[track_caller]
+fn assert_forbidden(next: Result<String, ConsumeError>, expected: &str) {
+    assert!(matches!(&next, Err(ConsumeError::TopicAuthorizationFailed { item, .. }) if item == expected), "{next:?}");
 }
 
-fn unknown(item: &str) -> Result<String, ConsumeError> {
-    Err(ConsumeError::UnknownTopic { item: item.to_owned() })
+#[track_caller]
+fn assert_unknown(next: Result<String, ConsumeError>, expected: &str) {
+    assert!(matches!(&next, Err(ConsumeError::UnknownTopic { item, .. }) if item == expected), "{next:?}");
 }
 
 #[tokio::test]
 async fn a_forbidden_name_beside_patterns_is_reported_once_and_flows_when_allowed() {
-    let (secured, group, missing) = (Secured::find(), unique("group"), unique("missing"));
-    secured.allow(Operation::Read, Resource::Group, &group).await;
-    secured.allow(Operation::Read, Resource::Topic, &missing).await;
-    let (own, secret, hidden) =
-        (secured.own_topic().await, secured.cluster.topic(1).await, secured.cluster.topic(1).await);
-    write(&secured, &secret).await;
-    write(&secured, &hidden).await;
-    let items = [secret.clone(), format!("^{own}$"), missing.clone(), format!("^{hidden}$")];
-    let mut reader = Reader::start(&secured, |builder| builder.group(&group).subscribe(&items)).await;
-    assert_eq!(reader.next().await, forbidden(&secret));
-    assert_eq!(reader.next().await, unknown(&missing));
-    // A broker does not list what may not be described.
-    assert_eq!(reader.next().await, unknown(&items[3]));
-    reader.expect_only(&secured, &own).await;
+    for protocol in PROTOCOLS {
+        let (secured, group, missing) = (Secured::find(), unique("group"), unique("missing"));
+        secured.allow(Operation::Read, Resource::Group, &group).await;
+        secured.allow(Operation::Read, Resource::Topic, &missing).await;
+        let (own, secret, hidden) =
+            (secured.own_topic().await, secured.cluster.topic(1).await, secured.cluster.topic(1).await);
+        write(&secured, &secret).await;
+        write(&secured, &hidden).await;
+        let items = [secret.clone(), format!("^{own}$"), missing.clone(), format!("^{hidden}$")];
+        let mut reader =
+            Reader::start(&secured, |builder| builder.group(&group).protocol(protocol).subscribe(&items)).await;
+        assert_forbidden(reader.next().await, &secret);
+        assert_unknown(reader.next().await, &missing);
+        // A broker does not list what may not be described.
+        assert_unknown(reader.next().await, &items[3]);
+        reader.expect_only(&secured, &own).await;
 
-    for topic in [&secret, &hidden] {
-        secured.allow(Operation::Read, Resource::Topic, topic).await;
-        assert_eq!(reader.next().await.as_ref(), Ok(topic));
+        for topic in [&secret, &hidden] {
+            secured.allow(Operation::Read, Resource::Topic, topic).await;
+            assert_eq!(reader.next().await.as_ref(), Ok(topic));
+        }
+        reader.consumer.commit().await.unwrap();
+        secured.revoke(Operation::Read, Resource::Topic, &secret).await;
+        assert_forbidden(reader.next().await, &secret);
+        reader.expect_only(&secured, &own).await;
     }
-    reader.consumer.commit().await.unwrap();
-    secured.revoke(Operation::Read, Resource::Topic, &secret).await;
-    assert_eq!(reader.next().await, forbidden(&secret));
-    reader.expect_only(&secured, &own).await;
 }
 
 #[tokio::test]
 async fn a_topic_that_may_be_described_but_not_read_is_reported_once_and_flows_when_allowed() {
-    let secured = Secured::find();
-    for (is_pattern, is_grouped) in [(false, true), (true, false)] {
-        let (topic, group) = (secured.cluster.topic(3).await, unique("group"));
-        secured.allow(Operation::Describe, Resource::Topic, &topic).await;
-        secured.allow(Operation::Read, Resource::Group, &group).await;
-        let own = secured.own_topic().await;
-        write(&secured, &topic).await;
-        let item = if is_pattern { format!("^{topic}$") } else { topic.clone() };
-        let join = |builder: ConsumerBuilder| if is_grouped { builder.group(&group) } else { builder };
-        let mut reader = Reader::start(&secured, |builder| join(builder).subscribe([&item, &own])).await;
-        assert_eq!(reader.next().await, forbidden(&item));
-        reader.expect_only(&secured, &own).await;
+    for protocol in PROTOCOLS {
+        let secured = Secured::find();
+        for (is_pattern, is_grouped) in [(false, true), (true, false)] {
+            let (topic, group) = (secured.cluster.topic(3).await, unique("group"));
+            secured.allow(Operation::Describe, Resource::Topic, &topic).await;
+            secured.allow(Operation::Read, Resource::Group, &group).await;
+            let own = secured.own_topic().await;
+            write(&secured, &topic).await;
+            let item = if is_pattern { format!("^{topic}$") } else { topic.clone() };
+            let join =
+                |builder: ConsumerBuilder| if is_grouped { builder.group(&group).protocol(protocol) } else { builder };
+            let mut reader = Reader::start(&secured, |builder| join(builder).subscribe([&item, &own])).await;
+            assert_forbidden(reader.next().await, &item);
+            reader.expect_only(&secured, &own).await;
 
-        secured.allow(Operation::Read, Resource::Topic, &topic).await;
-        assert_eq!(reader.next().await.as_ref(), Ok(&topic));
-        if is_grouped {
-            // A commit that came after the right has gone would be refused, and reported too.
-            reader.consumer.commit().await.unwrap();
+            secured.allow(Operation::Read, Resource::Topic, &topic).await;
+            assert_eq!(reader.next().await.as_ref(), Ok(&topic));
+            if is_grouped {
+                // A commit that came after the right has gone would be refused, and reported too.
+                reader.consumer.commit().await.unwrap();
+            }
+            secured.revoke(Operation::Read, Resource::Topic, &topic).await;
+            assert_forbidden(reader.next().await, &item);
+            reader.expect_only(&secured, &own).await;
         }
-        secured.revoke(Operation::Read, Resource::Topic, &topic).await;
-        assert_eq!(reader.next().await, forbidden(&item));
-        reader.expect_only(&secured, &own).await;
     }
 }
 
 #[tokio::test]
 async fn a_forbidden_group_is_reported_and_joined_when_allowed() {
-    let (secured, group) = (Secured::find(), unique("group"));
-    let own = secured.own_topic().await;
-    write(&secured, &own).await;
-    let mut reader = Reader::start(&secured, |builder| builder.group(&group).subscribe([&own])).await;
-    let Err(ConsumeError::Unavailable { cause, .. }) = reader.next().await else { panic!("no refusal") };
-    assert_eq!(cause.code(), Some(ErrorCode::GROUP_AUTHORIZATION_FAILED));
-    secured.allow(Operation::Read, Resource::Group, &group).await;
-    assert_eq!(reader.next().await, Ok(own));
+    for protocol in PROTOCOLS {
+        let (secured, group) = (Secured::find(), unique("group"));
+        let own = secured.own_topic().await;
+        write(&secured, &own).await;
+        let mut reader =
+            Reader::start(&secured, |builder| builder.group(&group).protocol(protocol).subscribe([&own])).await;
+        let Err(ConsumeError::Unavailable { cause, .. }) = reader.next().await else { panic!("no refusal") };
+        assert_eq!(cause.code(), Some(ErrorCode::GROUP_AUTHORIZATION_FAILED));
+        secured.allow(Operation::Read, Resource::Group, &group).await;
+        assert_eq!(reader.next().await, Ok(own));
+    }
 }

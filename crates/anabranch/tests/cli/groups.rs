@@ -21,6 +21,7 @@ fn a_group_goes_on_after_the_last_record_printed() {
 GROUP         g
 COORDINATOR   0
 STATE         Empty
+TYPE          classic
 BALANCER      -
 MEMBER-COUNT  0
 TOTAL-LAG     5
@@ -63,8 +64,26 @@ fn a_signal_commits_and_leaves() {
     }
     assert_eq!(
         shell.ok("group list --states empty"),
-        "BROKER  GROUP  STATE\n0       int    Empty\n0       term   Empty\n"
+        "BROKER  GROUP  STATE  TYPE\n0       int    Empty  classic\n0       term   Empty  classic\n"
     );
+}
+
+#[test]
+fn a_group_of_the_consumer_protocol_is_joined_listed_and_described() {
+    let shell = Shell::with_topic(1, 4);
+    let arguments = "t -g g -X group.protocol=consumer";
+    assert_eq!(shell.values(&format!("{arguments} --num 1")), "0");
+    assert_eq!(shell.values(&format!("{arguments} --offset :end")), "1 2 3");
+
+    shell.feed("topic produce t", "4").ok();
+    let mut consumer = shell.spawn(&format!("topic consume {arguments} -X group.remote.assignor=range"));
+    assert_eq!(consumer.lines()(), "4");
+    let group = &shell.json("group describe g")[0];
+    assert_eq!([&group["type"], &group["balancer"]], ["consumer", "range"]);
+    assert_eq!(column(&group["members"], "partition_count"), json!([1]));
+    assert_eq!(column(&shell.json("group list"), "type"), json!(["consumer"]));
+    consumer.stop(Signal::TERM).ok();
+    assert_eq!(offsets(&shell, "g"), json!([5]));
 }
 
 #[test]
@@ -116,7 +135,8 @@ fn deleting_offsets_and_groups_needs_consent() {
     }
     assert!(shell.refusal("group offset-delete g -t u --no-confirm").contains("has no offset in topic \"u\""));
     shell.ok("group offset-delete g -t t:0,2 --no-confirm");
-    assert_eq!(column(&shell.json("group describe g")[0]["partitions"], "partition"), json!([1]));
+    assert_eq!(offsets(&shell, "g"), json!([null, 1, null]));
+    assert_eq!(shell.json("group describe g")[0]["total_lag"], 2);
     shell.ok("group delete g --no-confirm");
     assert!(shell.refusal("group describe g").contains("GROUP_ID_NOT_FOUND"));
 }

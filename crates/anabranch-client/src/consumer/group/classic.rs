@@ -18,11 +18,11 @@ use anabranch_protocol::messages::{
 };
 
 use super::assignor::{Assignor, Member};
-use super::{Coordinator, Identity, metadata};
+use super::{Coordinator, Identity, Standing, group_id, metadata};
 use crate::consumer::outage::Subject;
 use crate::consumer::turn::{Call, CallId, Outcome, Retry, Turn};
 use crate::settings::millis_i32;
-use crate::{ErrorCode, NodeId, RequestError, TopicId, TopicPartition};
+use crate::{ErrorCode, NodeId, RequestError, TopicId};
 
 const PROTOCOL_TYPE: &str = "consumer";
 
@@ -47,11 +47,7 @@ enum Phase {
 #[derive(Debug)]
 pub(in crate::consumer) struct Classic {
     phase: Phase,
-    identity: Identity,
-    assigned: BTreeSet<TopicPartition>,
-    /// What was owned has been taken away, so nothing of it may be committed.
-    is_lost: bool,
-    is_fenced: bool,
+    pub(super) standing: Standing,
     must_rejoin: bool,
     joined_topics: Vec<Arc<str>>,
     /// As the leader: what it based the assignment on.
@@ -65,13 +61,10 @@ pub(in crate::consumer) struct Classic {
 }
 
 impl Classic {
-    pub(in crate::consumer) fn new(now: Instant) -> Self {
+    pub(super) fn new(now: Instant) -> Self {
         Self {
             phase: Phase::Outside,
-            identity: Identity::NOBODY,
-            assigned: BTreeSet::new(),
-            is_lost: false,
-            is_fenced: false,
+            standing: Standing::default(),
             must_rejoin: false,
             joined_topics: Vec::new(),
             assigned_from: None,
@@ -83,38 +76,22 @@ impl Classic {
         }
     }
 
-    /// The partitions that may be owned.
-    pub(in crate::consumer) fn assigned(&self) -> &BTreeSet<TopicPartition> {
-        &self.assigned
+    pub(super) fn is_outside(&self) -> bool {
+        matches!(self.phase, Phase::Outside) && self.standing.identity == Identity::NOBODY
     }
 
-    pub(in crate::consumer) fn take_lost(&mut self) -> bool {
-        std::mem::take(&mut self.is_lost)
-    }
-
-    pub(in crate::consumer) fn is_fenced(&self) -> bool {
-        self.is_fenced
-    }
-
-    pub(in crate::consumer) fn is_outside(&self) -> bool {
-        matches!(self.phase, Phase::Outside) && self.identity == Identity::NOBODY
-    }
-
-    /// Whether the assignment is the one for these topics, with no rebalance in sight.
-    pub(in crate::consumer) fn is_settled(&self, topics: &[Arc<str>]) -> bool {
+    pub(super) fn is_settled(&self, topics: &[Arc<str>]) -> bool {
         if topics.is_empty() { self.is_outside() } else { matches!(self.phase, Phase::Stable) && !self.must_rejoin }
     }
 
-    pub(super) fn identity(&self) -> &Identity {
-        &self.identity
-    }
-
-    /// Gives up what must go before the next step. `topics` is `None` while they are not known.
-    pub(in crate::consumer) fn review(&mut self, topics: Option<&[Arc<str>]>, turn: &mut Turn) {
+    pub(super) fn review(&mut self, topics: Option<&[Arc<str>]>, turn: &mut Turn) {
         // While the coordinator holds a request, it keeps the session alive. But a request that is lost looks the same,
         // so a member that owns partitions meanwhile trusts only its heartbeats.
-        let is_held = matches!(self.phase, Phase::Joining(_) | Phase::Syncing(_)) && self.assigned.is_empty();
-        if self.identity.generation >= 0 && !is_held && turn.is_due(self.confirmed_at + turn.config.session_timeout) {
+        let is_held = matches!(self.phase, Phase::Joining(_) | Phase::Syncing(_)) && self.standing.assigned.is_empty();
+        if self.standing.identity.generation >= 0
+            && !is_held
+            && turn.is_due(self.confirmed_at + turn.config.session_timeout)
+        {
             self.lose("the coordinator was not heard for a whole session");
         }
         if matches!(self.phase, Phase::Stable) {
@@ -123,20 +100,20 @@ impl Classic {
                 || self.assigned_from.as_ref().is_some_and(|basis| !watched().eq(basis.iter().cloned()));
         }
         // One eager assignor on offer is enough to give up everything: the group may choose it in any round.
-        let is_cooperative = turn.config.assignors.iter().all(|&assignor| assignor == Assignor::CooperativeSticky);
+        let is_cooperative = turn.config.assignors().iter().all(|&assignor| assignor == Assignor::CooperativeSticky);
         if (self.must_rejoin && !is_cooperative) || topics.is_some_and(<[_]>::is_empty) {
-            self.assigned.clear();
+            self.standing.assigned.clear();
         }
     }
 
-    pub(in crate::consumer) fn drive(
+    pub(super) fn drive(
         &mut self,
         topics: Option<&[Arc<str>]>,
         is_releasing: bool,
         coordinator: &mut Coordinator,
         turn: &mut Turn,
     ) {
-        let may_step = !is_releasing && !self.is_fenced;
+        let may_step = !is_releasing && !self.standing.is_fenced;
         match (&self.phase, topics) {
             (Phase::Outside | Phase::Stable, Some([])) if may_step => self.leave(coordinator, turn),
             (Phase::Outside | Phase::Stable, Some(topics)) if may_step && !self.is_settled(topics) => {
@@ -156,21 +133,20 @@ impl Classic {
             }
             _ => {}
         }
-        if matches!(self.phase, Phase::Stable) || !self.assigned.is_empty() {
+        if matches!(self.phase, Phase::Stable) || !self.standing.assigned.is_empty() {
             self.keep_alive(coordinator, turn);
         }
     }
 
-    /// Leaves for good. A static member keeps its place, so that its next run causes no rebalance.
-    pub(in crate::consumer) fn close(&mut self, coordinator: &mut Coordinator, turn: &mut Turn) {
+    pub(super) fn close(&mut self, coordinator: &Coordinator, turn: &mut Turn) {
         if turn.config.instance_id.is_some() {
-            self.identity = Identity::NOBODY;
+            self.standing.identity = Identity::NOBODY;
         }
         self.leave(coordinator, turn);
     }
 
     fn leave(&mut self, coordinator: &Coordinator, turn: &mut Turn) {
-        let member_id = std::mem::take(&mut self.identity.member_id);
+        let member_id = std::mem::take(&mut self.standing.identity.member_id);
         if let Some(node) = coordinator.node.filter(|_| !member_id.is_empty()) {
             tracing::info!(member = ?member_id, "leaving the group");
             let group_instance_id = turn.config.instance_id.clone();
@@ -178,21 +154,27 @@ impl Classic {
             turn.send(Call::Leave(node, LeaveGroupRequest { group_id: group_id(turn), member_id, members }));
         }
         turn.subscription.watch(BTreeSet::new());
-        *self = Self { is_fenced: self.is_fenced, ..Self::new(turn.now) };
+        let standing = Standing { is_fenced: self.standing.is_fenced, ..Standing::default() };
+        *self = Self { standing, ..Self::new(turn.now) };
     }
 
     fn join(&mut self, topics: &[Arc<str>], node: NodeId, turn: &mut Turn) -> Result<(), EncodeError> {
         // What is no longer subscribed to was released without the group's asking.
-        self.assigned.retain(|partition| turn.subscription.wants(partition.topic()));
-        let protocols = turn.config.assignors.iter().map(|&assignor| {
-            let metadata = metadata::write_subscription(assignor, topics, &self.assigned, self.identity.generation)?;
+        self.standing.assigned.retain(|partition| turn.subscription.wants(partition.topic()));
+        let protocols = turn.config.assignors().iter().map(|&assignor| {
+            let metadata = metadata::write_subscription(
+                assignor,
+                topics,
+                &self.standing.assigned,
+                self.standing.identity.generation,
+            )?;
             Ok(JoinGroupRequestProtocol { name: assignor.name().to_owned(), metadata })
         });
         let request = JoinGroupRequest {
             group_id: group_id(turn),
             session_timeout_ms: millis_i32(turn.config.session_timeout),
             rebalance_timeout_ms: millis_i32(turn.config.rebalance_timeout),
-            member_id: self.identity.member_id.clone(),
+            member_id: self.standing.identity.member_id.clone(),
             group_instance_id: turn.config.instance_id.clone(),
             protocol_type: PROTOCOL_TYPE.to_owned(),
             protocols: protocols.collect::<Result<_, EncodeError>>()?,
@@ -217,14 +199,14 @@ impl Classic {
         let response = match outcome {
             Ok(response) if response.error_code == ErrorCode::NONE => response,
             Ok(response) if response.error_code == ErrorCode::MEMBER_ID_REQUIRED => {
-                self.identity.member_id = response.member_id;
+                self.standing.identity.member_id = response.member_id;
                 return;
             }
             Ok(response) => return self.fail(&RequestError::refused(response.error_code), coordinator, turn),
             Err(cause) => return self.fail(&cause, coordinator, turn),
         };
         let is_leader = response.leader == response.member_id;
-        self.identity = Identity { member_id: response.member_id, generation: response.generation_id };
+        self.standing.identity = Identity { member_id: response.member_id, generation: response.generation_id };
         (self.confirmed_at, self.assigned_from) = (turn.now, None);
         let members: Option<Vec<_>> =
             is_leader.then(|| response.members.into_iter().map(metadata::read_member).collect());
@@ -242,7 +224,7 @@ impl Classic {
             let basis: Vec<_> =
                 turn.subscription.watched().map(|(name, id, count)| (name.clone(), id, count)).collect();
             let counts = basis.iter().map(|(name, _, count)| (name.clone(), *count)).collect();
-            let assignor = turn.config.assignors.iter().find(|assignor| assignor.name() == protocol);
+            let assignor = turn.config.assignors().iter().find(|assignor| assignor.name() == protocol);
             let shares = assignor.filter(|_| !skips_assignment).map(|assignor| assignor.assign(&members, &counts));
             for (member, share) in members.into_iter().zip(shares.unwrap_or_default()) {
                 let assignment = metadata::write_assignment(&share)?;
@@ -252,8 +234,8 @@ impl Classic {
         }
         let request = SyncGroupRequest {
             group_id: group_id(turn),
-            generation_id: self.identity.generation,
-            member_id: self.identity.member_id.clone(),
+            generation_id: self.standing.identity.generation,
+            member_id: self.standing.identity.member_id.clone(),
             group_instance_id: turn.config.instance_id.clone(),
             protocol_type: Some(PROTOCOL_TYPE.to_owned()),
             protocol_name: Some(protocol),
@@ -285,12 +267,12 @@ impl Classic {
             Ok(assigned) => assigned,
             Err(cause) => return self.fail(&cause, coordinator, turn),
         };
-        tracing::info!(generation = self.identity.generation, partitions = assigned.len(), "joined the group");
+        tracing::info!(generation = self.standing.identity.generation, partitions = assigned.len(), "joined the group");
         turn.queues.counters.rebalances += 1;
         coordinator.observe(None, turn);
         // What was taken away is free for another member only after one more round.
-        self.must_rejoin = !self.assigned.is_subset(&assigned);
-        (self.phase, self.assigned) = (Phase::Stable, assigned);
+        self.must_rejoin = !self.standing.assigned.is_subset(&assigned);
+        (self.phase, self.standing.assigned) = (Phase::Stable, assigned);
         (self.confirmed_at, self.heartbeat_sent_at, self.heartbeat_failed) = (turn.now, turn.now, false);
         self.retry.reset();
     }
@@ -299,13 +281,13 @@ impl Classic {
         let is_due = self.heartbeat.is_none()
             && match self.heartbeat_failed {
                 true => self.retry.is_due(turn),
-                false => turn.is_due(self.heartbeat_sent_at + turn.config.heartbeat_interval),
+                false => turn.is_due(self.heartbeat_sent_at + turn.config.classic_heartbeat_interval()),
             };
         if is_due && let Some(node) = coordinator.find(turn) {
             let request = HeartbeatRequest {
                 group_id: group_id(turn),
-                generation_id: self.identity.generation,
-                member_id: self.identity.member_id.clone(),
+                generation_id: self.standing.identity.generation,
+                member_id: self.standing.identity.member_id.clone(),
                 group_instance_id: turn.config.instance_id.clone(),
             };
             (self.heartbeat, self.heartbeat_sent_at) = (Some(turn.send(Call::Heartbeat(node, request))), turn.now);
@@ -344,10 +326,10 @@ impl Classic {
         }
     }
 
-    /// Follows a commit that the coordinator refused because of who made it.
     pub(super) fn handle_rejection(&mut self, identity: &Identity, code: ErrorCode) {
         // In a rebalance the generation moves on while commits are in flight, and the join will tell the truth.
-        if code == ErrorCode::FENCED_INSTANCE_ID || (matches!(self.phase, Phase::Stable) && *identity == self.identity)
+        if code == ErrorCode::FENCED_INSTANCE_ID
+            || (matches!(self.phase, Phase::Stable) && *identity == self.standing.identity)
         {
             self.expel(code);
         }
@@ -368,8 +350,10 @@ impl Classic {
     fn expel(&mut self, code: ErrorCode) -> bool {
         match code {
             ErrorCode::ILLEGAL_GENERATION => {}
-            ErrorCode::UNKNOWN_MEMBER_ID => self.identity.member_id.clear(),
-            ErrorCode::FENCED_INSTANCE_ID => (self.is_fenced, self.identity.member_id) = (true, String::new()),
+            ErrorCode::UNKNOWN_MEMBER_ID => self.standing.identity.member_id.clear(),
+            ErrorCode::FENCED_INSTANCE_ID => {
+                (self.standing.is_fenced, self.standing.identity.member_id) = (true, String::new())
+            }
             _ => return false,
         }
         self.lose(&code.to_string());
@@ -377,14 +361,9 @@ impl Classic {
     }
 
     fn lose(&mut self, reason: &str) {
-        tracing::warn!(reason, partitions = self.assigned.len(), "no longer a member of the group");
-        self.assigned.clear();
-        (self.phase, self.identity.generation, self.heartbeat, self.is_lost) = (Phase::Outside, -1, None, true);
+        self.standing.lose(reason, -1);
+        (self.phase, self.heartbeat) = (Phase::Outside, None);
     }
-}
-
-pub(super) fn group_id(turn: &Turn) -> String {
-    turn.config.group.clone().unwrap_or_default()
 }
 
 fn unencodable(api: &'static str, error: &EncodeError) -> RequestError {

@@ -15,8 +15,7 @@ use anabranch_protocol::messages::{
 };
 use tokio::sync::oneshot;
 
-use super::classic::group_id;
-use super::{Classic, Coordinator, Identity};
+use super::{Coordinator, Identity, Membership, group_id};
 use crate::consumer::CommitError;
 use crate::consumer::cursor::{Cursor, Cursors};
 use crate::consumer::outage::Subject;
@@ -80,7 +79,7 @@ impl Commits {
     pub(in crate::consumer) fn drive(
         &mut self,
         cursors: &mut Cursors,
-        membership: &Classic,
+        membership: &Membership,
         coordinator: &mut Coordinator,
         turn: &mut Turn,
     ) {
@@ -129,12 +128,12 @@ impl Commits {
             topic_id: partitions[0].0.unwrap_or_default(),
             partitions: partitions.into_iter().map(|(_, committed)| committed).collect(),
         });
-        let identity = membership.identity().clone();
+        let identity = membership.standing().identity.clone();
         let request = OffsetCommitRequest {
             group_id: group_id(turn),
             generation_id_or_member_epoch: identity.generation,
             member_id: identity.member_id.clone(),
-            group_instance_id: turn.config.instance_id.clone().filter(|_| identity != Identity::NOBODY),
+            group_instance_id: identity.instance_id(turn),
             topics: topics.collect(),
             ..Default::default()
         };
@@ -153,7 +152,7 @@ impl Commits {
         &mut self,
         outcome: Outcome<OffsetCommitResponse>,
         cursors: &mut Cursors,
-        (membership, coordinator): (&mut Classic, &mut Coordinator),
+        (membership, coordinator): (&mut Membership, &mut Coordinator),
         turn: &mut Turn,
     ) {
         let Some(InFlight { identity, offsets }) = self.in_flight.take() else { return };
@@ -280,6 +279,8 @@ fn is_about_membership(code: ErrorCode) -> bool {
             | ErrorCode::ILLEGAL_GENERATION
             | ErrorCode::UNKNOWN_MEMBER_ID
             | ErrorCode::FENCED_INSTANCE_ID
+            | ErrorCode::STALE_MEMBER_EPOCH
+            | ErrorCode::FENCED_MEMBER_EPOCH
     )
 }
 

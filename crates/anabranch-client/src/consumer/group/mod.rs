@@ -6,15 +6,19 @@
 mod assignor;
 mod classic;
 mod commits;
+mod membership;
 mod metadata;
+mod server_side;
 
 pub use assignor::Assignor;
-pub(super) use classic::Classic;
 pub(super) use commits::{Commits, Reply};
+pub(super) use membership::Membership;
+use membership::Standing;
 
+use super::GroupMetadata;
 use super::outage::Subject;
 use super::turn::{Call, Outcome, Retry, Turn};
-use crate::{ErrorCode, NodeId, RequestError};
+use crate::{NodeId, RequestError};
 
 /// Who commits: a member of some generation, or nobody for partitions that were assigned by hand.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -25,12 +29,33 @@ pub(super) struct Identity {
 
 impl Identity {
     const NOBODY: Self = Self { member_id: String::new(), generation: -1 };
+
+    /// Nobody has no instance id.
+    fn instance_id(&self, turn: &Turn) -> Option<String> {
+        turn.config.instance_id.clone().filter(|_| *self != Self::NOBODY)
+    }
+
+    /// Lets transactions commit under this identity.
+    pub(super) fn publish(&self, turn: &Turn) {
+        let mut published = turn.queues.signals.group.lock();
+        if published.as_ref().is_none_or(|it| (it.generation, &it.member_id) != (self.generation, &self.member_id)) {
+            let Self { member_id, generation } = self.clone();
+            let instance_id = self.instance_id(turn);
+            *published = Some(GroupMetadata { group: group_id(turn), member_id, generation, instance_id });
+        }
+    }
+}
+
+fn group_id(turn: &Turn) -> String {
+    turn.config.group.clone().unwrap_or_default()
 }
 
 /// The broker that keeps the group.
 #[derive(Debug, Default)]
 pub(super) struct Coordinator {
     node: Option<NodeId>,
+    /// The last that was found, even if it has failed since. It is worth a farewell.
+    latest: Option<NodeId>,
     is_being_found: bool,
     retry: Retry,
 }
@@ -50,18 +75,19 @@ impl Coordinator {
         // A broker may keep naming a coordinator that is gone, so only an answer from that one ends the backoff.
         self.retry.back_off(turn);
         self.node = Some(outcome.inspect_err(|cause| turn.fail(Subject::Group, cause))?);
+        self.latest = self.node;
         Ok(())
     }
 
     /// Learns from how a request to the coordinator went.
     fn observe(&mut self, failure: Option<&RequestError>, turn: &mut Turn) {
-        match failure.map(RequestError::code) {
+        match failure {
             None => {
                 self.retry.reset();
                 turn.recover(&Subject::Group);
             }
-            Some(None | Some(ErrorCode::NOT_COORDINATOR | ErrorCode::COORDINATOR_NOT_AVAILABLE)) => self.node = None,
-            Some(Some(_)) => {}
+            Some(cause) if cause.doubts_coordinator() => self.node = None,
+            Some(_) => {}
         }
     }
 }

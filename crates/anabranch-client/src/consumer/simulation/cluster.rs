@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
+use anabranch_protocol::messages::consumer_group_heartbeat_response::{Assignment, TopicPartitions};
 use anabranch_protocol::messages::fetch_request::FetchPartition;
 use anabranch_protocol::messages::fetch_response::{FetchableTopicResponse, PartitionData};
 use anabranch_protocol::messages::list_offsets_response::{ListOffsetsPartitionResponse, ListOffsetsTopicResponse};
@@ -12,10 +13,11 @@ use anabranch_protocol::messages::offset_commit_response::{OffsetCommitResponseP
 use anabranch_protocol::messages::offset_fetch_response::{OffsetFetchResponsePartition, OffsetFetchResponseTopic};
 use anabranch_protocol::messages::offset_for_leader_epoch_response::{EpochEndOffset, OffsetForLeaderTopicResult};
 use anabranch_protocol::messages::{
-    ConsumerProtocolAssignment, ConsumerProtocolSubscription, FetchRequest, FetchResponse, HeartbeatResponse,
-    JoinGroupRequest, JoinGroupResponse, ListOffsetsRequest, ListOffsetsResponse, OffsetCommitRequest,
-    OffsetCommitResponse, OffsetFetchRequest, OffsetFetchResponse, OffsetForLeaderEpochRequest,
-    OffsetForLeaderEpochResponse, SyncGroupResponse, consumer_protocol_assignment,
+    ConsumerGroupHeartbeatRequest, ConsumerGroupHeartbeatResponse, ConsumerProtocolAssignment,
+    ConsumerProtocolSubscription, FetchRequest, FetchResponse, HeartbeatResponse, JoinGroupRequest, JoinGroupResponse,
+    ListOffsetsRequest, ListOffsetsResponse, OffsetCommitRequest, OffsetCommitResponse, OffsetFetchRequest,
+    OffsetFetchResponse, OffsetForLeaderEpochRequest, OffsetForLeaderEpochResponse, SyncGroupResponse,
+    consumer_protocol_assignment,
 };
 use anabranch_protocol::{Message, Uuid};
 use bytes::Bytes;
@@ -53,10 +55,14 @@ pub(super) struct Cluster {
     /// The bytes of all fetch responses that someone still holds, which the consumer's own count must cover.
     pub(super) live_bytes: Arc<AtomicUsize>,
     generation: i32,
+    pub(super) is_server_side: bool,
     pub(super) is_rebalancing: bool,
     is_syncing: bool,
     /// What no other member may touch.
     pub(super) owned: BTreeSet<i32>,
+    /// Under KIP-848: what the member is told to have, and what it is meant to have in the end.
+    share: BTreeSet<i32>,
+    target: Option<BTreeSet<i32>>,
     /// The next assignment is the whole topic.
     pub(super) is_alone: bool,
     /// Offsets that were committed and that the checks have yet to see.
@@ -99,7 +105,9 @@ impl Cluster {
             Call::Offsets(node, request) => Answer::Offsets(node, sent(self.offsets(&request), is_lost)),
             Call::EpochEnds(node, request) => Answer::EpochEnds(node, sent(self.epoch_ends(&request), is_lost)),
             Call::Fetch { node, request, .. } => Answer::Fetch(node, sent(self.fetch(node, request), is_lost)),
-            Call::Leave(..) | Call::EndSession(..) => Answer::Farewell,
+            Call::GroupHeartbeat(_, request) => Answer::GroupHeartbeat(sent(self.heartbeat(request, random), is_lost)),
+            Call::DescribeGroup(..) => panic!("only a consumer with a stop has reason to ask"),
+            Call::Leave(..) | Call::GroupLeave(..) | Call::EndSession(..) => Answer::Farewell,
         }
     }
 
@@ -135,9 +143,50 @@ impl Cluster {
         }
     }
 
+    fn deal(&self, random: &mut Rng) -> BTreeSet<i32> {
+        (0..self.partitions.len() as i32).filter(|_| self.is_alone || random.u8(..4) > 0).collect()
+    }
+
+    /// Takes partitions away first, and moves the epoch on and gives others only once those are reported as gone.
+    fn heartbeat(
+        &mut self,
+        request: ConsumerGroupHeartbeatRequest,
+        random: &mut Rng,
+    ) -> ConsumerGroupHeartbeatResponse {
+        let is_current = request.member_epoch == self.generation;
+        let reported: Option<BTreeSet<_>> =
+            request.topic_partitions.map(|topics| topics.into_iter().flat_map(|topic| topic.partitions).collect());
+        let may_have_missed_epoch = reported.as_ref().is_some_and(|reported| reported.is_subset(&self.share));
+        assert!(is_current || (may_have_missed_epoch && request.member_epoch + 1 == self.generation), "it is fenced");
+        if let Some(reported) = &reported {
+            assert!(reported.is_subset(&self.owned), "it claims {reported:?} and owns {:?}", self.owned);
+            self.owned = &self.share | reported;
+        }
+        let before = self.share.clone();
+        if is_current && self.owned == self.share {
+            if std::mem::take(&mut self.is_rebalancing) {
+                self.target = Some(self.deal(random));
+            }
+            match self.target.take() {
+                Some(target) if target.is_superset(&self.owned) => {
+                    (self.owned, self.share, self.generation) = (target.clone(), target, self.generation + 1);
+                }
+                Some(target) => (self.share, self.target) = (&self.share & &target, Some(target)),
+                None => {}
+            }
+        }
+        let topic = TopicPartitions { topic_id: TOPIC_ID, partitions: self.share.iter().copied().collect() };
+        ConsumerGroupHeartbeatResponse {
+            member_epoch: self.generation,
+            heartbeat_interval_ms: 5000,
+            assignment: (reported.is_some() || self.share != before)
+                .then(|| Assignment { topic_partitions: vec![topic] }),
+            ..Default::default()
+        }
+    }
+
     fn sync(&mut self, random: &mut Rng) -> SyncGroupResponse {
-        let all = 0..self.partitions.len() as i32;
-        let partitions: Vec<_> = all.filter(|_| self.is_alone || random.u8(..4) > 0).collect();
+        let partitions = Vec::from_iter(self.deal(random));
         self.owned.extend(&partitions);
         self.is_syncing = false;
         let assigned_partitions =
@@ -149,7 +198,10 @@ impl Cluster {
     fn commit(&mut self, request: &OffsetCommitRequest) -> OffsetCommitResponse {
         let is_member = !request.member_id.is_empty();
         let error_code = match request.generation_id_or_member_epoch {
-            generation if is_member && generation != self.generation => ErrorCode::ILLEGAL_GENERATION,
+            generation if is_member && generation != self.generation => match self.is_server_side {
+                true => ErrorCode::STALE_MEMBER_EPOCH,
+                false => ErrorCode::ILLEGAL_GENERATION,
+            },
             _ if self.is_syncing => ErrorCode::REBALANCE_IN_PROGRESS,
             _ => ErrorCode::NONE,
         };

@@ -1,5 +1,5 @@
 //! The consumer's logic and its readers against a model cluster, under seeded random interleavings of fetches, lost
-//! answers, changes of leader, stalls, pauses, seeks and rebalances. Each run checks that:
+//! answers, changes of leader, stalls, pauses, seeks, aborts and rebalances. Each run checks that:
 //!
 //! - each partition yields the log's records in order, once, from its committed offset or its seek, and none while
 //!   it is paused or after it is revoked;
@@ -35,7 +35,7 @@ use super::queues::ReaderId;
 use super::reader::Hub;
 use super::state::{Command, Event, Interest, State};
 use super::turn::{Answer, Call, CallId, Clock, Timing};
-use super::{Assignor, Isolation, Position, Reset, Revocation};
+use super::{Assignor, Claim, GroupProtocol, Isolation, Position, Reset, Revocation};
 use crate::backoff::BackoffRange;
 use crate::{LeaderEpoch, Offset, TopicPartition};
 
@@ -48,8 +48,11 @@ const DRAIN_TIME_MAX: Duration = Duration::from_secs(600);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Ownership {
-    Group(Assignor),
-    ByHand { commits: bool },
+    /// Without an assignor, the coordinator assigns.
+    Group(Option<Assignor>),
+    ByHand {
+        commits: bool,
+    },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -103,9 +106,14 @@ impl World {
         };
         let config = Arc::new(ConsumerConfig {
             group: (ownership != Ownership::ByHand { commits: false }).then(|| "group".into()),
-            assignors: vec![if let Ownership::Group(assignor) = ownership { assignor } else { Assignor::Range }],
+            protocol: if ownership == Ownership::Group(None) {
+                GroupProtocol::Consumer
+            } else {
+                GroupProtocol::Classic
+            },
+            assignors: if let Ownership::Group(Some(assignor)) = ownership { Some(vec![assignor]) } else { None },
             session_timeout: NEVER,
-            heartbeat_interval: Duration::from_millis(300),
+            heartbeat_interval: Some(Duration::from_millis(300)),
             rebalance_timeout: NEVER,
             revocation: Revocation::Graceful(NEVER),
             commit_interval: NEVER,
@@ -124,6 +132,7 @@ impl World {
             (0..count).map(|index| Partition { log: Default::default(), epoch: LeaderEpoch(index), committed: None });
         let mut cluster = Cluster::default();
         cluster.partitions.extend(partitions);
+        cluster.is_server_side = config.protocol == GroupProtocol::Consumer;
         let opener = (random.u8(..3) > 0).then(|| hub.queues.lock().new_reader());
         let merged = if opener.is_some() { 0 } else { random.usize(1..=3) };
         let mut world = Self {
@@ -181,6 +190,7 @@ impl World {
                 self.tasks[task] = Task::new(&self.hub, None, self.random.bool());
             }
             665..720 => _ = self.open_stream(),
+            720..740 if task < self.tasks.len() => self.abort(task),
             _ if task < self.tasks.len() => _ = self.run(task),
             _ => {}
         }
@@ -420,6 +430,20 @@ impl World {
         true
     }
 
+    /// What a task has in hand goes into a transaction that fails, and so must be delivered again.
+    fn abort(&mut self, at: usize) {
+        let task = &mut self.tasks[at];
+        let records = std::mem::take(&mut task.in_hand);
+        let (Some(first), Some(last)) = (records.first(), records.last()) else { return };
+        Claim::new(last.commit_handle()).unwrap().abort();
+        let ledger = &mut self.ledgers[first.partition() as usize];
+        if ledger.is_assigned() && ledger.era == task.era {
+            ledger.start_at(first.offset());
+            // It may go back further, over markers and gaps.
+            ledger.downloaded = Offset(0);
+        }
+    }
+
     fn finish(&mut self, at: usize) {
         let task = &mut self.tasks[at];
         for record in task.in_hand.drain(..) {
@@ -443,8 +467,9 @@ fn simulate(memory: Memory, seeds: u64) {
     let range = std::env::var(SEEDS_VARIABLE).unwrap_or(format!("0..{seeds}"));
     let (first, end) = range.split_once("..").unwrap();
     let ownerships = [
-        Ownership::Group(Assignor::Range),
-        Ownership::Group(Assignor::CooperativeSticky),
+        Ownership::Group(Some(Assignor::Range)),
+        Ownership::Group(Some(Assignor::CooperativeSticky)),
+        Ownership::Group(None),
         Ownership::ByHand { commits: true },
         Ownership::ByHand { commits: false },
     ];

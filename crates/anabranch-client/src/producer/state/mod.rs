@@ -5,6 +5,7 @@
 mod schedule;
 #[cfg(test)]
 mod simulation;
+mod transacting;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -22,7 +23,8 @@ use super::config::ProducerConfig;
 use super::line::{Caller, Line, Need, Ticket};
 use super::record::Encoded;
 use super::topic::Topic;
-use super::{Delivery, DeliveryCause, DeliveryError, ProducerCounters, SendError};
+use super::transaction::machine::Machine;
+use super::{AbortCause, Delivery, DeliveryCause, DeliveryError, ProducerCounters, SendError};
 use crate::config::ClientConfig;
 
 /// After this much a send yields to the runtime. A loop of sends that never wait would else keep the batches that it
@@ -45,6 +47,7 @@ pub(super) struct State {
     nodes: BTreeMap<NodeId, Node>,
     /// The stamp of a partition's first batch.
     first_stamp: Option<Stamp>,
+    transaction: Option<Box<Machine>>,
     id_errand: Errand,
     metadata_errand: Errand,
     metadata_round: u64,
@@ -56,6 +59,8 @@ pub(super) struct State {
     must_poll: bool,
     last_active: Option<Instant>,
     is_closing: bool,
+    /// When a producer that is dropped stops trying to end its transaction.
+    closing_until: Option<Instant>,
     is_stopped: bool,
 }
 
@@ -63,6 +68,7 @@ impl State {
     pub(super) fn new(config: ProducerConfig, client_config: ClientConfig) -> Self {
         Self {
             ledger: Ledger::new(config.memory_bytes_max),
+            transaction: config.transactional_id.as_ref().map(|_| Machine::new(client_config.retry_backoff).into()),
             config,
             client_config,
             line: Line::default(),
@@ -81,6 +87,7 @@ impl State {
             must_poll: false,
             last_active: None,
             is_closing: false,
+            closing_until: None,
             is_stopped: false,
         }
     }
@@ -127,7 +134,7 @@ impl State {
         waker: &Waker,
         now: Instant,
     ) -> Poll<Result<Delivery, SendError>> {
-        if !self.line.admit(ticket, waker) && !self.is_stopped {
+        if !self.line.admit(ticket, waker) && !self.is_refusing() {
             return Poll::Pending;
         }
         self.topics[ticket.topic].last_used = now;
@@ -154,6 +161,11 @@ impl State {
     }
 
     #[inline]
+    fn is_refusing(&self) -> bool {
+        self.is_stopped || self.transaction().is_some_and(|machine| !machine.is_open())
+    }
+
+    #[inline]
     fn append(
         &mut self,
         topic_index: usize,
@@ -162,7 +174,7 @@ impl State {
         now: impl FnOnce() -> Instant,
     ) -> Result<Result<Delivery, Need>, SendError> {
         let (bytes, bytes_max) = (record.bytes_max(), self.config.record_bytes_max());
-        if self.is_stopped {
+        if self.is_refusing() {
             return Err(SendError::Stopped);
         }
         if HEADER_LEN + bytes > bytes_max {
@@ -222,17 +234,19 @@ impl State {
 
     /// No more records will come.
     pub(super) fn close(&mut self) {
+        self.abort(AbortCause::Requested);
         self.flush();
         (self.is_closing, self.must_poll) = (true, true);
     }
 
     pub(super) fn is_finished(&self) -> bool {
-        self.is_closing && self.active.is_empty()
+        self.is_closing && self.active.is_empty() && self.transaction().is_none_or(Machine::has_ended)
     }
 
     /// Nothing will be sent any more.
     pub(super) fn stop(&mut self) {
         self.is_stopped = true;
+        self.transaction.iter_mut().for_each(|machine| machine.stop());
         for &(topic, partition) in &self.active {
             self.topics[topic].queues[partition].fail(None, &DeliveryCause::Stopped, &mut self.ledger);
         }

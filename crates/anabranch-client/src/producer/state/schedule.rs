@@ -18,6 +18,7 @@ use crate::cluster::Metadata;
 use crate::producer::DeliveryCause;
 use crate::producer::batch::Stamp;
 use crate::producer::queue::{Attempt, Outcome, Queue};
+use crate::producer::transaction::machine::{Call, Machine, Protocol};
 
 /// How long a producer with nothing to send keeps its spare buffers.
 const SPARE_LIFETIME: Duration = Duration::from_secs(5);
@@ -33,6 +34,8 @@ pub(in crate::producer) enum Action {
     Connect(NodeId),
     /// Answered by [`State::handle_response`].
     Send(Request),
+    /// Answered by [`State::handle_transacted`].
+    Transact(Call),
 }
 
 /// At most one batch for each partition, sorted by topic.
@@ -41,6 +44,8 @@ pub(in crate::producer) struct Request {
     pub(in crate::producer) attempts: Vec<Attempt>,
     /// Their length before compression.
     pub(in crate::producer) bytes: usize,
+    /// That of their transaction, if they are in one.
+    pub(in crate::producer) protocol: Option<Protocol>,
     keys: Vec<QueueKey>,
 }
 
@@ -103,10 +108,10 @@ impl Errand {
 
 /// The earliest time at which there is something to do.
 #[derive(Default)]
-struct Alarm(Option<Instant>);
+pub(super) struct Alarm(Option<Instant>);
 
 impl Alarm {
-    fn by(&mut self, time: Instant) {
+    pub(super) fn by(&mut self, time: Instant) {
         self.0 = Some(self.0.map_or(time, |earliest| earliest.min(time)));
     }
 }
@@ -124,6 +129,7 @@ impl State {
     pub(in crate::producer) fn poll(&mut self, now: Instant) -> (Vec<Action>, Option<Instant>) {
         let (mut actions, mut alarm) = (Vec::new(), Alarm::default());
         self.expire(now, &mut alarm);
+        self.transact(now, &mut actions, &mut alarm);
         while self.dispatch(now, &mut actions, &mut alarm) {}
         self.run_errands(now, &mut actions, &mut alarm);
         self.tidy(now, &mut alarm);
@@ -158,7 +164,8 @@ impl State {
             return self.metadata_errand.error().or(topic.error.clone()).or(Some(leaderless));
         };
         let node_error = self.nodes.get(&leader).and_then(|node| node.last_error.clone());
-        node_error.or(queue.last_error.clone()).or(self.id_errand.error())
+        let coordinator_error = self.transaction().and_then(Machine::last_error);
+        node_error.or(queue.last_error.clone()).or(self.id_errand.error()).or(coordinator_error)
     }
 
     /// Makes at most one request for each node, and says whether it made any.
@@ -189,7 +196,8 @@ impl State {
             queue.retry_at.into_iter().for_each(|at| alarm.by(at));
             let (Some(leader), Some((created, bytes, is_open))) = (queue.leader, batch) else { continue };
             let load = loads.entry(leader).or_default();
-            if self.config.is_idempotent() && queue.needs_id(self.first_stamp) {
+            let is_unannounced = self.transaction.as_ref().is_some_and(|machine| !machine.may_write(&queue.name));
+            if is_unannounced || (self.config.is_idempotent() && queue.needs_id(self.first_stamp)) {
                 continue;
             }
             load.batches.push((created, bytes, key));
@@ -217,7 +225,7 @@ impl State {
         let take = |key: QueueKey| Some((key, self.topics[key.0].queues[key.1].take(self.first_stamp)?));
         let (keys, attempts) = keys.into_iter().filter_map(take).unzip();
         self.ledger.counters.requests += 1;
-        Request { node, attempts, bytes, keys }
+        Request { node, attempts, bytes, protocol: self.transaction().map(Machine::protocol), keys }
     }
 
     fn run_errands(&mut self, now: Instant, actions: &mut Vec<Action>, alarm: &mut Alarm) {

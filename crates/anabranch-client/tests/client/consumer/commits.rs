@@ -7,8 +7,8 @@ use anabranch_client::{ErrorCode, Offset};
 use anabranch_protocol::ApiKey;
 use anabranch_protocol::messages::OffsetCommitResponse;
 
-use super::{Scene, assert_ended, expect, next, until};
-use crate::harness::{eventually, within};
+use super::{Scene, assert_ended, expect, next};
+use crate::harness::within;
 use crate::proxy::{Verdict, edited};
 
 impl Scene {
@@ -26,47 +26,49 @@ impl Scene {
 
 #[tokio::test]
 async fn stopping_ends_the_streams_commits_and_leaves() {
-    let scene = Scene::new(1).await;
-    scene.fill(0..30, 0).await;
-    let admin = scene.direct.admin();
-    let consumer = scene.member().build().unwrap();
-    let mut records = consumer.records();
-    expect(&mut records, 0..9).await;
-    next(&mut records).await.commit();
-    expect(&mut records, 10..15).await;
-    within(consumer.close()).await.unwrap();
-    assert_ended(&mut records).await;
-    assert_eq!(scene.committed(0).await, Some(10));
-    assert_eq!(admin.describe_group(&scene.group).await.unwrap().members, []);
-    assert_eq!(consumer.commit().await, Err(CommitError::Stopped));
+    for scene in Scene::under_each_protocol(1).await {
+        scene.fill(0..30, 0).await;
+        let admin = scene.direct.admin();
+        let consumer = scene.member().build().unwrap();
+        let mut records = consumer.records();
+        expect(&mut records, 0..9).await;
+        next(&mut records).await.commit();
+        expect(&mut records, 10..15).await;
+        within(consumer.close()).await.unwrap();
+        assert_ended(&mut records).await;
+        assert_eq!(scene.committed(0).await, Some(10));
+        assert_eq!(admin.describe_group(&scene.group).await.unwrap().members, []);
+        assert_eq!(consumer.commit().await, Err(CommitError::Stopped));
 
-    // Dropping does the same in the background.
-    let mut records = scene.member().build().unwrap().records();
-    expect(&mut records, 10..19).await;
-    next(&mut records).await.commit_handle().commit();
-    drop(records);
-    scene.await_committed(0, 20).await;
-    eventually(|| async { admin.describe_group(&scene.group).await.unwrap().members.is_empty().then_some(()) }).await;
+        // Dropping does the same in the background.
+        let mut records = scene.member().build().unwrap().records();
+        expect(&mut records, 10..19).await;
+        next(&mut records).await.commit_handle().commit();
+        drop(records);
+        scene.await_committed(0, 20).await;
+        scene.await_empty_group().await;
+    }
 }
 
 #[tokio::test]
 async fn marks_are_committed_by_count_or_by_time() {
-    let scene = Scene::new(1).await;
-    scene.fill(0..30, 0).await;
-    let consumer = scene.member().commit_after(10).build().unwrap();
-    let mut records = consumer.records();
-    for _ in 0..9 {
+    for scene in Scene::under_each_protocol(1).await {
+        scene.fill(0..30, 0).await;
+        let consumer = scene.member().commit_after(10).build().unwrap();
+        let mut records = consumer.records();
+        for _ in 0..9 {
+            next(&mut records).await.commit();
+        }
+        scene.await_requests(scene.heartbeat_key(), 2).await;
+        assert_eq!(scene.proxy.requests(ApiKey::OFFSET_COMMIT), 0);
         next(&mut records).await.commit();
-    }
-    scene.await_requests(ApiKey::HEARTBEAT, 2).await;
-    assert_eq!(scene.proxy.requests(ApiKey::OFFSET_COMMIT), 0);
-    next(&mut records).await.commit();
-    scene.await_committed(0, 10).await;
-    consumer.close().await.unwrap();
+        scene.await_committed(0, 10).await;
+        consumer.close().await.unwrap();
 
-    let mut records = scene.member().commit_interval(Duration::from_millis(50)).build().unwrap().records();
-    next(&mut records).await.commit();
-    scene.await_committed(0, 11).await;
+        let mut records = scene.member().commit_interval(Duration::from_millis(50)).build().unwrap().records();
+        next(&mut records).await.commit();
+        scene.await_committed(0, 11).await;
+    }
 }
 
 #[tokio::test]
@@ -101,37 +103,45 @@ async fn a_mark_from_before_a_seek_does_not_undo_it() {
 
 #[tokio::test]
 async fn a_commit_is_retried_unless_waiting_cannot_help() {
-    let scene = Scene::new(1).await;
-    scene.fill(0..2, 0).await;
-    let consumer = scene.member().build().unwrap();
-    let mut records = consumer.records();
-    next(&mut records).await.commit();
-    scene.refuse_commits([
-        ErrorCode::REBALANCE_IN_PROGRESS,
-        ErrorCode::NOT_COORDINATOR,
-        ErrorCode::COORDINATOR_LOAD_IN_PROGRESS,
-    ]);
-    within(consumer.commit()).await.unwrap();
-    assert_eq!((scene.proxy.requests(ApiKey::OFFSET_COMMIT), consumer.counters().rebalances), (4, 1));
+    for scene in Scene::under_each_protocol(1).await {
+        scene.fill(0..2, 0).await;
+        let consumer = scene.member().build().unwrap();
+        let mut records = consumer.records();
+        next(&mut records).await.commit();
+        let rebalances = consumer.counters().rebalances;
+        scene.refuse_commits([
+            ErrorCode::REBALANCE_IN_PROGRESS,
+            ErrorCode::STALE_MEMBER_EPOCH,
+            ErrorCode::NOT_COORDINATOR,
+            ErrorCode::COORDINATOR_LOAD_IN_PROGRESS,
+        ]);
+        within(consumer.commit()).await.unwrap();
+        assert_eq!((scene.proxy.requests(ApiKey::OFFSET_COMMIT), consumer.counters().rebalances), (5, rebalances));
 
-    next(&mut records).await.commit();
-    scene.refuse_commits(std::iter::repeat(ErrorCode::GROUP_AUTHORIZATION_FAILED));
-    for outcome in [within(consumer.commit()).await, within(consumer.close()).await] {
-        let Err(CommitError::Refused(cause)) = outcome else { panic!("{outcome:?}") };
-        assert_eq!(cause.code(), Some(ErrorCode::GROUP_AUTHORIZATION_FAILED));
+        next(&mut records).await.commit();
+        scene.refuse_commits(std::iter::repeat(ErrorCode::GROUP_AUTHORIZATION_FAILED));
+        for outcome in [within(consumer.commit()).await, within(consumer.close()).await] {
+            let Err(CommitError::Refused(cause)) = outcome else { panic!("{outcome:?}") };
+            assert_eq!(cause.code(), Some(ErrorCode::GROUP_AUTHORIZATION_FAILED));
+        }
+        assert_eq!(scene.loner().build().unwrap().commit().await, Err(CommitError::NoGroup));
     }
-    assert_eq!(scene.loner().build().unwrap().commit().await, Err(CommitError::NoGroup));
 }
 
 #[tokio::test]
 async fn a_mark_after_an_eager_revocation_is_reported_and_not_committed() {
-    let scene = Scene::new(1).await;
-    scene.fill(0..1, 0).await;
-    let consumer = scene.member().revocation(Revocation::Eager).build().unwrap();
-    let record = next(&mut consumer.records()).await;
-    consumer.subscribe([""; 0]).await.unwrap();
-    until(|| scene.proxy.requests(ApiKey::LEAVE_GROUP) == 1).await;
-    record.commit();
-    assert_eq!(consumer.commit().await, Err(CommitError::Revoked { partition: scene.partition(0) }));
-    assert_eq!(scene.committed(0).await, None);
+    for scene in Scene::under_each_protocol(1).await {
+        scene.fill(0..1, 0).await;
+        let consumer = scene.member().revocation(Revocation::Eager).build().unwrap();
+        let record = next(&mut consumer.records()).await;
+        consumer.subscribe([""; 0]).await.unwrap();
+        scene.await_empty_group().await;
+        record.commit();
+        let error = consumer.commit().await.unwrap_err();
+        assert!(
+            matches!(&error, CommitError::Revoked { partition, .. } if *partition == scene.partition(0)),
+            "{error:?}"
+        );
+        assert_eq!(scene.committed(0).await, None);
+    }
 }

@@ -13,22 +13,23 @@ use crate::proxy::{Mode, Verdict, edited};
 
 #[tokio::test]
 async fn lost_answers_cause_no_gap_and_no_duplicate() {
-    let scene = Scene::new(3).await;
-    scene.fill(0..300, 1000).await;
-    let mut random = fastrand::Rng::with_seed(1);
-    // A member that never learns its id would hold up the group for a session.
-    scene.proxy.on_response(move |key, _, _| match (key, random.u8(..5)) {
-        (ApiKey::JOIN_GROUP | ApiKey::API_VERSIONS, _) | (_, 1..) => Verdict::Pass,
-        (_, 0) => Verdict::Cut,
-    });
-    let builder = scene.member().auto_commit(true).commit_after(50).stop_at(Position::End);
-    let consumer = builder.set("fetch.max.bytes", "20000").unwrap().build().unwrap();
-    let mut records = consumer.records();
-    expect_each(&mut records, 3, 0..300).await;
-    assert_ended(&mut records).await;
-    within(consumer.commit()).await.unwrap();
-    assert_eq!(scene.committed(2).await, Some(300));
-    assert!(consumer.counters().failures > 0);
+    for scene in Scene::under_each_protocol(3).await {
+        scene.fill(0..300, 1000).await;
+        let mut random = fastrand::Rng::with_seed(1);
+        // A member that never learns its id would hold up the group for a session.
+        scene.proxy.on_response(move |key, _, _| match (key, random.u8(..5)) {
+            (ApiKey::JOIN_GROUP | ApiKey::API_VERSIONS, _) | (_, 1..) => Verdict::Pass,
+            (_, 0) => Verdict::Cut,
+        });
+        let builder = scene.member().auto_commit(true).commit_after(50).stop_at(Position::End);
+        let consumer = builder.set("fetch.max.bytes", "20000").unwrap().build().unwrap();
+        let mut records = consumer.records();
+        expect_each(&mut records, 3, 0..300).await;
+        assert_ended(&mut records).await;
+        within(consumer.commit()).await.unwrap();
+        assert_eq!(scene.committed(2).await, Some(300));
+        assert!(consumer.counters().failures > 0);
+    }
 }
 
 #[tokio::test]
@@ -89,5 +90,5 @@ async fn with_the_broker_gone_drop_does_not_wait_and_close_keeps_its_deadline() 
     scene.proxy.set_mode(Mode::Hang);
     drop(dropped);
     // Had it waited for the request to time out, that would be named as the cause.
-    assert_eq!(within(closed.close()).await, Err(CommitError::TimedOut { last: None }));
+    assert!(matches!(within(closed.close()).await, Err(CommitError::TimedOut { last: None, .. })));
 }

@@ -5,13 +5,17 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anabranch_client::ErrorCode;
-use anabranch_client::consumer::{Assignor, CommitError, ConsumeError, Consumer, Revocation};
+use anabranch_client::consumer::{
+    Assignor, CommitError, ConsumeError, Consumer, ConsumerBuilder, GroupProtocol, Revocation,
+};
 use anabranch_protocol::ApiKey;
-use anabranch_protocol::messages::HeartbeatResponse;
+use anabranch_protocol::messages::{ConsumerGroupHeartbeatResponse, HeartbeatResponse};
 use parking_lot::Mutex;
 use tokio::task::JoinHandle;
 
-use super::{Scene, assert_ended, await_buffers, expect, next, next_error, offset_of, open, owned, until};
+use super::{
+    Scene, assert_ended, await_buffers, await_shares, expect, next, next_error, offset_of, open, owned, until,
+};
 use crate::harness::within;
 use crate::proxy::{Mode, Verdict, edited};
 
@@ -40,19 +44,11 @@ fn work(consumer: &Consumer, ledger: &Arc<Mutex<Ledger>>) -> JoinHandle<()> {
     })
 }
 
-async fn await_shares(members: &[&Consumer], each: usize) {
-    until(|| {
-        let distinct: BTreeSet<_> = members.iter().flat_map(|member| owned(member)).collect();
-        distinct.len() == each * members.len() && members.iter().all(|member| owned(member).len() == each)
-    })
-    .await;
-}
-
 /// One member stays while others come and go, and all work on a backlog that lasts. Returns what the first owned
 /// throughout.
-async fn churn(assignor: Assignor, visits: i64) -> usize {
-    let (scene, ledger) = (Scene::new(4).await, Arc::<Mutex<Ledger>>::default());
-    let member = || scene.member().assignors([assignor]).revocation(PATIENT).build().expect("a consumer");
+async fn churn(protocol: GroupProtocol, choose: fn(ConsumerBuilder) -> ConsumerBuilder, visits: i64) -> usize {
+    let (scene, ledger) = (Scene::under(protocol, 4).await, Arc::<Mutex<Ledger>>::default());
+    let member = || choose(scene.member()).revocation(PATIENT).build().expect("a consumer");
     let resident = member();
     let first_streams = open(&mut resident.partitions(), 4).await;
     let resident_work = work(&resident, &ledger);
@@ -86,17 +82,24 @@ async fn churn(assignor: Assignor, visits: i64) -> usize {
 
 #[tokio::test]
 async fn range_members_process_each_record_once_and_never_overlap() {
-    assert_eq!(churn(Assignor::Range, 2).await, 0);
+    assert_eq!(churn(GroupProtocol::Classic, |member| member.assignors([Assignor::Range]), 2).await, 0);
 }
 
 #[tokio::test]
 async fn round_robin_members_process_each_record_once_and_never_overlap() {
-    assert_eq!(churn(Assignor::RoundRobin, 2).await, 0);
+    assert_eq!(churn(GroupProtocol::Classic, |member| member.assignors([Assignor::RoundRobin]), 2).await, 0);
 }
 
 #[tokio::test]
 async fn cooperative_members_that_commit_each_record_keep_their_partitions() {
-    assert_eq!(churn(Assignor::CooperativeSticky, 10).await, 2);
+    assert_eq!(churn(GroupProtocol::Classic, |member| member.assignors([Assignor::CooperativeSticky]), 10).await, 2);
+}
+
+#[tokio::test]
+async fn members_that_the_coordinator_assigns_process_each_record_once_and_keep_their_partitions() {
+    assert_eq!(churn(GroupProtocol::Consumer, |member| member.remote_assignor("range"), 1).await, 2);
+    // It may take another two each time.
+    churn(GroupProtocol::Consumer, |member| member.remote_assignor("uniform"), 4).await;
 }
 
 #[tokio::test]
@@ -132,40 +135,49 @@ async fn a_regained_partition_starts_at_its_committed_offset_whatever_was_buffer
 
 #[tokio::test]
 async fn a_graceful_revocation_waits_for_the_chunk_in_hand_and_its_commit() {
-    let scene = Scene::new(2).await;
-    scene.fill(0..200, 1000).await;
-    let old = scene.member().revocation(PATIENT).build().unwrap();
-    let mut chunks = old.chunks();
-    let in_hand = within(chunks.next()).await.unwrap().unwrap();
-    let new = scene.member().build().unwrap();
-    until(|| owned(&old).is_empty()).await;
-    scene.await_requests(ApiKey::HEARTBEAT, 5).await;
-    assert_eq!(owned(&new), []);
+    for scene in Scene::under_each_protocol(2).await {
+        scene.fill(0..200, 1000).await;
+        let old = scene.member().revocation(PATIENT).build().unwrap();
+        let mut readers = [old.chunks(), old.chunks()];
+        let mut in_hand = Vec::new();
+        for chunks in &mut readers {
+            in_hand.push(within(chunks.next()).await.unwrap().unwrap());
+        }
+        let new = scene.member().build().unwrap();
+        until(|| owned(&old).len() < 2).await;
+        scene.await_requests(scene.heartbeat_key(), 5).await;
+        assert_eq!(owned(&new), []);
 
-    in_hand.commit();
-    await_shares(&[&old, &new], 1).await;
-    assert_eq!(scene.committed(in_hand.partition().partition()).await, Some(in_hand.next_offset().0));
+        in_hand.iter().for_each(|chunk| chunk.commit());
+        await_shares(&[&old, &new], 1).await;
+        let moved = in_hand.iter().find(|chunk| owned(&new).contains(chunk.partition())).unwrap();
+        assert_eq!(scene.committed(moved.partition().partition()).await, Some(moved.next_offset().0));
+    }
 }
 
 #[tokio::test]
 async fn a_graceful_revocation_gives_up_at_its_deadline() {
-    let scene = Scene::new(2).await;
-    scene.fill(0..1, 0).await;
-    let old = scene.member().revocation(Revocation::Graceful(Duration::from_millis(100))).build().unwrap();
-    let mut records = old.records();
-    let in_hand = next(&mut records).await;
-    await_shares(&[&old, &scene.member().build().unwrap()], 1).await;
-    assert_eq!(scene.committed(in_hand.partition()).await, None);
+    for scene in Scene::under_each_protocol(2).await {
+        scene.fill(0..1, 0).await;
+        let old = scene.member().revocation(Revocation::Graceful(Duration::from_millis(100))).build().unwrap();
+        let mut readers = [old.records(), old.records()];
+        let in_hand = [next(&mut readers[0]).await, next(&mut readers[1]).await];
+        await_shares(&[&old, &scene.member().build().unwrap()], 1).await;
+        for record in in_hand {
+            assert_eq!(scene.committed(record.partition()).await, None);
+        }
+    }
 }
 
 #[tokio::test]
 async fn new_partitions_are_assigned() {
-    let scene = Scene::new(1).await;
-    let (member, loner) = (scene.member().build().unwrap(), scene.loner().build().unwrap());
-    await_shares(&[&member], 1).await;
-    scene.direct.admin().add_partitions(&scene.topic, 3).await.unwrap();
-    await_shares(&[&member], 3).await;
-    await_shares(&[&loner], 3).await;
+    for scene in Scene::under_each_protocol(1).await {
+        let (member, loner) = (scene.member().build().unwrap(), scene.loner().build().unwrap());
+        await_shares(&[&member], 1).await;
+        scene.direct.admin().add_partitions(&scene.topic, 3).await.unwrap();
+        await_shares(&[&member], 3).await;
+        await_shares(&[&loner], 3).await;
+    }
 }
 
 #[tokio::test]
@@ -182,7 +194,8 @@ async fn a_static_member_restarts_without_a_rebalance_and_fences_its_double() {
     until(|| owned(&restarted) == share).await;
 
     let (mut records, double) = (restarted.records(), member("a"));
-    assert_eq!(next_error(&mut records).await, ConsumeError::Fenced { instance_id: "a".into() });
+    let error = next_error(&mut records).await;
+    assert!(matches!(&error, ConsumeError::Fenced { instance_id, .. } if instance_id == "a"), "{error:?}");
     assert_ended(&mut records).await;
     until(|| owned(&double) == share).await;
     scene.await_requests(ApiKey::HEARTBEAT, 4).await;
@@ -191,33 +204,51 @@ async fn a_static_member_restarts_without_a_rebalance_and_fences_its_double() {
 
 #[tokio::test]
 async fn an_expelled_member_loses_its_partitions_and_its_marks_and_joins_again() {
-    let scene = Scene::new(1).await;
-    scene.fill(0..10, 0).await;
-    let consumer = scene.member().assignors([Assignor::CooperativeSticky]).build().unwrap();
-    let mut partitions = consumer.partitions();
-    let mut before = open(&mut partitions, 1).await.remove(0);
-    next(&mut before).await.commit();
-    let mut code = Some(ErrorCode::ILLEGAL_GENERATION);
-    scene.proxy.on_response(move |key, version, body| match code.take_if(|_| key == ApiKey::HEARTBEAT) {
-        Some(code) => Verdict::Replace(edited(body, version, |it: &mut HeartbeatResponse| it.error_code = code)),
-        None => Verdict::Pass,
-    });
-    expect(&mut open(&mut partitions, 1).await[0], 0..10).await;
-    assert_ended(&mut before).await;
-    assert_eq!(consumer.commit().await, Err(CommitError::Revoked { partition: scene.partition(0) }));
+    for scene in Scene::under_each_protocol(1).await {
+        scene.fill(0..10, 0).await;
+        let builder = match scene.protocol {
+            GroupProtocol::Classic => scene.member().assignors([Assignor::CooperativeSticky]),
+            _ => scene.member(),
+        };
+        let consumer = builder.build().unwrap();
+        let mut partitions = consumer.partitions();
+        let mut before = open(&mut partitions, 1).await.remove(0);
+        next(&mut before).await.commit();
+        let (heartbeat, mut is_first) = (scene.heartbeat_key(), true);
+        scene.proxy.on_response(move |key, version, body| match key {
+            _ if key != heartbeat || !std::mem::take(&mut is_first) => Verdict::Pass,
+            ApiKey::CONSUMER_GROUP_HEARTBEAT => {
+                Verdict::Replace(edited(body, version, |it: &mut ConsumerGroupHeartbeatResponse| {
+                    it.error_code = ErrorCode::FENCED_MEMBER_EPOCH;
+                }))
+            }
+            _ => Verdict::Replace(edited(body, version, |it: &mut HeartbeatResponse| {
+                it.error_code = ErrorCode::ILLEGAL_GENERATION;
+            })),
+        });
+        expect(&mut open(&mut partitions, 1).await[0], 0..10).await;
+        assert_ended(&mut before).await;
+        let error = consumer.commit().await.unwrap_err();
+        assert!(
+            matches!(&error, CommitError::Revoked { partition, .. } if *partition == scene.partition(0)),
+            "{error:?}"
+        );
+    }
 }
 
 #[tokio::test]
 async fn a_member_that_is_cut_off_for_a_session_stops_delivering() {
-    let scene = Scene::new(1).await;
-    scene.fill(0..10, 0).await;
-    // The shortest session that a broker allows by default.
-    let consumer = scene.member().session_timeout(Duration::from_secs(6)).build().unwrap();
-    let mut stream = open(&mut consumer.partitions(), 1).await.remove(0);
-    expect(&mut stream, 0..1).await;
-    scene.proxy.set_mode(Mode::Hang);
-    until(|| owned(&consumer).is_empty()).await;
-    assert_ended(&mut stream).await;
+    let cut_off = |scene: Scene| async move {
+        scene.fill(0..10, 0).await;
+        // The shortest session that a broker allows by default.
+        let consumer = scene.member().session_timeout(Duration::from_secs(6)).build().unwrap();
+        let mut stream = open(&mut consumer.partitions(), 1).await.remove(0);
+        expect(&mut stream, 0..1).await;
+        scene.proxy.set_mode(Mode::Hang);
+        until(|| owned(&consumer).is_empty()).await;
+        assert_ended(&mut stream).await;
+    };
+    futures_util::future::join_all(Scene::under_each_protocol(1).await.map(cut_off)).await;
 }
 
 /// Were it to trust its pending join, it would go on reading beside the next owner for `max.poll.interval.ms`.

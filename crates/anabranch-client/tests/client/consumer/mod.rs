@@ -2,18 +2,20 @@
 
 mod back_pressure;
 mod commits;
+mod exactly_once;
 mod faults;
 mod groups;
 mod odd_logs;
 mod reading;
+mod server_side;
 mod topic_errors;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::time::Duration;
 
 use anabranch_client::consumer::{
-    ConsumeError, Consumer, ConsumerBuilder, PartitionStream, Partitions, Record, Records, Reset,
+    ConsumeError, Consumer, ConsumerBuilder, GroupProtocol, PartitionStream, Partitions, Record, Records, Reset,
 };
 use anabranch_client::producer::{self, ProducerBuilder};
 use anabranch_client::{Client, TopicPartition};
@@ -24,6 +26,8 @@ use anabranch_protocol::messages::fetch_response::PartitionData;
 use crate::harness::{TestCluster, eventually, unique, within};
 use crate::proxy::{Proxy, Verdict, edited};
 
+const PROTOCOLS: [GroupProtocol; 2] = [GroupProtocol::Classic, GroupProtocol::Consumer];
+
 /// A topic and a group of a test's own. Its consumers go through the proxy, and all else goes round it.
 struct Scene {
     cluster: TestCluster,
@@ -33,15 +37,26 @@ struct Scene {
     topic: String,
     partitions: i32,
     group: String,
+    protocol: GroupProtocol,
 }
 
 impl Scene {
     async fn new(partitions: i32) -> Self {
+        Self::under(GroupProtocol::Classic, partitions).await
+    }
+
+    /// A failing test's output ends with the protocol at fault.
+    async fn under_each_protocol(partitions: i32) -> impl Iterator<Item = Self> {
+        let scenes = futures_util::future::join_all(PROTOCOLS.map(|protocol| Self::under(protocol, partitions))).await;
+        scenes.into_iter().inspect(|scene| println!("under {:?}", scene.protocol))
+    }
+
+    async fn under(protocol: GroupProtocol, partitions: i32) -> Self {
         let cluster = TestCluster::start().await;
         let proxy = Proxy::start(cluster.address()).await;
         let (topic, direct) = (cluster.topic(partitions).await, cluster.client().await);
         let proxied = hasty(&proxy).await;
-        Self { cluster, proxy, direct, proxied, topic, partitions, group: unique("group") }
+        Self { cluster, proxy, direct, proxied, topic, partitions, group: unique("group"), protocol }
     }
 
     fn partition(&self, index: i32) -> TopicPartition {
@@ -66,7 +81,16 @@ impl Scene {
     /// Like [`Self::loner`], in the group. It commits only when something other than time tells it to.
     fn member(&self) -> ConsumerBuilder {
         let builder = self.loner().group(&self.group).heartbeat_interval(Duration::from_millis(30));
-        builder.commit_interval(Duration::from_secs(3600))
+        builder.protocol(self.protocol).commit_interval(Duration::from_secs(3600))
+    }
+
+    fn heartbeat_key(&self) -> ApiKey {
+        if self.protocol == GroupProtocol::Classic { ApiKey::HEARTBEAT } else { ApiKey::CONSUMER_GROUP_HEARTBEAT }
+    }
+
+    async fn await_empty_group(&self) {
+        let admin = self.direct.admin();
+        eventually(|| async { admin.describe_group(&self.group).await.ok().filter(|it| it.members.is_empty()) }).await;
     }
 
     async fn committed(&self, index: i32) -> Option<i64> {
@@ -178,6 +202,14 @@ fn assert_nothing_waits(records: &mut Records) {
 
 fn owned(consumer: &Consumer) -> Vec<TopicPartition> {
     consumer.assignment().into_iter().map(|status| status.partition).collect()
+}
+
+async fn await_shares(members: &[&Consumer], each: usize) {
+    until(|| {
+        let distinct: BTreeSet<_> = members.iter().flat_map(|member| owned(member)).collect();
+        distinct.len() == each * members.len() && members.iter().all(|member| owned(member).len() == each)
+    })
+    .await;
 }
 
 async fn await_buffers(consumer: &Consumer, partitions: usize) {

@@ -170,11 +170,14 @@ async fn a_new_leader_that_lacks_what_was_read_is_found_out() {
             expect(&mut records, [10]).await;
             continue;
         }
-        let (partition, diverged_at, read_until) = (scene.partition(0), Offset(6), Offset(10));
-        assert_eq!(next_error(&mut records).await, ConsumeError::Truncated { partition, diverged_at, read_until });
+        let error = next_error(&mut records).await;
+        assert!(
+            matches!(&error, ConsumeError::Truncated { diverged_at: Offset(6), read_until: Offset(10), .. }),
+            "{error:?}"
+        );
         if reset == Reset::Fail {
-            let halt = ConsumeError::OffsetOutOfRange { partition: scene.partition(0), offset: read_until };
-            assert_eq!(next_error(&mut records).await, halt);
+            let error = next_error(&mut records).await;
+            assert!(matches!(&error, ConsumeError::OffsetOutOfRange { offset: Offset(10), .. }), "{error:?}");
             assert_eq!(consumer.assignment()[0].position, None);
         } else {
             expect(&mut records, 6..10).await;

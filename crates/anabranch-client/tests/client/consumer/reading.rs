@@ -123,13 +123,14 @@ async fn the_reset_policy_decides_where_an_offset_is_missing() {
 
     let failing = trimmed().reset(Reset::Fail).build().unwrap();
     let mut records = failing.records();
-    let out_of_range = ConsumeError::OffsetOutOfRange { partition: partition.clone(), offset: Offset(1) };
-    assert_eq!(next_error(&mut records).await, out_of_range);
+    let error = next_error(&mut records).await;
+    assert!(matches!(error, ConsumeError::OffsetOutOfRange { offset: Offset(1), .. }), "{error}");
     failing.seek(&partition, Position::Offset(Offset(8))).await.unwrap();
     expect(&mut records, 8..10).await;
 
     let mut records = scene.member().reset(Reset::Fail).build().unwrap().records();
-    assert_eq!(next_error(&mut records).await, ConsumeError::NoOffset { partition });
+    let error = next_error(&mut records).await;
+    assert!(matches!(&error, ConsumeError::NoOffset { partition: halted, .. } if *halted == partition), "{error}");
 }
 
 #[tokio::test]
@@ -291,10 +292,10 @@ async fn the_versions_of_kafka_2_1_are_enough() {
 #[tokio::test]
 async fn a_bad_subscription_is_refused_and_the_old_one_stays() {
     let scene = Scene::new(1).await;
-    let invalid = SubscribeError::InvalidName { name: "a b".into() };
-    assert_eq!(scene.loner().subscribe(["a b"]).build().unwrap_err(), BuildError::Subscription(invalid.clone()));
     let consumer = scene.loner().build().unwrap();
-    assert_eq!(consumer.subscribe(["a b"]).await, Err(invalid));
+    let invalid = consumer.subscribe(["a b"]).await.unwrap_err();
+    assert!(matches!(&invalid, SubscribeError::InvalidName { name, .. } if name == "a b"), "{invalid}");
+    assert_eq!(scene.loner().subscribe(["a b"]).build().unwrap_err(), BuildError::Subscription(invalid));
     scene.fill(0..1, 0).await;
     expect(&mut consumer.records(), [0]).await;
     consumer.close().await.unwrap();

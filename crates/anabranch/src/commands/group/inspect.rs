@@ -2,12 +2,14 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use anabranch_client::TopicPartition;
 use anabranch_client::admin::{Admin, OffsetQuery};
 
 use crate::context::Context;
 use crate::failure::Failure;
 use crate::offsets::find_for_report;
 use crate::output::{Sheet, Table, row};
+use crate::selection::all_partitions;
 
 const STATES: [&str; 7] =
     ["Stable", "Empty", "PreparingRebalance", "CompletingRebalance", "Assigning", "Reconciling", "Dead"];
@@ -29,8 +31,8 @@ impl List {
             let is_wanted = |state: &str| self.states.iter().any(|wanted| wanted.eq_ignore_ascii_case(state));
             groups.retain(|group| group.state.as_deref().is_none_or(is_wanted));
         }
-        let rows = groups.iter().map(|group| row![group.coordinator.0, group.id, group.state]);
-        cx.print(&Table::new(&["broker", "group", "state"], rows))
+        let rows = groups.iter().map(|group| row![group.coordinator.0, group.id, group.state, group.group_type]);
+        cx.print(&Table::new(&["broker", "group", "state", "type"], rows))
     }
 }
 
@@ -62,7 +64,12 @@ impl Describe {
         let committed = admin.group_offsets(group).await?;
         let assigned = info.members.iter().flat_map(|it| it.assignment.iter().flatten().map(move |key| (key, it)));
         let owners: BTreeMap<_, _> = assigned.collect();
-        let partitions = Vec::from_iter(BTreeSet::from_iter(committed.keys().chain(owners.keys().copied()).cloned()));
+        let mut partitions = BTreeSet::from_iter(committed.keys().chain(owners.keys().copied()).cloned());
+        // A partition in which nothing is committed yet has lag too.
+        let topics = BTreeSet::from_iter(committed.keys().map(TopicPartition::topic));
+        let described = admin.list_topics().await?;
+        partitions.extend(described.iter().filter(|topic| topics.contains(&*topic.name)).flat_map(all_partitions));
+        let partitions = Vec::from_iter(partitions);
         let starts = find_for_report(admin, &partitions, OffsetQuery::Earliest).await;
         let ends = find_for_report(admin, &Vec::from_iter(starts.keys().cloned()), OffsetQuery::Latest).await;
 
@@ -80,6 +87,7 @@ impl Describe {
             .field("group", group)
             .field("coordinator", info.coordinator.0)
             .field("state", &*info.state)
+            .field("type", &*info.group_type)
             .field("balancer", Some(&*info.assignor).filter(|name| !name.is_empty()))
             .field("member_count", info.members.len())
             .field("total_lag", total_lag);

@@ -204,15 +204,15 @@ impl Printer {
         let of_topic = |topic: &str, code: &str| Sheet::default().field("topic", topic).field("error", code);
         let other = |code: &str| Sheet::default().field("error", code).field("message", error.to_string());
         let notice = match &error {
-            ConsumeError::UnknownTopic { item } => of_topic(item, "UNKNOWN_TOPIC"),
-            ConsumeError::TopicAuthorizationFailed { item } => of_topic(item, "TOPIC_AUTHORIZATION_FAILED"),
-            ConsumeError::TopicRecreated { topic } => of_topic(topic, "TOPIC_RECREATED"),
+            ConsumeError::UnknownTopic { item, .. } => of_topic(item, "UNKNOWN_TOPIC"),
+            ConsumeError::TopicAuthorizationFailed { item, .. } => of_topic(item, "TOPIC_AUTHORIZATION_FAILED"),
+            ConsumeError::TopicRecreated { topic, .. } => of_topic(topic, "TOPIC_RECREATED"),
             ConsumeError::Truncated { .. } => other("LOG_TRUNCATED"),
             ConsumeError::Unavailable { cause, .. } if cause.is_retriable() => other("UNAVAILABLE"),
             _ => return Err(Failure::new(error)),
         };
         self.notify(notice, &error.to_string());
-        if let ConsumeError::UnknownTopic { item } | ConsumeError::TopicAuthorizationFailed { item } = error {
+        if let ConsumeError::UnknownTopic { item, .. } | ConsumeError::TopicAuthorizationFailed { item, .. } = error {
             self.unusable.insert(item);
         }
         Ok(())

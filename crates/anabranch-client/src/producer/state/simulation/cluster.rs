@@ -5,15 +5,18 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anabranch_protocol::batch::Batch;
-use anabranch_protocol::{Compression, ErrorCode, LeaderEpoch, NodeId, ProducerId, TopicId};
+use anabranch_protocol::{ErrorCode, LeaderEpoch, NodeId, Offset, ProducerId, TopicId};
 
+use super::coordinator::Coordinator;
 use super::log::Log;
 use crate::RequestError;
 use crate::cluster::{Metadata, PartitionMetadata, TopicMetadata};
 use crate::producer::batch::Stamp;
+use crate::producer::config::ProducerConfig;
 use crate::producer::delivery::Ack;
 use crate::producer::queue::Outcome;
 use crate::producer::state::{Action, Request, State};
+use crate::producer::transaction::machine::Call;
 
 pub(super) const TOPIC: &str = "t";
 pub(super) const PARTITIONS: usize = 3;
@@ -50,9 +53,11 @@ pub(super) struct Cluster {
     topic_id: TopicId,
     asked_topics: Option<Vec<Arc<str>>>,
     is_id_asked: bool,
+    pub(super) coordinator: Option<Coordinator>,
+    pub(super) asked_coordinator: Option<Call>,
 }
 
-fn one_in(odds: u32) -> bool {
+pub(super) fn one_in(odds: u32) -> bool {
     odds != 0 && fastrand::u32(..odds) == 0
 }
 
@@ -71,13 +76,16 @@ impl Cluster {
             topic_id: TopicId::random(),
             asked_topics: None,
             is_id_asked: false,
+            coordinator: None,
+            asked_coordinator: None,
         }
     }
 
-    pub(super) fn take(&mut self, action: Action, requests_in_flight_max: usize) {
+    pub(super) fn take(&mut self, action: Action, config: &ProducerConfig) {
         match action {
             Action::FetchMetadata(names) => assert!(self.asked_topics.replace(names).is_none()),
             Action::FetchProducerId => assert!(!std::mem::replace(&mut self.is_id_asked, true)),
+            Action::Transact(call) => assert!(self.asked_coordinator.replace(call).is_none()),
             Action::Connect(id) => {
                 let node = &mut self.nodes[id.0 as usize];
                 assert!(node.flights.is_empty() && !std::mem::replace(&mut node.is_connecting, true));
@@ -85,13 +93,13 @@ impl Cluster {
             Action::Send(mut request) => {
                 let node = &mut self.nodes[request.node.0 as usize];
                 let batches = request.attempts.iter_mut().map(|attempt| {
-                    let batch = attempt.body.seal(attempt.stamp, Compression::None, None).unwrap();
+                    let batch = attempt.body.seal(attempt.stamp, config).unwrap();
                     (attempt.partition.partition() as usize, batch)
                 });
                 let batches: Batches = batches.collect();
                 let outcomes = (!node.is_connected).then(|| vec![Outcome::Unsent; batches.len()]);
                 node.flights.push_back(Flight { request, batches, outcomes });
-                assert!(node.flights.len() <= requests_in_flight_max);
+                assert!(node.flights.len() <= config.requests_in_flight_max);
             }
         }
     }
@@ -117,15 +125,26 @@ impl Cluster {
             () if one_in(last) => Err(ErrorCode::TOPIC_AUTHORIZATION_FAILED),
             () if one_in(passing) => Err(ErrorCode::NOT_ENOUGH_REPLICAS),
             // These come after the append.
-            () if one_in(passing) => self.logs[partition].append(&batch).and(Err(ErrorCode::REQUEST_TIMED_OUT)),
-            () if one_in(passing) => self.logs[partition].append(&batch).and(Err(ErrorCode::NOT_LEADER_OR_FOLLOWER)),
-            () => self.logs[partition].append(&batch),
+            () if one_in(passing) => self.write(partition, &batch).and(Err(ErrorCode::REQUEST_TIMED_OUT)),
+            () if one_in(passing) => self.write(partition, &batch).and(Err(ErrorCode::NOT_LEADER_OR_FOLLOWER)),
+            () => self.write(partition, &batch),
         });
         let outcomes = results.map(|result| match result {
             Ok(offset) => Outcome::Acknowledged(Ack { base_offset: Some(offset), append_time: None }),
             Err(code) => Outcome::Error(RequestError::refused(code)),
         });
         outcomes.collect()
+    }
+
+    fn write(&mut self, partition: usize, batch: &Batch) -> Result<Offset, ErrorCode> {
+        let log = &mut self.logs[partition];
+        assert_eq!(batch.is_transactional(), self.coordinator.is_some());
+        let Some(coordinator) = &mut self.coordinator else { return log.append(batch) };
+        coordinator.admit(partition, batch.producer_epoch())?;
+        let before = log.numbers.len();
+        let offset = log.append(batch)?;
+        coordinator.written.extend(&log.numbers[before..]);
+        Ok(offset)
     }
 
     /// Gives the producer a node's next answer, and says whether there was one.

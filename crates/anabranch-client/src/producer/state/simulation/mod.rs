@@ -4,7 +4,9 @@
 //! wake-up shows as a stall.
 
 mod cluster;
+mod coordinator;
 mod log;
+mod transactions;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -162,6 +164,9 @@ impl Simulation {
     }
 
     fn send(&mut self, partition: usize, value_bytes: usize) {
+        if self.state.is_refusing() {
+            return;
+        }
         let submission = Submission { number: self.submitted, caller: fastrand::usize(..2), partition, value_bytes };
         let (caller, now) = (self.callers[submission.caller], self.now);
         self.submitted += 1;
@@ -182,7 +187,8 @@ impl Simulation {
                     self.state.poll_send(ticket, &submission.record(), &Waker::from(woken.clone()), self.now)
             {
                 self.state.leave_line(ticket);
-                self.taken.push(Taken { submission, delivery: delivery.unwrap(), at: self.now });
+                assert_eq!(delivery.is_err(), self.state.is_refusing());
+                self.taken.extend(delivery.map(|delivery| Taken { submission, delivery, at: self.now }));
             } else {
                 self.waiting.push((submission, ticket, woken));
             }
@@ -195,7 +201,7 @@ impl Simulation {
             let (actions, poll_at) = self.state.poll(self.now);
             assert!(poll_at.is_none_or(|at| at > self.now), "the driver would spin");
             self.poll_at = poll_at;
-            actions.into_iter().for_each(|action| self.cluster.take(action, self.state.config.requests_in_flight_max));
+            actions.into_iter().for_each(|action| self.cluster.take(action, &self.state.config));
         }
         let config = &self.state.config;
         assert!(self.state.counters().memory_bytes <= config.memory_bytes_max as u64);
@@ -214,20 +220,29 @@ impl Simulation {
         for _ in 0..STEPS_TO_SETTLE_MAX {
             self.poll_sends();
             self.drive(false);
-            let mut is_answered = self.cluster.answer_errand(&mut self.state, self.now);
-            for node in 0..NODES {
-                self.cluster.serve(node);
-                is_answered |= self.cluster.answer(node, &mut self.state, self.now);
-            }
+            let is_answered = self.answer_all();
             if self.is_settled() {
                 return self.drive(is_answered);
             }
             if !is_answered && !self.waiting.iter().any(|(.., woken)| woken.0.load(Ordering::Relaxed)) {
-                self.now = self.poll_at.filter(|at| *at < self.now + Duration::from_secs(2)).expect("no stall");
+                self.await_alarm();
             }
             self.drive(is_answered);
         }
         panic!("the producer does not settle");
+    }
+
+    fn answer_all(&mut self) -> bool {
+        let mut is_answered = self.cluster.answer_errand(&mut self.state, self.now);
+        for node in 0..NODES {
+            self.cluster.serve(node);
+            is_answered |= self.cluster.answer(node, &mut self.state, self.now);
+        }
+        is_answered
+    }
+
+    fn await_alarm(&mut self) {
+        self.now = self.poll_at.filter(|at| *at < self.now + Duration::from_secs(2)).expect("no stall");
     }
 
     /// Checks the logs against what the producer reported. Returns how many records of unknown outcome are in them.
