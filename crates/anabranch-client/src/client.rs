@@ -206,6 +206,18 @@ impl ClientBuilder {
     }
 }
 
+/// For the `anabranch` program, which reaches the admin API under the same settings. These may change in any release.
+#[doc(hidden)]
+impl ClientBuilder {
+    pub fn user_and_password(&self) -> (Option<&str>, Option<&str>) {
+        self.security.user_and_password()
+    }
+
+    pub fn wanted_tls(&self) -> Option<Tls> {
+        self.security.wanted_tls()
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -33,7 +33,7 @@
 //! | write records | [`producer`] |
 //! | write all or nothing, or process exactly once | [`producer::TransactionalProducer`] |
 //! | read records, alone or in a group | [`consumer`] |
-//! | manage topics, settings, groups and offsets | [`admin`] |
+//! | manage topics, settings, groups, offsets, ACLs, users and quotas | [`admin`] |
 //! | use your own types as keys and values | [`Json`], [`Encode`], [`Decode`] |
 //!
 //! It logs through `tracing`, and the client, each producer and each consumer have `counters()`.

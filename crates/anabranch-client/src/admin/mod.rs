@@ -1,4 +1,4 @@
-//! Manages topics, their settings, consumer groups and offsets.
+//! Manages topics, their settings, consumer groups and offsets; ACLs, users and quotas; and reads roles.
 //!
 //! Every call finds the right broker and retries passing errors until `default.api.timeout.ms`. If the answer to a change
 //! is lost, its retry may find that change already made: a create then fails with `TOPIC_ALREADY_EXISTS`.
@@ -22,17 +22,23 @@
 //! # Ok(broker.shutdown().await?) }
 //! ```
 
+mod acls;
 mod cluster;
 mod configs;
 mod group_offsets;
 mod groups;
 mod logs;
+mod quotas;
+mod roles;
 mod topics;
+mod users;
 
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
+pub use acls::{Acl, AclFilter, PatternFilter};
+pub use anabranch_protocol::acl::{Operation, PatternType, Permission, ResourceType, UnknownWord};
 use anabranch_protocol::{ErrorCode, NodeId};
 pub use cluster::{ClusterInfo, LogDir};
 pub use configs::{ConfigChange, ConfigEntry, ConfigResource, ConfigSource};
@@ -41,7 +47,10 @@ pub use group_offsets::CommittedOffset;
 pub use groups::{GroupInfo, GroupListing, GroupMember};
 pub use logs::{FoundOffset, OffsetQuery};
 use parking_lot::Mutex;
+pub use quotas::{Quota, QuotaChange, QuotaEntity, QuotaFilter};
+pub use roles::{Role, RoleMember};
 pub use topics::{NewTopic, PartitionInfo, TopicInfo};
+pub use users::{ScramMechanism, UserInfo};
 
 use crate::cluster::{CoordinatorKey, Link, Topics};
 use crate::settings::millis_i32;
@@ -76,10 +85,15 @@ impl AdminError {
     pub fn code(&self) -> Option<ErrorCode> {
         self.cause.code()
     }
+
+    /// Whether the broker does not advertise the call, which was therefore not sent.
+    pub fn is_unsupported(&self) -> bool {
+        matches!(self.cause, RequestError::Unsupported { .. })
+    }
 }
 
 impl Client {
-    /// The calls that manage topics, settings and groups.
+    /// The calls that manage topics, settings, groups and access.
     pub fn admin(&self) -> Admin {
         Admin { client: self.clone(), links: Arc::default() }
     }
@@ -137,6 +151,14 @@ impl fmt::Debug for Admin {
 /// The result in an answer to a request about one thing.
 fn only<T>(results: impl IntoIterator<Item = T>) -> Result<T, RequestError> {
     results.into_iter().next().ok_or_else(left_out)
+}
+
+/// The word that a code in an answer stands for.
+fn known<T>(what: &str, code: i8, from_code: impl FnOnce(i8) -> Option<T>) -> Result<T, RequestError> {
+    from_code(code).ok_or_else(|| RequestError::Refused {
+        code: ErrorCode::UNKNOWN_SERVER_ERROR,
+        message: Some(format!("the broker's answer has a {what} that this client does not know: {code}")),
+    })
 }
 
 fn left_out() -> RequestError {

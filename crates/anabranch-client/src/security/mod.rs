@@ -12,7 +12,7 @@ use std::fmt;
 pub(crate) use sasl::Credentials;
 use sasl::Mechanism;
 pub use sasl::{Sasl, Token};
-pub(crate) use scram::Scram;
+pub(crate) use scram::{Hash, SHA_256, SHA_512, SaltedPassword, Scram};
 pub(crate) use tls::Connector;
 use tls::Pem;
 pub use tls::Tls;
@@ -85,6 +85,16 @@ impl SecurityConfig {
             }),
         };
         Ok((self.uses_tls.then(|| self.tls.unwrap_or_default()), sasl))
+    }
+
+    /// The user name and password of the `sasl.*` settings, whatever the protocol.
+    pub(crate) fn user_and_password(&self) -> (Option<&str>, Option<&str>) {
+        (self.username.as_deref(), self.password.as_ref().map(Secret::expose))
+    }
+
+    /// The `ssl.*` settings, if they or the protocol ask for TLS.
+    pub(crate) fn wanted_tls(&self) -> Option<Tls> {
+        self.tls.clone().or_else(|| self.uses_tls.then(Tls::default))
     }
 
     fn tls(&mut self) -> &mut Tls {

@@ -16,11 +16,21 @@ use super::Secret;
 /// Fewer would let a false broker guess the password cheaply; more would let it burn our time.
 const ITERATIONS: RangeInclusive<u32> = 4096..=1_000_000;
 const NONCE_BYTES: usize = 24;
+/// For a new password, as in Kafka's tools. Every login pays for them.
+const ITERATIONS_NEW: NonZeroU32 = NonZeroU32::new(4096).expect("not zero");
 
 pub(crate) struct Hash {
-    pub(super) mechanism: &'static str,
+    pub(crate) mechanism: &'static str,
     hmac: &'static hmac::Algorithm,
     pbkdf2: &'static pbkdf2::Algorithm,
+}
+
+impl Hash {
+    fn salted(&self, password: &str, salt: &[u8], iterations: NonZeroU32) -> Vec<u8> {
+        let mut salted = vec![0; self.hmac.digest_algorithm().output_len()];
+        pbkdf2::derive(*self.pbkdf2, iterations, salt, password.as_bytes(), &mut salted);
+        salted
+    }
 }
 
 impl std::fmt::Debug for Hash {
@@ -29,10 +39,35 @@ impl std::fmt::Debug for Hash {
     }
 }
 
-pub(super) static SHA_256: Hash =
+pub(crate) static SHA_256: Hash =
     Hash { mechanism: "SCRAM-SHA-256", hmac: &hmac::HMAC_SHA256, pbkdf2: &pbkdf2::PBKDF2_HMAC_SHA256 };
-pub(super) static SHA_512: Hash =
+pub(crate) static SHA_512: Hash =
     Hash { mechanism: "SCRAM-SHA-512", hmac: &hmac::HMAC_SHA512, pbkdf2: &pbkdf2::PBKDF2_HMAC_SHA512 };
+
+/// A new password as a broker is told it.
+pub(crate) struct SaltedPassword {
+    pub(crate) salt: Vec<u8>,
+    pub(crate) iterations: i32,
+    pub(crate) bytes: Vec<u8>,
+}
+
+impl SaltedPassword {
+    /// This takes milliseconds of CPU, by design.
+    pub(crate) fn new(hash: &Hash, password: &str) -> Result<Self, &'static str> {
+        if password.is_empty() {
+            return Err("the password is empty");
+        }
+        let salt = nonce()?.to_vec();
+        let bytes = hash.salted(password, &salt, ITERATIONS_NEW);
+        Ok(Self { salt, iterations: ITERATIONS_NEW.get().cast_signed(), bytes })
+    }
+}
+
+fn nonce() -> Result<[u8; NONCE_BYTES], &'static str> {
+    let mut nonce = [0; NONCE_BYTES];
+    SystemRandom::new().fill(&mut nonce).map_err(|_| "the system gives no random numbers")?;
+    Ok(nonce)
+}
 
 /// A login that waits for the broker's challenge.
 pub(crate) struct Scram {
@@ -50,9 +85,7 @@ pub(crate) struct Proved {
 
 impl Scram {
     pub(crate) fn start(hash: &'static Hash, username: &str, password: &Secret) -> Result<Self, &'static str> {
-        let mut nonce = [0; NONCE_BYTES];
-        SystemRandom::new().fill(&mut nonce).map_err(|_| "the system gives no random numbers")?;
-        Ok(Self::with_nonce(hash, username, password, BASE64_STANDARD.encode(nonce)))
+        Ok(Self::with_nonce(hash, username, password, BASE64_STANDARD.encode(nonce()?)))
     }
 
     fn with_nonce(hash: &'static Hash, username: &str, password: &Secret, nonce: String) -> Self {
@@ -82,8 +115,7 @@ impl Scram {
 
         let algorithm = self.hash.hmac.digest_algorithm();
         let key = |bytes: &[u8]| hmac::Key::new(*self.hash.hmac, bytes);
-        let mut salted = vec![0; algorithm.output_len()];
-        pbkdf2::derive(*self.hash.pbkdf2, iterations, &salt, self.password.expose().as_bytes(), &mut salted);
+        let salted = self.hash.salted(self.password.expose(), &salt, iterations);
         let client_key = hmac::sign(&key(&salted), b"Client Key");
         let stored_key = digest::digest(algorithm, client_key.as_ref());
         let unproved = format!("c=biws,r={nonce}");

@@ -67,6 +67,12 @@ impl Tls {
         Self { any_host_name: !verify, ..self }
     }
 
+    /// For the `anabranch` program's calls to the admin API. It blocks to read the files, and may change in any release.
+    #[doc(hidden)]
+    pub async fn encrypt(&self, host: &str, stream: TcpStream) -> io::Result<TlsStream<TcpStream>> {
+        self.load().map_err(io::Error::other)?.connect(host, stream).await
+    }
+
     /// Reads the files, so it blocks.
     pub(crate) fn load(&self) -> Result<Connector, String> {
         let provider = crypto_provider();

@@ -2,6 +2,7 @@
 //!
 //! `compat/run cases/native_client` starts them and runs these tests, which fail without them.
 
+mod access;
 mod acls;
 mod failover;
 #[allow(dead_code, reason = "the other test program uses the rest")]

@@ -3,12 +3,11 @@
 use std::path::PathBuf;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
+use anabranch_client::admin::Acl;
+pub(crate) use anabranch_client::admin::{Operation, ResourceType as Resource};
 use anabranch_client::consumer::Reset;
 use anabranch_client::producer::Record;
 use anabranch_client::{Client, ClientBuilder, ConnectError, RequestError, Sasl, Tls, Token};
-use anabranch_protocol::messages::create_acls_request::AclCreation;
-use anabranch_protocol::messages::delete_acls_request::DeleteAclsFilter;
-use anabranch_protocol::messages::{CreateAclsRequest, DeleteAclsRequest};
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use ring::rand::SystemRandom;
 use ring::signature::{RSA_PKCS1_SHA256, RsaKeyPair};
@@ -17,21 +16,6 @@ use serde_json::{Value, json};
 use crate::harness::{TestCluster, eventually, within};
 
 const DIRECTORY_VARIABLE: &str = "ANABRANCH_TEST_SECURED";
-const LITERAL: i8 = 3;
-const ALLOW: i8 = 3;
-
-#[derive(Clone, Copy)]
-pub(crate) enum Resource {
-    Topic = 2,
-    Group = 3,
-}
-
-#[derive(Clone, Copy)]
-pub(crate) enum Operation {
-    Read = 3,
-    Write = 4,
-    Describe = 8,
-}
 
 pub(crate) struct Secured {
     /// The same broker, as a superuser.
@@ -104,30 +88,18 @@ impl Secured {
 
     /// Gives the user a right. Kafka enforces the change a moment later.
     pub(crate) async fn allow(&self, operation: Operation, resource: Resource, name: &str) {
-        let acl = AclCreation {
-            resource_type: resource as i8,
-            resource_name: name.to_owned(),
-            resource_pattern_type: LITERAL,
-            principal: format!("User:{}", self.user()),
-            host: "*".to_owned(),
-            operation: operation as i8,
-            permission_type: ALLOW,
-        };
-        let response = self.cluster.ask(2, &CreateAclsRequest { creations: vec![acl] }).await;
-        response.results[0].error_code.into_result().expect("a new ACL");
+        let admin = self.cluster.client().await.admin();
+        admin.create_acls(&[self.acl(operation, resource, name)]).await.expect("a new ACL");
     }
 
     /// Takes back what [`Self::allow`] gave.
     pub(crate) async fn revoke(&self, operation: Operation, resource: Resource, name: &str) {
-        let filter = DeleteAclsFilter {
-            resource_type_filter: resource as i8,
-            resource_name_filter: Some(name.to_owned()),
-            operation: operation as i8,
-            permission_type: ALLOW,
-            ..Default::default()
-        };
-        let response = self.cluster.ask(2, &DeleteAclsRequest { filters: vec![filter] }).await;
-        assert_eq!(response.filter_results[0].matching_acls.len(), 1);
+        let (admin, acl) = (self.cluster.client().await.admin(), self.acl(operation, resource, name));
+        assert_eq!(admin.delete_acls(&[acl.clone().into()]).await.expect("a deletion"), [acl]);
+    }
+
+    fn acl(&self, operation: Operation, resource: Resource, name: &str) -> Acl {
+        Acl::allow(format!("User:{}", self.user()), operation, resource, name)
     }
 
     /// A new topic of one partition that the user may read and write by now.
