@@ -9,7 +9,7 @@ from pathlib import Path
 from harness.__main__ import setting
 from harness.brokers import Anabranch, Product
 from harness.installs import SetupError
-from suite import brokers, builds, clients, lint, quotas
+from suite import brokers, builds, clients, lint, quotas, roles
 from suite.results import Results
 from suite.servers import KAFKA, serve
 
@@ -55,6 +55,7 @@ def parser() -> argparse.ArgumentParser:
     beside_kafka.add_argument("--tls", action="store_true", help="send the load through TLS")
     add_options(suites.add_parser("clients", help="beside other clients"), clients.WORKLOADS, clients.CLIENTS)
     add_options(suites.add_parser("quotas", help="how closely limits hold"), quotas.WORKLOADS, ["anabranch"])
+    add_options(suites.add_parser("roles", help="with and without ACLs and roles"), roles.WORKLOADS, roles.CONTENDERS)
     return parser
 
 
@@ -70,6 +71,9 @@ def compare(options: argparse.Namespace) -> Results:
     if options.suite == "quotas":
         with serve(anabranch(options), options.dir, dict(options.set)) as server:
             return quotas.run(server, options.workloads, options.rounds, options.seconds)
+    if options.suite == "roles":
+        costs = roles.Comparison(options.dir, dict(options.set), options.rounds, options.seconds, tls=False)
+        return costs.run_on(anabranch(options), options.only, options.workloads)
     products = [KAFKA if name == KAFKA.name else anabranch(options) for name in options.only]
     comparison = brokers.Comparison(options.dir, dict(options.set), options.rounds, options.seconds, tls=options.tls)
     return comparison.run(products, options.workloads)
@@ -78,7 +82,7 @@ def compare(options: argparse.Namespace) -> Results:
 def main() -> int:
     options = parser().parse_args()
     if options.lint == bool(options.suite):
-        parser().error("give one of brokers, clients, quotas and --lint")
+        parser().error("give one of brokers, clients, quotas, roles and --lint")
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         if options.lint:

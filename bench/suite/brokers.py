@@ -16,6 +16,7 @@ from suite.servers import Server, Topic, serve
 
 FILL_BYTES = 400_000_000
 IDLE_S = 2.0
+TOPIC_PREFIX = "load-"
 TRANSACTION_BYTES = 1000
 # In batches of 10,000 keys.
 COMPACTIONS = {"compact-1m": 100, "compact-10m": 1000}
@@ -117,7 +118,7 @@ class Comparison:
                     results.add(name, server.name, figures)
 
     def _topic(self, server: Server, workload: Workload, lifetime: ExitStack) -> Topic:
-        topic = Topic(server, self.frames, f"load-{next(self.topic_numbers)}", workload.shape.partitions)
+        topic = Topic(server, self.frames, f"{TOPIC_PREFIX}{next(self.topic_numbers)}", workload.shape.partitions)
         # Transactions are compared under each broker's defaults, with which Anabranch alone syncs.
         syncs_by_default = workload.command == "transact" and not isinstance(server.broker.product, Kafka)
         lifetime.enter_context(topic.created(fsync=workload.fsync or syncs_by_default))

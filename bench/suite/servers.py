@@ -40,10 +40,7 @@ class Server:
     broker: Broker
     process: Process
     ready_s: float
-
-    @property
-    def name(self) -> str:
-        return self.broker.product.name
+    name: str
 
 
 def _is_ready(broker: Broker) -> bool:
@@ -83,7 +80,7 @@ def serve(product: Product, parent: Path | None, settings: Mapping[str, str], *,
         try:
             assert broker.process is not None
             _await_ready(broker)
-            yield Server(broker, Process(broker.process.pid), time.monotonic() - start)
+            yield Server(broker, Process(broker.process.pid), time.monotonic() - start, product.name)
         except (SetupError, subprocess.SubprocessError, OSError):
             print(f"the last output of {product.name}:\n{broker.output()[-2000:]}", file=sys.stderr)
             raise

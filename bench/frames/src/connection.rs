@@ -7,8 +7,9 @@ use std::path::Path;
 use std::time::Duration;
 
 use anabranch_protocol::messages::{
-    CreateTopicsRequest, DeleteTopicsRequest, EndTxnRequest, FetchRequest, FindCoordinatorRequest,
-    IncrementalAlterConfigsRequest, InitProducerIdRequest, ListOffsetsRequest, ProduceRequest,
+    CreateAclsRequest, CreateTopicsRequest, DeleteTopicsRequest, DescribeRedpandaRolesRequest, EndTxnRequest,
+    FetchRequest, FindCoordinatorRequest, IncrementalAlterConfigsRequest, InitProducerIdRequest, ListOffsetsRequest,
+    ProduceRequest,
 };
 use anabranch_protocol::{Request, decode_response, encode_request};
 use anyhow::{Context, Result, ensure};
@@ -58,6 +59,14 @@ impl Spoken for EndTxnRequest {
 
 impl Spoken for IncrementalAlterConfigsRequest {
     const VERSION: i16 = 1;
+}
+
+impl Spoken for CreateAclsRequest {
+    const VERSION: i16 = 3;
+}
+
+impl Spoken for DescribeRedpandaRolesRequest {
+    const VERSION: i16 = 0;
 }
 
 /// A request that is encoded once and sent any number of times.

@@ -3,6 +3,7 @@
 //! A measuring command prints `start` as its clock starts, and its figures as one line of JSON as the clock stops, so
 //! that the caller can read the broker's counters at the same moments.
 
+mod access;
 mod compact;
 mod connection;
 mod fetch;
@@ -46,6 +47,10 @@ enum Command {
     Latency(latency::Load),
     /// Commits transactions of one record, one after another on each connection.
     Transact(transact::Load),
+    /// Creates two ACLs for each of this many roles, one of them on the prefix that is the topic's name.
+    Grant { roles: usize },
+    /// Times DescribeRedpandaRoles, which must give this many roles.
+    Roles { roles: usize },
 }
 
 fn main() -> anyhow::Result<()> {
@@ -59,5 +64,7 @@ fn main() -> anyhow::Result<()> {
         Command::Fetch(load) => load.run(&topic),
         Command::Latency(load) => load.run(&topic),
         Command::Transact(load) => load.run(&topic),
+        Command::Grant { roles } => access::grant(&topic, roles),
+        Command::Roles { roles } => access::describe_roles(&topic, roles),
     }
 }
