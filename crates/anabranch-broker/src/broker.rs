@@ -9,7 +9,7 @@ use tokio::net::TcpListener;
 use tokio::sync::watch;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
-use crate::admin::Admin;
+use crate::admin::{self, Admin};
 use crate::config::{Address, Config, ConfigError};
 use crate::data_dir::{DataDir, DataDirError};
 use crate::metrics::Metrics;
@@ -100,6 +100,7 @@ pub struct Broker {
     /// Each listener's name and address. Never empty.
     listeners: Vec<(String, SocketAddr)>,
     admin_addr: SocketAddr,
+    admin_has_tls: bool,
     stop: DropGuard,
     stopped: watch::Receiver<Option<Result<(), StorageError>>>,
 }
@@ -123,6 +124,8 @@ impl Broker {
             let unusable = |cause| StartError::Security(format!("the listener {} cannot open: {cause}", listener.name));
             entrances.push(Entrance::open(listener).await.map_err(unusable)?);
         }
+        let admin_tls = admin::tls(&settings).await?;
+        let admin_has_tls = admin_tls.is_some();
         let (path, node_id) = (settings.data_dir.clone(), settings.node_id);
         let data_dir = blocking::run(move || DataDir::open(&path, node_id)).await?;
         let (mut listeners, mut addresses) = (Vec::new(), Vec::new());
@@ -136,7 +139,7 @@ impl Broker {
             }
         }
         let (socket, admin_addr) = listen(&settings.admin_addr, "--admin-addr").await?;
-        let admin = Admin::start(socket);
+        let admin = Admin::start(socket, admin_tls);
 
         let node = Node::open(settings, data_dir, Metrics::new(api::is_served)).await.map_err(StorageError)?;
         if let Err(refusal) = login::make_first_user(&node).await {
@@ -152,7 +155,7 @@ impl Broker {
             admin.stop().await;
             report.send_replace(Some(outcome.map_err(StorageError)));
         });
-        Ok(Self { listeners: addresses, admin_addr, stop: stop.drop_guard(), stopped })
+        Ok(Self { listeners: addresses, admin_addr, admin_has_tls, stop: stop.drop_guard(), stopped })
     }
 
     /// Where the first listener takes Kafka clients.
@@ -168,6 +171,11 @@ impl Broker {
     /// Where the admin API and the metrics are served.
     pub fn admin_addr(&self) -> SocketAddr {
         self.admin_addr
+    }
+
+    /// The same as a URL, which starts with `https://` if that port has TLS.
+    pub fn admin_url(&self) -> String {
+        format!("{}://{}", if self.admin_has_tls { "https" } else { "http" }, self.admin_addr)
     }
 
     /// Resolves if the broker stops by itself, which it does when a log can no longer be trusted with writes.

@@ -8,6 +8,7 @@ use anabranch_client::admin::Admin;
 use anabranch_client::{Client, ClientBuilder, ConnectError, RequestError};
 use tracing::level_filters::LevelFilter;
 
+use crate::admin_api::AdminAddress;
 use crate::failure::Failure;
 use crate::globals::{Globals, key_and_value};
 use crate::output::{self, Report, printable};
@@ -19,7 +20,7 @@ const PASSWORD_VARIABLE: &str = "ANABRANCH_SASL_PASSWORD";
 pub(crate) const CLIENT_VARIABLES: [&str; 3] = [BROKERS_VARIABLE, PROFILE_VARIABLE, PASSWORD_VARIABLE];
 
 pub(crate) const DEFAULT_BROKERS: &str = "127.0.0.1:9092";
-const BROKERS_KEYS: [&str; 2] = ["bootstrap.servers", "metadata.broker.list"];
+pub(crate) const BROKERS_KEYS: [&str; 2] = ["bootstrap.servers", "metadata.broker.list"];
 /// Where a person at a terminal wants something else than a service does.
 const DEFAULTS: [(&str, &str); 3] = [
     ("client.id", "anabranch-cli"),
@@ -44,6 +45,9 @@ impl Format {
         }
     }
 }
+
+/// Each source of addresses and settings, by name, the weakest first.
+pub(crate) type Layers = Vec<(String, Profile)>;
 
 pub(crate) struct Context {
     pub(crate) format: Format,
@@ -82,17 +86,11 @@ impl Context {
 
     /// `defaults` are the command's own, which the user's settings override.
     pub(crate) async fn connect(&self, defaults: &[(&str, &str)]) -> Result<Client, Failure> {
-        let mut builder = Client::builder().bootstrap(DEFAULT_BROKERS);
-        for (key, value) in DEFAULTS.iter().chain(defaults) {
-            builder = builder.set(key, value)?;
-        }
-        let mut advice = "start one with `anabranch serve`, or name the cluster with --brokers".to_owned();
-        for (source, layer) in self.layers()? {
-            builder = apply(builder, &layer).map_err(|cause| Failure::new(format!("{source}: {cause}")))?;
-            if layer.brokers.is_some() || BROKERS_KEYS.iter().any(|key| layer.settings.contains_key(*key)) {
-                advice = format!("the address is from {source}");
-            }
-        }
+        let (builder, layers) = self.settings(defaults)?;
+        let advice = match layers.iter().rfind(|(_, layer)| layer.bootstrap().is_some()) {
+            Some((source, _)) => format!("the address is from {source}"),
+            None => "start one with `anabranch serve`, or name the cluster with --brokers".to_owned(),
+        };
         builder.connect().await.map_err(|error| match error {
             ConnectError::Request(RequestError::Unreachable { .. }) => Failure::new(format!("{error}; {advice}")),
             error => Failure::new(error),
@@ -104,8 +102,19 @@ impl Context {
         Ok(self.layers()?.into_iter().rev().find_map(|(_, mut layer)| layer.settings.remove(key)))
     }
 
-    /// Each source of addresses and settings, the weakest first.
-    fn layers(&self) -> Result<Vec<(String, Profile)>, Failure> {
+    /// The client's settings, and the layers that gave them.
+    pub(crate) fn settings(&self, defaults: &[(&str, &str)]) -> Result<(ClientBuilder, Layers), Failure> {
+        let (mut builder, layers) = (Client::builder().bootstrap(DEFAULT_BROKERS), self.layers()?);
+        for (key, value) in DEFAULTS.iter().chain(defaults) {
+            builder = builder.set(key, value)?;
+        }
+        for (source, layer) in &layers {
+            builder = apply(builder, layer).map_err(|cause| Failure::new(format!("{source}: {cause}")))?;
+        }
+        Ok((builder, layers))
+    }
+
+    pub(crate) fn layers(&self) -> Result<Layers, Failure> {
         let variables = Profile {
             brokers: variable(BROKERS_VARIABLE)?,
             settings: variable(PASSWORD_VARIABLE)?.map(|text| ("sasl.password".into(), text)).into_iter().collect(),
@@ -135,6 +144,10 @@ impl Context {
         output::write(&bytes)
     }
 
+    pub(crate) fn confirms(&self) -> bool {
+        !self.no_confirm
+    }
+
     /// Goes on only if the user agrees to `action`, which completes the question "Really ...?".
     pub(crate) fn confirm(&self, action: &str) -> Result<(), Failure> {
         if self.no_confirm {
@@ -159,9 +172,7 @@ pub(crate) fn apply(mut builder: ClientBuilder, profile: &Profile) -> Result<Cli
         builder = builder.set(key, value).map_err(|error| error.to_string())?;
     }
     if let Some(admin) = &profile.admin {
-        let address = admin.trim_start_matches("http://").trim_start_matches("https://").trim_end_matches('/');
-        let checked = Client::builder().set(BROKERS_KEYS[0], address);
-        _ = checked.map_err(|_| format!("the admin address {admin:?} is not HOST:PORT"))?;
+        AdminAddress::parse(admin)?;
     }
     let Some(brokers) = &profile.brokers else { return Ok(builder) };
     builder.set(BROKERS_KEYS[0], brokers).map_err(|_| format!("the brokers {brokers:?} are not HOST:PORT,..."))

@@ -11,7 +11,7 @@ pub(crate) struct Globals {
     /// Where to find the cluster [env: ANABRANCH_BROKERS] [default: 127.0.0.1:9092]
     #[arg(short, long, value_name = "HOST:PORT,...")]
     pub(crate) brokers: Option<String>,
-    /// Where the admin API is, for commands that need more than Kafka's protocol
+    /// Where the admin API is, for commands that need more than Kafka's protocol; may start with http:// or https://
     #[arg(long, value_name = "HOST:PORT")]
     pub(crate) admin: Option<String>,
     /// A client setting under its usual name, such as security.protocol=SASL_SSL; may be repeated

@@ -1,5 +1,6 @@
 //! The `anabranch` program: parses the command line, runs one command and reports its failure.
 
+mod admin_api;
 mod commands;
 mod context;
 mod failure;
@@ -17,7 +18,7 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
-use crate::commands::{bench, cluster, completion, group, profile, serve, topic};
+use crate::commands::{bench, cluster, completion, group, profile, security, serve, topic};
 use crate::context::Context;
 use crate::failure::Failure;
 use crate::globals::Globals;
@@ -54,7 +55,10 @@ enum ClientCommand {
     /// Inspect consumer groups and their lag; move their offsets
     #[command(subcommand)]
     Group(group::Command),
-    /// Inspect the cluster
+    /// Manage users, ACLs and roles
+    #[command(subcommand)]
+    Security(security::Command),
+    /// Inspect the cluster, and set quotas
     #[command(subcommand)]
     Cluster(cluster::Command),
     /// Measure throughput and latency
@@ -72,6 +76,7 @@ impl ClientCommand {
         match self {
             Self::Topic(command) => command.run(cx).await,
             Self::Group(command) => command.run(cx).await,
+            Self::Security(command) => command.run(cx).await,
             Self::Cluster(command) => command.run(cx).await,
             Self::Bench(command) => command.run(cx).await,
             Self::Profile(command) => command.run(cx),

@@ -11,6 +11,7 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
+use crate::context::BROKERS_KEYS;
 use crate::failure::Failure;
 
 const FILE_BYTES_MAX: u64 = 4 << 20;
@@ -37,6 +38,16 @@ pub(crate) struct Profiles {
 
 pub(crate) fn is_secret(key: &str) -> bool {
     SECRET_KEYS.contains(&key)
+}
+
+impl Profile {
+    /// The brokers, however they are given.
+    pub(crate) fn bootstrap(&self) -> Option<&str> {
+        self.brokers
+            .as_ref()
+            .or_else(|| BROKERS_KEYS.iter().find_map(|key| self.settings.get(*key)))
+            .map(String::as_str)
+    }
 }
 
 impl Profiles {

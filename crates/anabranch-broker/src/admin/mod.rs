@@ -1,28 +1,30 @@
-//! The admin API: whether the node is ready, and its metrics.
+//! The admin API: readiness, metrics, brokers, users and roles, under Redpanda's routes.
 //!
 //! **Invariant:** it answers from before recovery starts until the node has stopped, and is ready only while Kafka
 //! clients are served.
 
+mod cluster;
+mod guard;
 mod http;
+mod input;
+mod refusal;
+mod roles;
+mod router;
 mod scrape;
+mod status;
+mod users;
 
 use std::sync::Arc;
 
-use axum::extract::State;
-use axum::http::{StatusCode, header};
-use axum::response::{IntoResponse, Response};
-use axum::routing::get;
-use axum::{Json, Router};
 use parking_lot::RwLock;
-use serde_json::json;
 use tokio::net::TcpListener;
 use tokio::sync::Mutex;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
+use crate::config::{Settings, TlsSettings};
 use crate::node::Node;
-
-const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+use crate::tls::{Acceptor, TlsError};
 
 /// A running admin server. Dropping it stops it in the background.
 pub(crate) struct Admin {
@@ -38,16 +40,19 @@ struct Shared {
     scrape_turn: Mutex<()>,
 }
 
+/// The port's TLS, if the settings ask for it.
+pub(crate) async fn tls(settings: &Settings) -> Result<Option<Acceptor>, TlsError> {
+    if settings.admin_keystore_files.is_empty() {
+        return Ok(None);
+    }
+    Acceptor::open(TlsSettings::serving(settings.admin_keystore_files.clone())).await.map(Some)
+}
+
 impl Admin {
-    pub(crate) fn start(socket: TcpListener) -> Self {
+    pub(crate) fn start(socket: TcpListener, tls: Option<Acceptor>) -> Self {
         let shared = Arc::new(Shared::default());
-        let router = Router::new()
-            .route("/v1/status/ready", get(ready))
-            .route("/metrics", get(metrics))
-            .fallback(async || failure(StatusCode::NOT_FOUND, "the routes are /v1/status/ready and /metrics"))
-            .method_not_allowed_fallback(async || failure(StatusCode::METHOD_NOT_ALLOWED, "this route takes GET"))
-            .with_state(shared.clone());
-        Self { shared, task: AbortOnDropHandle::new(tokio::spawn(http::serve(socket, router))) }
+        let task = tokio::spawn(http::serve(socket, tls, router::router(&shared)));
+        Self { shared, task: AbortOnDropHandle::new(task) }
     }
 
     /// Reports `node` as ready, until `stopping` is cancelled.
@@ -74,25 +79,6 @@ impl Shared {
     }
 }
 
-async fn ready(State(shared): State<Arc<Shared>>) -> Response {
-    match shared.ready_node() {
-        Ok(_) => Json(json!({ "status": "ready" })).into_response(),
-        Err(status) => (StatusCode::SERVICE_UNAVAILABLE, Json(json!({ "status": status }))).into_response(),
-    }
-}
-
-async fn metrics(State(shared): State<Arc<Shared>>) -> Response {
-    let _turn = shared.scrape_turn.lock().await;
-    match scrape::text(shared.ready_node().ok()).await {
-        Ok(text) => ([(header::CONTENT_TYPE, OPEN_METRICS)], text).into_response(),
-        Err(_) => failure(StatusCode::INTERNAL_SERVER_ERROR, "the metrics could not be written"),
-    }
-}
-
-fn failure(status: StatusCode, message: &str) -> Response {
-    (status, Json(json!({ "message": message, "code": status.as_u16() }))).into_response()
-}
-
 #[cfg(test)]
 mod tests {
     use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -104,8 +90,12 @@ mod tests {
     async fn before_recovery_ends_it_answers_but_is_not_ready() {
         let socket = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let address = socket.local_addr().unwrap();
-        let _admin = Admin::start(socket);
-        for (path, status, body) in [("/v1/status/ready", 503, "booting"), ("/metrics", 200, "\nanabranch_ready 0\n")] {
+        let _admin = Admin::start(socket, None);
+        for (path, status, body) in [
+            ("/v1/status/ready", 503, "booting"),
+            ("/v1/security/users", 503, "booting"),
+            ("/metrics", 200, "\nanabranch_ready 0\n"),
+        ] {
             let (mut stream, mut response) = (TcpStream::connect(address).await.unwrap(), String::new());
             stream.write_all(format!("GET {path} HTTP/1.1\r\nHost: test\r\n\r\n").as_bytes()).await.unwrap();
             stream.read_to_string(&mut response).await.unwrap();

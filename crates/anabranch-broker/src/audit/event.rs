@@ -83,7 +83,7 @@ pub(super) fn text(text: &str) -> Value {
 }
 
 /// Something that a request names beside the resource that it needs a right to.
-pub(super) fn subject(kind: &str, name: &str, data: Value) -> Value {
+pub(crate) fn subject(kind: &str, name: &str, data: Value) -> Value {
     json!({ "type": kind, "name": text(name), "data": data })
 }
 

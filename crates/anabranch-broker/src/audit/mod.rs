@@ -18,6 +18,7 @@ use parking_lot::Mutex;
 use prometheus_client::metrics::counter::Counter;
 use tokio::sync::Notify;
 
+pub(crate) use self::event::subject;
 use self::event::{Activity, ApiCall, Caller};
 use self::queue::{Queue, Share};
 pub(crate) use self::trail::Trail;

@@ -41,6 +41,8 @@ table! {
         broker_rack: Option<String> = "broker.rack", None, ..;
         /// Where the admin API and the metrics are served.
         admin_addr: Address = "admin.addr", Address { host: "127.0.0.1".into(), port: 9644 }, ..;
+        /// PEM files, as in `ssl.keystore.location`. With them, that port speaks only HTTPS.
+        admin_keystore_files: Vec<String> = "admin.ssl.keystore.location", Vec::new(), security::Paths;
 
         /// The largest request. A larger one costs its connection.
         socket_request_max_bytes: usize = "socket.request.max.bytes", 104_857_600, 1..;

@@ -221,7 +221,7 @@ impl Rule<Secret> for NameAndPassword {
     }
 }
 
-struct Paths;
+pub(super) struct Paths;
 
 impl Rule<Vec<String>> for Paths {
     fn check(&self, paths: &Vec<String>) -> Result<(), Expected> {

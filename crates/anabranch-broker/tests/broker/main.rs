@@ -1,6 +1,7 @@
 //! The broker from outside: raw requests to one that runs in this process.
 #![allow(clippy::unwrap_used, reason = "a test fails by panicking")]
 
+mod admin;
 mod audit;
 mod authorization;
 mod connections;

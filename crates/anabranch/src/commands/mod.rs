@@ -5,5 +5,6 @@ pub(crate) mod cluster;
 pub(crate) mod completion;
 pub(crate) mod group;
 pub(crate) mod profile;
+pub(crate) mod security;
 pub(crate) mod serve;
 pub(crate) mod topic;

@@ -117,7 +117,7 @@ async fn serve(config: Config) -> Result<(), Failure> {
             return Ok(());
         }
     };
-    announce(broker.kafka_addr(), broker.admin_addr());
+    announce(broker.kafka_addr(), &broker.admin_url());
     let outcome = tokio::select! {
         signal = signals.next() => {
             tracing::info!(signal, "stopping");
@@ -131,7 +131,7 @@ async fn serve(config: Config) -> Result<(), Failure> {
     }
 }
 
-fn announce(kafka: SocketAddr, admin: SocketAddr) {
+fn announce(kafka: SocketAddr, admin: &str) {
     let mut reachable = kafka;
     if kafka.ip().is_unspecified() {
         reachable.set_ip(std::net::Ipv4Addr::LOCALHOST.into());
@@ -141,7 +141,7 @@ fn announce(kafka: SocketAddr, admin: SocketAddr) {
     // A closed stdout is no reason to stop serving.
     let _ = writeln!(
         io::stdout(),
-        "Anabranch {version} is ready.\n  Kafka  {kafka}\n  Admin  http://{admin}\n\
+        "Anabranch {version} is ready.\n  Kafka  {kafka}\n  Admin  {admin}\n\
          Try: echo hello | anabranch topic produce greetings{brokers} && \
          anabranch topic consume greetings --offset :end{brokers}"
     );

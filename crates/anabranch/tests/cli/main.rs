@@ -6,6 +6,7 @@ mod bench;
 mod groups;
 mod options;
 mod records;
+mod security;
 mod serve;
 mod server;
 mod shell;

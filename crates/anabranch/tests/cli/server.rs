@@ -63,9 +63,13 @@ impl Server {
         self.banner[1].strip_prefix("  Kafka  ").unwrap()
     }
 
+    pub(crate) fn admin_addr(&self) -> &str {
+        self.banner[2].split_once("://").unwrap().1
+    }
+
     /// The whole HTTP response.
     pub(crate) fn get(&self, path: &str) -> String {
-        let mut stream = TcpStream::connect(self.banner[2].strip_prefix("  Admin  http://").unwrap()).unwrap();
+        let mut stream = TcpStream::connect(self.admin_addr()).unwrap();
         stream.set_read_timeout(Some(WAIT_MAX)).unwrap();
         write!(stream, "GET {path} HTTP/1.1\r\nHost: test\r\nConnection: close\r\n\r\n").unwrap();
         let mut response = String::new();

@@ -29,9 +29,18 @@ pub(crate) struct Ended {
 
 impl Shell {
     pub(crate) fn start() -> Self {
-        let home = tempfile::tempdir().unwrap();
-        let server = Server::start(serve(home.path()).args(["--set", "group.initial.rebalance.delay.ms=0"]));
-        Self { server, home }
+        Self::start_in(tempfile::tempdir().unwrap(), &[])
+    }
+
+    pub(crate) fn start_in(home: TempDir, settings: &[&str]) -> Self {
+        let settings = settings.iter().chain(&["group.initial.rebalance.delay.ms=0"]);
+        Self { server: Server::start(serve(home.path()).args(settings.flat_map(|setting| ["--set", setting]))), home }
+    }
+
+    /// Kills the broker, and starts it on the same data and other ports.
+    pub(crate) fn restart(self, settings: &[&str]) -> Self {
+        drop(self.server);
+        Self::start_in(self.home, settings)
     }
 
     /// With one topic `t`, whose every partition holds the values 0 to `records - 1`, a second apart.

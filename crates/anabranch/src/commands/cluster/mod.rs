@@ -1,5 +1,7 @@
 //! `anabranch cluster`: the cluster as a whole.
 
+mod quotas;
+
 use super::topic::overview;
 use crate::context::Context;
 use crate::failure::Failure;
@@ -15,12 +17,16 @@ pub(crate) enum Command {
   anabranch cluster info --format json"
     )]
     Info,
+    /// Limit how fast users and client ids may produce and consume
+    #[command(subcommand, alias = "quota")]
+    Quotas(quotas::Command),
 }
 
 impl Command {
     pub(crate) async fn run(self, cx: &Context) -> Result<(), Failure> {
         match self {
             Self::Info => info(cx).await,
+            Self::Quotas(command) => command.run(cx).await,
         }
     }
 }
