@@ -1,5 +1,7 @@
 """Runs the usual linter of each language in bench/."""
 
+import sys
+
 from harness import installs
 from harness.installs import toolchain
 from harness.lint import passes
@@ -21,7 +23,7 @@ def run_all() -> int:
         passes(toolchain("cargo"), *clippy, cwd=BENCH),
         passes(linters / "ruff", "check", cwd=BENCH),
         passes(linters / "ruff", "format", "--diff", cwd=BENCH),
-        passes(linters / "mypy", "suite", cwd=BENCH),
+        passes(linters / "mypy", "suite", f"--python-executable={sys.executable}", cwd=BENCH),
         passes(linters / "shellcheck", "run", cwd=BENCH),
         passes(toolchain("gofmt"), "-l", ".", cwd=BENCH / "franz", silent=True),
         passes(toolchain("go"), "vet", ".", cwd=BENCH / "franz"),

@@ -49,6 +49,8 @@ def run(server: Server, workloads: Sequence[str], rounds: int, seconds: float) -
                 installs.run(*topic.command("produce", *BULK.arguments(), f"--fill-bytes={FILL_BYTES}"))
             shape = BULK.arguments() if command == "produce" else []
             with _limited(server, key):
+                # Not counted: it spends the burst that a rested client has.
+                installs.run(*topic.command(command, "--seconds=1", *shape))
                 for _ in range(rounds):
                     measured = usage.measure(topic.command(command, f"--seconds={seconds}", *shape), server.process)
                     share = measured["bytes"] / measured["seconds"] / BYTES_PER_S

@@ -24,7 +24,7 @@ PARTITIONS = 400
 class Member:
     def __init__(self, wire: Wire, group_id: str, topic: str) -> None:
         self.wire = wire
-        self.identity = {"group_id": group_id, "member_id": unique("member"), "member_epoch": 0}
+        self.identity: dict[str, Any] = {"group_id": group_id, "member_id": unique("member"), "member_epoch": 0}
         self.news: dict[str, Any] = {
             "rebalance_timeout_ms": 300_000,
             "subscribed_topic_names": [topic],
