@@ -20,6 +20,7 @@ use super::input::Body;
 use super::refusal::Refusal;
 use crate::access::Identity;
 use crate::audit::{AdminCall, subject};
+use crate::login::verdict::{Attempt, Failure, settle};
 use crate::node::Node;
 
 /// What a client claims by HTTP Basic.
@@ -47,7 +48,7 @@ pub(super) async fn guard(
     let node = shared.ready_node().map_err(unready)?;
     let (mut head, body) = request.into_parts();
     let login = Login::of(&head.headers);
-    let verdict = admit(&node, &head.headers, login.as_ref()).await;
+    let verdict = admit(&node, client, &head.headers, login.as_ref()).await;
     let allowed = verdict.is_ok();
     let body = match verdict {
         Ok(()) => Body::read(body).await,
@@ -85,7 +86,7 @@ fn subjects(body: &Body) -> Vec<Value> {
     named.chain(members).collect()
 }
 
-async fn admit(node: &Node, headers: &HeaderMap, login: Option<&Login>) -> Result<(), Refusal> {
+async fn admit(node: &Node, client: SocketAddr, headers: &HeaderMap, login: Option<&Login>) -> Result<(), Refusal> {
     // Or any page that an operator opens could post to this port, with whatever login the browser remembers.
     if headers.contains_key(header::ORIGIN) {
         return Err(Refusal::new(StatusCode::FORBIDDEN, "requests from web pages are not served"));
@@ -98,6 +99,9 @@ async fn admit(node: &Node, headers: &HeaderMap, login: Option<&Login>) -> Resul
         return Err(Refusal::new(StatusCode::UNAUTHORIZED, "this route needs a superuser's login, by HTTP Basic"));
     };
     if !node.passwords.verify(image.users(), user, password).await {
+        let attempt = Attempt { client, listener: "admin", method: "Basic" };
+        // It has failed whatever is made of it.
+        let _ = settle(node, &attempt, Err(Failure::wrong_password(user))).await;
         return Err(Refusal::new(StatusCode::UNAUTHORIZED, "the user name or the password is wrong"));
     }
     if !image.policy().is_superuser(&Identity::user(user)) {

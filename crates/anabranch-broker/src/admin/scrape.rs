@@ -69,7 +69,11 @@ impl Page<'_> {
         self.single("connections", "Open Kafka connections.", &metrics.connections)?;
         self.single("connections_refused", "Connections closed at once for a limit.", &metrics.refused_connections)?;
         self.single("logins", "Logins by SASL or by a certificate that succeeded.", &metrics.logins)?;
-        self.single("logins_failed", "Those that failed.", &metrics.failed_logins)?;
+        self.single(
+            "logins_failed",
+            "Those that failed, and wrong passwords in the admin API.",
+            &metrics.failed_logins,
+        )?;
         self.single("requests_unsupported", "Requests of a key or version not served.", &metrics.unsupported_requests)?;
         self.single("requests_malformed", "Requests that could not be read.", &metrics.malformed_requests)?;
 

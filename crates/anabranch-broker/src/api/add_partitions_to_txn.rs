@@ -16,7 +16,7 @@ use super::end_txn::fenced_since;
 use super::{Context, Needs};
 use crate::access::Resource;
 use crate::lane::Incarnation;
-use crate::metadata::Topic;
+use crate::metadata::{AUDIT_TOPIC, Topic};
 use crate::transactions::{Place, Protocol};
 
 pub(super) const NEEDS: Needs = Needs::Rights(&[
@@ -73,7 +73,7 @@ async fn add(cx: &Context, asked: &AddPartitionsToTxnTransaction) -> Result<Vec<
     let mut verdicts = Vec::new();
     for AddPartitionsToTxnTopic { name, partitions } in &asked.topics {
         let allowed = match cx.version {
-            FOR_BROKERS.. => Ok(()),
+            FOR_BROKERS.. if name != AUDIT_TOPIC => Ok(()),
             _ if Topic::is_internal_name(name) => Err(ErrorCode::TOPIC_AUTHORIZATION_FAILED),
             _ => cx.authorize(Operation::Write, Resource::Topic(name)),
         };

@@ -20,6 +20,8 @@ use crate::server::{Reply, Transfer};
 
 /// The most memory that one request may take when decoded, beyond the bytes of its records.
 const DECODED_BYTES_MAX: usize = 32 << 20;
+/// Even before a login, a client can have its id written to the log.
+const LOGGED_ID_BYTES_MAX: usize = 256;
 
 /// Why a request costs its connection.
 #[derive(Debug, thiserror::Error)]
@@ -202,6 +204,9 @@ pub(crate) fn dispatch(peer: &Arc<Peer>, frame: Bytes) -> Result<Call, Refusal> 
             let reply = async { ticket.reply::<ApiVersionsRequest>(api_versions::unsupported_version().into()) };
             Ok(Call { pipelined: false, starting: std::future::ready(Ok(reply.boxed())).boxed() })
         }
-        _ => Err(Refusal::Unsupported { key, version, client_id }),
+        _ => {
+            let client_id = client_id[..client_id.floor_char_boundary(LOGGED_ID_BYTES_MAX)].into();
+            Err(Refusal::Unsupported { key, version, client_id })
+        }
     }
 }

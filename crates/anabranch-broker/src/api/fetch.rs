@@ -42,12 +42,21 @@ pub(super) async fn handle(cx: Context, request: FetchRequest) -> Answer<FetchRe
         Ok(turn) => turn,
         Err(error_code) => return FetchResponse { error_code, ..Default::default() }.into(),
     };
+    let policy_version = cx.node.metadata.image().policy().version;
     let mut allowed = authorize(&cx, &turn.wanted);
     if from_replica {
         // Replicas follow through Raft, so whoever claims to be one is none of ours.
         allowed.iter_mut().for_each(|verdict| *verdict = verdict.and(Err(ErrorCode::NOT_LEADER_OR_FOLLOWER)));
     }
     let mut plans = fetch::plan(&cx.node, &turn.wanted, &allowed, &limits, &cx.leaving).await;
+    // A fetch may wait for minutes, and must not bring what was written after its right was taken away.
+    if cx.node.metadata.image().policy().version != policy_version {
+        for (plan, verdict) in plans.iter_mut().zip(authorize(&cx, &turn.wanted)) {
+            if let Err(refusal) = verdict {
+                *plan = Err(refusal);
+            }
+        }
+    }
     let (contents, memory) = fetch::load(fetches, &mut plans).await;
 
     let mut transfers = Vec::new();

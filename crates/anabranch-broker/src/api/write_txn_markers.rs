@@ -49,9 +49,11 @@ async fn write(
     let image = cx.node.metadata.image();
     let check = |index| {
         allowed?;
-        let partition =
-            cx.node.partitions.leader(image.topic(name).ok_or(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION)?, index)?;
-        match partition.begin_verifying(producer, false).0 {
+        let topic = image.topic(name).ok_or(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION)?;
+        if topic.is_audit_log() {
+            return Err(ErrorCode::INVALID_TOPIC_EXCEPTION);
+        }
+        match cx.node.partitions.leader(topic, index)?.begin_verifying(producer, false).0 {
             _ if producer.id.known().is_none() || producer.epoch < 0 => Err(ErrorCode::INVALID_REQUEST),
             Standing::InTransaction if needs_later_epoch => Err(ErrorCode::INVALID_PRODUCER_EPOCH),
             _ => Ok(()),

@@ -62,7 +62,10 @@ impl Config {
             return Err(winners.invalid("log.dirs", "a directory".into()));
         }
         let (mut listeners, controllers) = (winners.listeners()?, winners.text("controller.listener.names"));
-        unused.ignored_keys.extend(security::apply(&mut listeners, winners.0.values(), &controllers)?);
+        // A listener's name has several spellings, so one of its settings may have a winner under each.
+        let mut weakest_first = Vec::from_iter(winners.0.values());
+        weakest_first.sort_by_key(|given| strength(&given.origin));
+        unused.ignored_keys.extend(security::apply(&mut listeners, weakest_first.into_iter(), &controllers)?);
         let settings = Settings {
             data_dir,
             listeners,

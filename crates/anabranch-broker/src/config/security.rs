@@ -64,7 +64,7 @@ table! {
     fields {
         /// The mechanisms on offer. `OAUTHBEARER` may be added.
         mechanisms: Vec<Mechanism> = "sasl.enabled.mechanisms", Mechanism::WITH_PASSWORDS.to_vec(), ..;
-        /// The largest request before a login.
+        /// The largest request before a login, and the largest message of any login.
         request_bytes_max: usize = "sasl.server.max.receive.size", 65_536, 1..;
         /// How long a login lasts before the client must log in again on its connection; 0 for ever.
         session_ms_max: u64 = "connections.max.reauth.ms", 0, ..;

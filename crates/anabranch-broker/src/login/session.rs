@@ -145,6 +145,10 @@ impl Session {
             (std::mem::replace(&mut state.stage, Stage::Failed), state.login.clone())
         };
         let (method, answer, outcome) = match stage {
+            // A connection that logs in again may send large frames, and a token takes many times its size to parse.
+            _ if message.len() > self.offer.settings.request_bytes_max => {
+                (None, String::new(), Err(Failure::malformed("it is longer than sasl.server.max.receive.size")))
+            }
             Stage::Exchanging { mut exchange, is_bare } => {
                 let mechanism = exchange.mechanism;
                 match exchange.advance(node, self.offer.tokens.as_ref(), message).await {

@@ -17,7 +17,7 @@ const NAME_BYTES_MAX: usize = 256;
 pub(crate) struct Attempt<'a> {
     pub(crate) client: SocketAddr,
     pub(crate) listener: &'a str,
-    /// A mechanism's name, `SASL` before one is agreed, or `TLS` for a certificate.
+    /// A mechanism's name, `SASL` before one is agreed, `TLS` for a certificate, or `Basic` in the admin API.
     pub(crate) method: &'static str,
 }
 
@@ -56,7 +56,7 @@ impl Failure {
         Self::new(format!("the SASL message is malformed: {why}"))
     }
 
-    pub(super) fn wrong_password(user: &str) -> Self {
+    pub(crate) fn wrong_password(user: &str) -> Self {
         Self::new("invalid user name or password").of(user)
     }
 

@@ -6,6 +6,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
 use crate::harness::TestBroker;
+use crate::metrics::scrape;
 
 const SECURED: &[(&str, &str)] = &[("listeners", "SASL_PLAINTEXT://127.0.0.1:0"), ("bootstrap.user", "root:se:cret")];
 
@@ -144,6 +145,7 @@ async fn every_route_in_the_document_needs_a_superuser_but_readiness_and_metrics
     for login in ["root:wrong", "nobody:se:cret", "root:"] {
         check(&broker, &basic(login), "GET /v1/brokers => 401 401 the user name or the password is wrong").await;
     }
+    assert!(scrape(&broker).await.contains("\nanabranch_logins_failed_total 3\n"));
     for header in [basic("root"), root.replace("Basic", "Bearer"), "Authorization: Basic !\r\n".into()] {
         check(&broker, &header, "GET /v1/brokers => 401 401 this route needs").await;
     }

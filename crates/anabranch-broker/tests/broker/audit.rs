@@ -180,6 +180,16 @@ async fn no_client_can_forge_trim_or_delete_it_but_its_own_retention_applies() {
     let topics = vec![delete_records_request::DeleteRecordsTopic { name: LOG.into(), partitions }];
     let trimmed = connection.ask(DeleteRecordsRequest { topics, timeout_ms: 0 }).await;
     assert_eq!(trimmed.first_error(), Some(ErrorCode::INVALID_TOPIC_EXCEPTION));
+    let topics =
+        vec![write_txn_markers_request::WritableTxnMarkerTopic { name: LOG.into(), partition_indexes: vec![0] }];
+    let markers = vec![write_txn_markers_request::WritableTxnMarker { topics, ..Default::default() }];
+    let marked = connection.ask(WriteTxnMarkersRequest { markers }).await;
+    assert_eq!(marked.first_error(), Some(ErrorCode::INVALID_TOPIC_EXCEPTION));
+    let topics = vec![add_partitions_to_txn_request::AddPartitionsToTxnTopic { name: LOG.into(), partitions: vec![0] }];
+    let transactions =
+        vec![add_partitions_to_txn_request::AddPartitionsToTxnTransaction { topics, ..Default::default() }];
+    let added = connection.ask(AddPartitionsToTxnRequest { transactions, ..Default::default() }).await;
+    assert_eq!(added.first_error(), Some(ErrorCode::TOPIC_AUTHORIZATION_FAILED));
     let forbidden = Some(ErrorCode::POLICY_VIOLATION);
     assert_eq!(connection.ask(delete(LOG)).await.first_error(), forbidden);
     assert_eq!(connection.ask(alter(2, LOG, "retention.ms", Some("1"))).await.first_error(), forbidden);

@@ -7,7 +7,7 @@ use anabranch_protocol::messages::*;
 use anabranch_protocol::{ApiKey, ErrorCode, Field, Request, TopicId};
 
 use crate::harness::{Connection, TestBroker};
-use crate::records::{BY_NAME, batch, fetch, produce};
+use crate::records::{BY_NAME, batch, fetch, produce, sole};
 
 pub(crate) const AUTHORIZER: (&str, &str) =
     ("authorizer.class.name", "org.apache.kafka.metadata.authorizer.StandardAuthorizer");
@@ -39,6 +39,18 @@ fn commit(topic: &str, topic_id: TopicId) -> OffsetCommitRequest {
         partitions: vec![Default::default()],
     };
     with!(OffsetCommitRequest { group_id: "g".into(), topics: vec![topic] })
+}
+
+fn acl(topic: &str, operation: Operation, permission: Permission) -> create_acls_request::AclCreation {
+    create_acls_request::AclCreation {
+        resource_type: ResourceType::Topic.code(),
+        resource_name: topic.into(),
+        resource_pattern_type: PatternType::Literal.code(),
+        principal: "User:*".into(),
+        host: "127.0.0.0/8".into(),
+        operation: operation.code(),
+        permission_type: permission.code(),
+    }
 }
 
 struct Walk {
@@ -215,15 +227,7 @@ async fn every_advertised_api_refuses_a_client_with_no_rights() {
 async fn acls_outlast_a_restart_and_so_does_their_deletion() {
     let broker = as_superuser().await;
     let mut connection = broker.connect().await;
-    let grant = |topic: &str| create_acls_request::AclCreation {
-        resource_type: ResourceType::Topic.code(),
-        resource_name: topic.into(),
-        resource_pattern_type: PatternType::Literal.code(),
-        principal: "User:*".into(),
-        host: "127.0.0.0/8".into(),
-        operation: Operation::Write.code(),
-        permission_type: Permission::Allow.code(),
-    };
+    let grant = |topic| acl(topic, Operation::Write, Permission::Allow);
     for topic in ["granted", "revoked"] {
         connection.make_topic(topic, &[]).await;
         assert_eq!(connection.ask(CreateAclsRequest { creations: vec![grant(topic)] }).await.first_error(), None);
@@ -247,4 +251,19 @@ async fn acls_outlast_a_restart_and_so_does_their_deletion() {
     for (topic, error) in [("granted", None), ("revoked", Some(TOPIC))] {
         assert_eq!(connection.ask_at(BY_NAME, produce(topic, batch(b"x"))).await.first_error(), error);
     }
+}
+
+#[tokio::test]
+async fn a_denial_reaches_a_fetch_that_is_waiting() {
+    let broker = TestBroker::start_with(&[AUTHORIZER, ("allow.everyone.if.no.acl.found", "true")]).await;
+    let (mut reader, mut writer) = (broker.connect().await, broker.connect().await);
+    writer.make_topic("t", &[]).await;
+    reader.send(BY_NAME, FetchRequest { min_bytes: 1, max_wait_ms: i32::MAX, ..fetch("t", 0) }).await;
+    for (operation, permission) in [(Operation::All, Permission::Allow), (Operation::Read, Permission::Deny)] {
+        let creations = vec![acl("t", operation, permission)];
+        assert_eq!(writer.ask(CreateAclsRequest { creations }).await.first_error(), None);
+    }
+    assert_eq!(writer.append("t", batch(b"secret")).await.error_code, ErrorCode::NONE);
+    let fetched = sole(reader.receive::<FetchRequest>().await);
+    assert_eq!((fetched.error_code, fetched.records.unwrap().len()), (TOPIC, 0));
 }

@@ -1,5 +1,6 @@
 //! SASL with passwords: the first user, what a stranger can get, and what stays secret.
 
+use anabranch_broker::{Broker, Config};
 use anabranch_protocol::messages::alter_user_scram_credentials_request::ScramCredentialDeletion;
 use anabranch_protocol::messages::describe_configs_request::DescribeConfigsResource;
 use anabranch_protocol::messages::*;
@@ -114,6 +115,23 @@ async fn a_large_request_is_taken_only_after_a_login() {
     let mut admin = broker.as_admin().await;
     admin.make_topic("large", &[]).await;
     assert_eq!(admin.ask_at(BY_NAME, produce("large", batch(&[7; 200_000]))).await.first_error(), None);
+}
+
+#[tokio::test]
+async fn a_second_login_may_be_no_larger_than_a_first() {
+    let broker = TestBroker::start_with(&[&SASL[..], &[("connections.max.reauth.ms", "1")]].concat()).await;
+    let refusal = broker.as_admin().await.log_in("PLAIN", &format!("\0admin\0{}", "x".repeat(65_536))).await;
+    assert!(refusal.error_message.unwrap().ends_with("longer than sasl.server.max.receive.size"));
+}
+
+#[tokio::test]
+async fn a_listeners_setting_comes_from_the_strongest_source_however_its_name_is_spelt() {
+    let config = SASL.iter().fold(Config::temporary().unwrap(), |config, (key, value)| config.set(*key, value));
+    let config = (config.set("listener.name.SASL_PLAINTEXT.sasl.enabled.mechanisms", "SCRAM-SHA-512"))
+        .variables([("ANABRANCH_LISTENER_NAME_SASL_PLAINTEXT_SASL_ENABLED_MECHANISMS", "PLAIN")]);
+    let broker = Broker::start(config).await.unwrap();
+    let offered = Connection::to(broker.kafka_addr()).await.ask(SaslHandshakeRequest::default()).await.mechanisms;
+    assert_eq!(offered, ["SCRAM-SHA-512"]);
 }
 
 #[tokio::test]

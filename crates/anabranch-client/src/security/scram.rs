@@ -57,10 +57,23 @@ impl SaltedPassword {
         if password.is_empty() {
             return Err("the password is empty");
         }
-        let salt = nonce()?.to_vec();
+        let salt = salt(nonce()?);
         let bytes = hash.salted(password, &salt, ITERATIONS_NEW);
         Ok(Self { salt, iterations: ITERATIONS_NEW.get().cast_signed(), bytes })
     }
+}
+
+/// 130 random bits in base 36, like the salts of Kafka's tools and those that a broker makes up for unknown users.
+/// Anyone can ask for a user's salt, so one of another shape would tell that the user exists.
+fn salt(random: [u8; NONCE_BYTES]) -> Vec<u8> {
+    let number = |bytes: &[u8]| bytes.iter().fold(0, |number, byte| (number << 8) | u128::from(*byte));
+    let (high, low) = random.split_at(size_of::<u128>());
+    // The last digit is drawn alone, since 2^130 / 36 is 2^128 / 9 and so fits.
+    let leading = std::iter::successors(Some(number(high) / 9), |rest| Some(rest / 36).filter(|rest| *rest > 0));
+    let digits = [number(low)].into_iter().chain(leading).filter_map(|rest| char::from_digit((rest % 36) as u32, 36));
+    let mut salt = Vec::from_iter(digits.map(|digit| digit as u8));
+    salt.reverse();
+    salt
 }
 
 fn nonce() -> Result<[u8; NONCE_BYTES], &'static str> {

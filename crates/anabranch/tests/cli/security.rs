@@ -5,6 +5,7 @@ use std::net::{TcpListener, TcpStream};
 
 use anabranch_client::admin::RoleMember;
 use anabranch_client::{Client, ErrorCode, Sasl};
+use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 
 use crate::server::WAIT_MAX;
@@ -51,6 +52,22 @@ fn raw_connection(shell: &Shell) -> TcpStream {
         assert_eq!(exchange(&mut stream, request)[4..6], [0, 0]);
     }
     stream
+}
+
+#[test]
+fn a_salt_does_not_tell_a_new_user_from_an_unknown_one() {
+    let shell = Shell::secured();
+    shell.root("security user create al -p pw").ok();
+    for user in ["al", "no"] {
+        let mut stream = TcpStream::connect(shell.server.kafka_addr()).unwrap();
+        stream.set_read_timeout(Some(WAIT_MAX)).unwrap();
+        exchange(&mut stream, b"\0\x11\0\0\0\0\0\0\0\0\0\x0dSCRAM-SHA-256");
+        let challenge = String::from_utf8(exchange(&mut stream, format!("n,,n={user},r=x").as_bytes())).unwrap();
+        let salt = challenge.split_once(",s=").unwrap().1.strip_suffix(",i=4096").unwrap();
+        let salt = BASE64_STANDARD.decode(salt).unwrap();
+        let is_digit = |byte: &u8| byte.is_ascii_digit() || byte.is_ascii_lowercase();
+        assert!((18..=26).contains(&salt.len()) && salt.iter().all(is_digit), "{challenge}");
+    }
 }
 
 #[tokio::test]
