@@ -43,7 +43,7 @@ class Transactor:
         return int(answer.error_code)
 
     def init(self, version: int = 5, *, recover: bool = False) -> int:
-        fields = self.identity() if recover else {"transactional_id": self.id}
+        fields: dict[str, Any] = self.identity() if recover else {"transactional_id": self.id}
         fields["transaction_timeout_ms"] = self.timeout_ms
         return self._adopt(settled(lambda: self.wire.call("InitProducerId", version, **fields)))
 
