@@ -86,8 +86,8 @@ impl ConsumerBuilder {
 
     /// How long the group waits for a silent member (`session.timeout.ms`, 45 s).
     ///
-    /// Under [`GroupProtocol::Consumer`] the broker decides that, and this is how long a member that is cut off keeps its
-    /// partitions. It should be no longer than the broker's.
+    /// Under [`GroupProtocol::Consumer`] the broker decides that, and this is how long a member that is cut off keeps
+    /// its partitions. It should be no longer than the broker's.
     pub fn session_timeout(mut self, timeout: Duration) -> Self {
         self.config.session_timeout = capped(timeout);
         self
