@@ -54,6 +54,11 @@ pub(super) fn judge(name: &str, value: &str) -> Foreign {
     if protects && !value.is_empty() {
         return Foreign::Protective;
     }
+    // What follows a listener's name must be a key too, or `listener.name.ssl.client.auth` would pass for harmless.
+    let ends_in = |key: &str| name.strip_suffix(key).is_some_and(|prefix| prefix.ends_with('.'));
+    if for_one_listener.is_some() && !kafka_keys().any(|(key, _)| ends_in(key) && base.ends_with(key)) {
+        return Foreign::Unknown;
+    }
     let known = kafka_keys().find(|(key, _)| *key == name || (key.ends_with('.') && name.starts_with(key)));
     known.map_or(Foreign::Unknown, |(_, live)| Foreign::Ignored { live })
 }

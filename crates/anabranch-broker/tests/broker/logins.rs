@@ -135,6 +135,15 @@ async fn a_listeners_setting_comes_from_the_strongest_source_however_its_name_is
 }
 
 #[tokio::test]
+async fn a_slip_in_a_listeners_setting_stops_the_start() {
+    let start = |key| Broker::start(Config::temporary().unwrap().set(key, "required"));
+    for key in ["listener.name.ssl.client.auth", "listener.name.plaintext.client.auth"] {
+        assert_eq!(start(key).await.unwrap_err().to_string(), format!("unknown setting {key:?}"));
+    }
+    start("listener.name.plaintext.num.network.threads").await.unwrap();
+}
+
+#[tokio::test]
 async fn the_deadline_for_a_login_binds_only_those_who_have_not_logged_in() {
     let broker = TestBroker::start_with(&[&SASL[..], &[("connections.max.login.ms", "1000")]].concat()).await;
     let handshake = encode_request(&SaslHandshakeRequest { mechanism: "PLAIN".into() }, 1, 0, None);
