@@ -122,7 +122,7 @@ impl Simulation {
                     (self.random.i64(0..=sealed.saturating_mul(2)).min(sealed), self.random.fork());
                 let fates = [Fate::Kept, Fate::Kept, Fate::Noted, Fate::Halved, Fate::Dropped];
                 let pass = sieves.pass(key, below, move |_| fates[random.usize(..fates.len())]);
-                if key % 2 == 0 { pass } else { pass.without_erasing() }
+                if key.is_multiple_of(2) { pass } else { pass.without_erasing() }
             };
             passes = self.keys.iter().map(pass).collect();
         }
