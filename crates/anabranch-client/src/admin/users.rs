@@ -61,7 +61,8 @@ impl Admin {
     /// The users, by name. The calls for users need Kafka 2.7, whose brokers show a change a moment later.
     pub async fn list_users(&self) -> Result<Vec<UserInfo>, AdminError> {
         self.run("list the users".to_owned(), || async {
-            let request = |_| DescribeUserScramCredentialsRequest { users: None };
+            // Null means all too, but then Kafka never answers a client that it refuses.
+            let request = |_| DescribeUserScramCredentialsRequest { users: Some(Vec::new()) };
             let response = self.client.cluster().call_any(0..=0, request).await?;
             RequestError::check_with(response.error_code, response.error_message)?;
             let mut users = Vec::new();
