@@ -140,6 +140,9 @@ impl Broker {
         }
         let (socket, admin_addr) = listen(&settings.admin_addr, "--admin-addr").await?;
         let admin = Admin::start(socket, admin_tls);
+        if settings.enforces_acls() && !settings.authenticates() {
+            tracing::warn!(%admin_addr, "no listener has a login, so whoever reaches the admin API can change roles");
+        }
 
         let node = Node::open(settings, data_dir, Metrics::new(api::is_served)).await.map_err(StorageError)?;
         if let Err(refusal) = login::make_first_user(&node).await {

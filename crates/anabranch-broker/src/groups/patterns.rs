@@ -27,9 +27,11 @@ const REMEMBERED_MAX: usize = 32;
 /// Sorted.
 type Matched = Result<Arc<[Arc<str>]>, ItemError>;
 
+type Search = Arc<OnceCell<Matched>>;
+
 pub(crate) struct Patterns {
     /// By the version of the metadata and the expression, since a group's members all ask for the same.
-    recent: Mutex<HashMap<(u64, String), Arc<OnceCell<Matched>>>>,
+    recent: Mutex<HashMap<(u64, String), Search>>,
     turns: Arc<Semaphore>,
 }
 
