@@ -7,6 +7,7 @@ import pytest
 
 from harness import schemas
 from harness.batches import CONTROL, TRANSACTIONAL, Record, batch, now_ms, read_batches
+from harness.consumer_groups import Consumer, configure, places
 from harness.errors import Error
 from harness.groups import Group, Member
 from harness.transactions import ABORT_KEY, COMMIT_KEY, Transactor, committed_values, settled
@@ -230,6 +231,37 @@ def test_a_waiting_fetch_is_answered_by_the_commit(new, connect, topic):
     assert len(read_batches(only(only(reader.receive().responses).partitions).records)) == 2
 
 
+@pytest.mark.anabranch_only
+def test_deleted_records_leave_a_transaction_open_and_its_abort_known(new, wire, topic):
+    for value in (b"a", b"b"):
+        new.write(topic, value)
+    wire.append(topic, b"plain")
+    assert wire.delete_records(topic, 1).low_watermark == 1
+    assert (stable(wire, topic), committed_values(wire, topic)) == (1, [])
+    new.finish(False)
+    assert committed_values(wire, topic) == [b"plain"]
+
+
+@pytest.mark.anabranch_only
+def test_a_member_of_the_consumer_protocol_commits_only_what_it_still_holds(new, wire, topic):
+    group = Group(wire)
+    configure(group, {"consumer.assignment.interval.ms": 0})
+    member = Consumer(group, [topic]).join()
+    member.await_assignment(places(topic, 0))
+    as_owner = {"member_id": member.id, "generation_id_or_member_epoch": member.epoch}
+    other = wire.create()
+    member.beat(subscribed_topic_names=[topic.name, other.name])
+    member.await_assignment(places(topic, 0) | places(other, 0))
+    assert [new.send_offset(group, topic, 1, version, **as_owner) for version in (5, 6)] == [Error.NONE] * 2
+    member.beat(subscribed_topic_names=[other.name])
+    member.await_assignment(places(other, 0))
+    member.acknowledge()
+    refusals = [new.send_offset(group, topic, 2, version, **as_owner) for version in (5, 6)]
+    assert refusals == [Error.ILLEGAL_GENERATION, Error.STALE_MEMBER_EPOCH]
+    new.finish(True)
+    assert group.committed(topic) == 1
+
+
 def test_a_transaction_ends_though_one_of_its_topics_is_gone(either, wire, topic):
     gone = wire.create()
     either.write(gone, b"a")
@@ -321,12 +353,14 @@ def test_every_version_of_list(old, new, wire, topic, version):
     if version >= 2:
         assert listed(transactional_id_pattern=f".*{new.id[-12:]}") == {new.id: "Ongoing"}
         assert listed(transactional_id_pattern=new.id[-12:]) == {}
+        assert listed(transactional_id_pattern=r"(?i)TRANSACTOR\W\w+\d*").keys() == {old.id, new.id}
         assert ask(transactional_id_pattern="(").error_code == Error.INVALID_REGULAR_EXPRESSION
 
 
 @pytest.mark.anabranch_only
-def test_a_pattern_cannot_take_unbounded_memory(wire):
-    answer = wire.call("ListTransactions", transactional_id_pattern="((a{1000}){1000}){1000}")
+@pytest.mark.parametrize("pattern", ["((a{1000}){1000}){1000}", "(?:)" * 5000], ids=len)
+def test_a_costly_pattern_is_refused(wire, pattern):
+    answer = wire.call("ListTransactions", transactional_id_pattern=pattern)
     assert answer.error_code == Error.INVALID_REGULAR_EXPRESSION
 
 

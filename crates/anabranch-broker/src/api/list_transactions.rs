@@ -6,17 +6,12 @@ use anabranch_protocol::ErrorCode;
 use anabranch_protocol::acl::{Operation, ResourceType};
 use anabranch_protocol::messages::list_transactions_response::TransactionState;
 use anabranch_protocol::messages::{ListTransactionsRequest, ListTransactionsResponse};
-use regex::{Regex, RegexBuilder};
 
 use super::{Context, Needs};
 use crate::access::Resource;
-use crate::blocking;
 use crate::transactions::{Filter, Phase};
 
 pub(super) const NEEDS: Needs = Needs::Rights(&[(Operation::Describe, ResourceType::TransactionalId)]);
-
-/// The memory of a compiled pattern, which also bounds the time for each byte that it reads.
-const PATTERN_BYTES_MAX: usize = 256 << 10;
 
 pub(super) async fn handle(cx: Context, request: ListTransactionsRequest) -> ListTransactionsResponse {
     let is_unknown = |name: &&String| !Phase::NAMES.contains(&name.as_str());
@@ -38,15 +33,10 @@ async fn list(cx: &Context, request: ListTransactionsRequest) -> Result<Vec<Tran
     let mut listed = cx.node.transactions.list(filter).await?;
     listed.retain(|state| cx.may(Operation::Describe, Resource::TransactionalId(&state.transactional_id)));
     let Some(pattern) = request.transactional_id_pattern.filter(|it| !it.is_empty()) else { return Ok(listed) };
-    let matching = move || {
-        // Alone first, or `a)|(b` would pass.
-        let whole = compile(&pattern).and_then(|_| compile(&format!("^(?:{pattern})$")))?;
-        listed.retain(|state| whole.is_match(&state.transactional_id));
-        Ok(listed)
-    };
-    blocking::run(matching).await
-}
-
-fn compile(pattern: &str) -> Result<Regex, ErrorCode> {
-    RegexBuilder::new(pattern).size_limit(PATTERN_BYTES_MAX).build().map_err(|_| ErrorCode::INVALID_REGULAR_EXPRESSION)
+    let ids = listed.iter().map(|state| state.transactional_id.as_str().into()).collect();
+    let matched = cx.node.groups.patterns.among(pattern, ids).await.map_err(|refusal| refusal.code)?;
+    // They are in the order of the list.
+    let mut matched = matched.iter().peekable();
+    listed.retain(|state| matched.next_if(|id| id.as_bytes() == state.transactional_id.as_bytes()).is_some());
+    Ok(listed)
 }

@@ -1,4 +1,4 @@
-//! Finds the topics that a member's regular expression matches, away from the threads that serve requests.
+//! Finds the names that a client's regular expression matches, away from the threads that serve requests.
 //!
 //! **Invariant:** whatever the expression, its memory and its time are bounded, and so is how many run at once.
 //!
@@ -24,7 +24,7 @@ const MATCH_TIME_MAX: Duration = Duration::from_secs(5);
 const RUNNING_MAX: usize = 2;
 const REMEMBERED_MAX: usize = 32;
 
-/// Sorted.
+/// In the order in which the names came, which for topics is sorted.
 type Matched = Result<Arc<[Arc<str>]>, ItemError>;
 
 type Search = Arc<OnceCell<Matched>>;
@@ -48,15 +48,17 @@ impl Patterns {
             }
             recent.entry((image.version(), regex.to_owned())).or_default().clone()
         };
-        let work_out = || async {
-            let (regex, turn) = (regex.to_owned(), self.turns.clone().acquire_owned().await);
-            let work = move || {
-                let _turn = turn;
-                select(&regex, image.topics().map(|topic| &topic.name), MATCH_TIME_MAX)
-            };
-            blocking::run(work).await
-        };
+        let work_out = || self.among(regex.to_owned(), image.topics().map(|topic| topic.name.clone()).collect());
         matched.get_or_init(work_out).await.clone()
+    }
+
+    pub(crate) async fn among(&self, regex: String, names: Vec<Arc<str>>) -> Matched {
+        let turn = self.turns.clone().acquire_owned().await;
+        let work = move || {
+            let _turn = turn;
+            select(&regex, names.iter(), MATCH_TIME_MAX)
+        };
+        blocking::run(work).await
     }
 }
 
@@ -66,7 +68,7 @@ pub(super) fn select<'a>(regex: &str, names: impl Iterator<Item = &'a Arc<str>>,
     let mut matched = Vec::new();
     for name in names {
         if Instant::now() >= deadline {
-            return Err(invalid(format!("matching it against all topics takes over {time_max:?}")));
+            return Err(invalid(format!("matching it against all names takes over {time_max:?}")));
         }
         if compiled.is_match(name.as_bytes()) {
             matched.push(name.clone());
