@@ -5,6 +5,7 @@ A broker keeps its ports and its directory for life, so clients find it again af
 
 import base64
 import random
+import re
 import socket
 import struct
 import subprocess
@@ -117,6 +118,10 @@ class Broker:
         opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
         with opener.open(f"http://{HOST}:{self.admin_port}{path}", timeout=WAIT_S_MAX) as response:
             return str(response.read().decode())
+
+    def metric(self, name: str) -> int:
+        """The sum of Anabranch's series that start with `name`."""
+        return sum(map(int, re.findall(rf"(?m)^anabranch_{re.escape(name)}\S* (\d+)$", self.admin_get("/metrics"))))
 
 
 @dataclass(frozen=True)

@@ -2,25 +2,22 @@
 
 import os
 import random
-import re
 import time
 
 import pytest
 
 from harness.batches import CODECS, Record
+from harness.consumer_groups import Consumer, describe, places
 from harness.errors import Error
 from harness.groups import Group
+from harness.transactions import Transactor, committed_values
 from harness.waiting import eventually
-from harness.wire import only
+from harness.wire import SET, TOPIC, Topic, only
 
 pytestmark = pytest.mark.anabranch_only
 
 MIB = 1 << 20
 BUSY = {"log.cleaner.backoff.ms": "10", "lane.segment.bytes": str(MIB), "log.cleaner.dedupe.buffer.size": "4096"}
-
-
-def metric(broker, name):
-    return sum(map(int, re.findall(rf"(?m)^anabranch_{re.escape(name)}\S* (\d+)$", broker.admin_get("/metrics"))))
 
 
 def table(records):
@@ -66,8 +63,48 @@ def test_committed_offsets_stay_small_by_default_and_their_neighbour_is_not_rewr
         assert {partition.error_code for partition in only(answer.topics).partitions} == {Error.NONE}
         wire.append(topic, bytes(900_000))
 
-    eventually("the commits are compacted", lambda: metric(broker, 'topic_size_bytes{topic="__consumer_offsets"') < MIB)
-    assert metric(broker, "lane_rewritten_bytes") < MIB
+    eventually("the commits are compacted", lambda: broker.metric('topic_size_bytes{topic="__consumer_offsets"') < MIB)
+    assert broker.metric("lane_rewritten_bytes") < MIB
     broker.kill()
     broker.start()
     assert Group(connect(broker), group.id).committed(topic, 99) == 10
+
+
+def test_the_coordinators_load_the_same_from_their_compacted_topics(start_broker, connect):
+    broker = start_broker(BUSY)
+    wire = connect(broker)
+    topic, group, deleted = wire.create(), Group(wire), Group(wire)
+    member, writer, idler = Consumer(group, [topic]).join(), Transactor(wire).started(), Transactor(wire).started()
+    member.await_assignment(places(topic, 0))
+    for offset, commits in enumerate([True, False, True, False]):
+        writer.write(topic, b"%d" % offset)
+        writer.write_offset(group, topic, offset)
+        writer.write_offset(deleted, topic, offset)
+        writer.finish(commits)
+    assert deleted.delete() == Error.NONE
+    writer.write(topic, b"open")
+    writer.write_offset(group, topic, 9)
+
+    eager = {"segment.ms": "1", "min.cleanable.dirty.ratio": "0", "delete.retention.ms": "0"}
+    names = ["__consumer_offsets", "__transaction_state"]
+    for name in names:
+        assert wire.alter(TOPIC, name, *((key, SET, value) for key, value in eager.items())) == Error.NONE
+
+    def count(name, text):
+        found = wire.metadata(name)
+        internal = Topic(name, found.topic_id)
+        records = (it for index in range(len(found.partitions)) for it in wire.records(internal, index))
+        return sum(text.encode() in (record.key or b"") for record in records)
+
+    eventually("each id has one record", lambda: count(names[1], writer.id) == 1)
+    eventually("the last committed offset and the open one are left", lambda: count(names[0], topic.name) == 2)
+    broker.kill()
+    broker.start()
+    wire = writer.wire = idler.wire = connect(broker)
+    wire.await_partitions(topic.name, 1)
+    group = member.group = Group(wire, group.id)
+    assert (group.committed(topic), Group(wire, deleted.id).committed(topic)) == (2, -1)
+    assert (member.beat().member_epoch, describe(group).group_state) == (describe(group).group_epoch, "Stable")
+    assert (writer.describe().transaction_state, idler.describe().transaction_state) == ("Ongoing", "Empty")
+    writer.finish(True)
+    assert (committed_values(wire, topic), group.committed(topic)) == ([b"0", b"2", b"open"], 9)

@@ -71,6 +71,19 @@ def test_an_open_transaction_and_an_aborted_one_survive(start_broker, connect):
     assert (committed_values(wire, topic), group.committed(topic)) == ([b"open"], 7)
 
 
+@pytest.mark.anabranch_only
+def test_a_transactions_records_are_synced_even_where_writes_are_cached(start_broker, connect):
+    broker = start_broker({"write.caching.sync.interval.ms": "3600000"})
+    wire = connect(broker)
+    topic, transactor = wire.create(configs={"write.caching": "true"}), Transactor(wire, old=True).started()
+    assert transactor.add(topic) == Error.NONE
+    before = broker.metric("lane_syncs_total")
+    for _ in range(3):
+        wire.append(topic, b"cached")
+        assert transactor.produce(topic, b"synced") == Error.NONE
+    assert broker.metric("lane_syncs_total") - before == 3
+
+
 class Writer:
     """Writes numbered transactions over two topics and a group, and notes what became of each."""
 

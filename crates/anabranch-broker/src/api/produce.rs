@@ -83,7 +83,7 @@ pub(super) async fn start(cx: Context, request: ProduceRequest) -> impl Future<O
                 has_room &= growth == 0 || cx.node.partitions.admits(growth, &image);
                 cx.node.refusals.admit((topic.id, index), &batch, has_room, now_ms).map_err(rejection)?;
                 (gathered_bytes, grown_bytes) = (gathered_bytes + size.bytes, grown_bytes + growth);
-                let durability = partition.durability(size.records, &topic.settings, image.settings());
+                let durability = partition.durability(&batch, &topic.settings, image.settings());
                 gathering.push((topic, index), partition, batch, durability)?;
                 Ok(size)
             };

@@ -46,7 +46,8 @@ table! {
         compression_zstd_level: i32 = "compression.zstd.level", 3, -131_072..=22, inherits(&["compression.zstd.level"]);
         /// Writes are refused while fewer replicas than this are in sync. It counts as no more than there are copies.
         min_insync_replicas: usize = "min.insync.replicas", 1, 1.., inherits(&["min.insync.replicas"]);
-        /// Acknowledge a write once it is in the page cache, without waiting for the disk.
+        /// Acknowledge a write once it is in the page cache, without waiting for the disk. A transaction's writes still
+        /// wait.
         write_caching: bool = "write.caching", false, .., inherits(&["write.caching.default"]);
         /// With `write.caching`, sync after this many records. Without it, every write is synced.
         flush_messages: i64 = "flush.messages", i64::MAX, 1.., inherits(&["log.flush.interval.messages"]);

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use anabranch_log::PartitionKey;
+use anabranch_protocol::batch::Batch;
 use bytes::Bytes;
 
 use super::Partition;
@@ -78,13 +79,17 @@ impl Appends {
 }
 
 impl Partition {
-    /// Whether the next `records` must be synced before they are acknowledged.
-    pub(crate) fn durability(&self, records: i32, topic: &TopicSettings, node: &Settings) -> Durability {
+    /// Whether `batch` must be synced before it is acknowledged.
+    pub(crate) fn durability(&self, batch: &Batch, topic: &TopicSettings, node: &Settings) -> Durability {
+        // An open transaction outlasts a loss of power, and could then be committed without what was only cached.
+        if batch.is_transactional() {
+            return Durability::Synced;
+        }
         // The log's timer is all that syncs a cached write, so a shorter `flush.ms` is met by syncing at once.
         if !topic.write_caching || (topic.flush_ms as u64) < node.write_caching_sync_interval_ms {
             return Durability::Synced;
         }
-        let unsynced = &self.replica.unsynced_records;
+        let (unsynced, records) = (&self.replica.unsynced_records, batch.record_count());
         if unsynced.fetch_add(records.into(), Ordering::Relaxed) < topic.flush_messages - i64::from(records) {
             return Durability::Cached;
         }
