@@ -56,7 +56,10 @@ class Team:
         config |= {key.replace("_", "."): value for key, value in settings.items()}
         self.members[name] = Rdkafka(config | {"error_cb": self.faults.append})
         self.members[name].subscribe(
-            [subscription or self.topic.name], assigned, revoked, lambda *_: self.faults.append(f"{name} lost its place")
+            [subscription or self.topic.name],
+            assigned,
+            revoked,
+            lambda *_: self.faults.append(f"{name} lost its place"),
         )
 
     def remove(self, name):
