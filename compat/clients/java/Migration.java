@@ -56,6 +56,7 @@ public final class Migration {
         add("classic");
         check(GroupType.CONSUMER);
         members.remove("named").close();
+        check(GroupType.CONSUMER);
         members.remove("pattern").close();
         check(GroupType.CLASSIC);
         members.remove("classic").close();

@@ -45,7 +45,8 @@ impl Consumer {
         }
         let (old_bytes, new_bytes) = (old.map(Profile::size_bytes), profile.size_bytes());
         let growth = new_bytes.saturating_sub(old_bytes.unwrap_or(0));
-        let fits = new_bytes <= PROFILE_BYTES_MAX && self.members.profile_bytes() + growth <= PROFILES_BYTES_MAX;
+        let used_bytes = self.key_bytes() + self.members.profile_bytes();
+        let fits = new_bytes <= PROFILE_BYTES_MAX && used_bytes + growth <= PROFILES_BYTES_MAX;
         if growth > 0 && !(fits && room.allows(old_bytes, new_bytes)) {
             let message = "the subscription, the group or all groups would take too much memory";
             tracing::warn!(group = ?self.id, "refused a member: {message}");

@@ -58,13 +58,19 @@ impl Consumer {
         Ok(group)
     }
 
-    /// Whether only classic members are left, and they may have a classic group again.
+    /// Whether only classic members are left, and they may have a classic group again. That has one generation, so it
+    /// waits until they are at one epoch: a member at another would be told that it had lost its partitions.
     pub(in crate::groups) fn is_due_for_downgrade(&self, rules: &Rules) -> bool {
         !self.members.is_empty()
             && self.members.are_all_classic()
+            && self.members.iter().all(|(_, member)| member.holding.epoch == self.first_member_epoch())
             && self.members.len() <= rules.members_max
             && self.members.size_bytes() <= GROUP_BYTES_MAX
             && rules.image().settings().group_consumer_migration_policy.downgrades
+    }
+
+    fn first_member_epoch(&self) -> i32 {
+        self.members.iter().next().map_or(0, |(_, member)| member.holding.epoch)
     }
 
     /// The classic group that this would become. It has no leader, so it starts with a rebalance.
@@ -88,7 +94,7 @@ impl Consumer {
         });
         Checkpoint {
             protocol_type: CONSUMER.to_owned(),
-            generation: if self.members.is_empty() { 0 } else { self.assignment.epoch },
+            generation: self.first_member_epoch(),
             protocol: protocol.map(str::to_owned),
             leader: None,
             state_since_ms: self.assignment.assigned_at_ms,

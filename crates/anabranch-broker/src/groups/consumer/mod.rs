@@ -92,8 +92,12 @@ impl Consumer {
     }
 
     pub(super) fn size_bytes(&self) -> usize {
-        // The key of each of a member's records repeats the id.
-        self.id.len() * (1 + self.members.len()) + self.members.size_bytes()
+        self.key_bytes() + self.members.size_bytes()
+    }
+
+    /// The key of each of a member's records repeats the id.
+    fn key_bytes(&self) -> usize {
+        self.id.len() * (1 + self.members.len())
     }
 
     pub(super) fn is_subscribed_to(&self, topic: &str) -> bool {

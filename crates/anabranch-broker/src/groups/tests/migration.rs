@@ -38,6 +38,23 @@ fn a_live_group_moves_to_the_consumer_protocol_and_back() {
 }
 
 #[test]
+fn no_classic_member_loses_its_generation_on_the_way_back() {
+    check_with_classic(ALL, "enter b\n quit b\n heartbeat a generation=1 => REBALANCE_IN_PROGRESS");
+    check_with_classic(
+        ALL,
+        "enter b
+         join c                      => c joins in 3
+         quit b
+         show                        => Assigning 4 [a:1 c:3]
+         commit a t/0=1 generation=1 => ok
+         rejoin a                    => a joins in 4
+         rejoin c                    => c joins in 4
+         describe                    => PreparingRebalance [a c]
+         commit a t/0=2 generation=4 => ok",
+    );
+}
+
+#[test]
 fn what_a_cooperative_member_is_still_giving_up_stays_held() {
     check_with_topic(
         "join a owns=t/0,t/1,t/2,t/3

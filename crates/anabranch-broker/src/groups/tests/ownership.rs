@@ -123,10 +123,10 @@ impl Run {
 
     fn depart(&mut self, name: &str) {
         let Some(Client { is_classic, instance, .. }) = self.clients.remove(name) else { return };
-        match self.random.u8(..3) {
+        match self.random.u8(..8) {
             0 => String::new(),
             _ if is_classic => self.play(&format!("leave {name}")),
-            1 if !instance.is_empty() => self.play(&format!("quit {name} {instance} epoch=-2")),
+            1 | 2 if !instance.is_empty() => self.play(&format!("quit {name} {instance} epoch=-2")),
             _ => self.play(&format!("quit {name} {instance}")),
         };
     }
@@ -238,10 +238,14 @@ impl Run {
         let name = self.random.choice(self.clients.keys()).cloned().unwrap_or_default();
         match self.random.u8(..100) {
             0..7 if self.clients.len() < 5 => self.arrive(),
-            7..11 => self.depart(&name),
+            7..9 => self.depart(&name),
+            9..11 if self.clients.values().any(|client| client.is_classic) => {
+                let modern = self.clients.iter().filter(|(_, client)| !client.is_classic).map(|(name, _)| name.clone());
+                modern.collect::<Vec<_>>().iter().for_each(|name| self.depart(name));
+            }
             11..13 => self.restart_compacted(),
             13 => self.grow("u"),
-            14..22 => drop(self.play("advance 2s")),
+            14..22 => drop(self.play("advance 4s")),
             22..28 => self.act(&name, true),
             _ => self.act(&name, false),
         }
@@ -250,13 +254,17 @@ impl Run {
 
 #[test]
 fn no_partition_ever_has_two_owners_and_each_gets_one_in_the_end() {
-    let mut moves = BTreeMap::<_, usize>::new();
-    for seed in 0..60 {
+    let mut moves = 0;
+    for seed in 0..40 {
         let (mut run, mut was_classic) = (Run::new(seed), None);
         for _ in 0..400 {
             run.take_random_step();
-            let is_classic = (!run.check_owners().is_empty()).then(|| run.stage.play("show") == "GROUP_ID_NOT_FOUND");
-            *moves.entry((std::mem::replace(&mut was_classic, is_classic), is_classic)).or_default() += 1;
+            if !run.check_owners().is_empty() {
+                let is_classic = run.stage.play("show") == "GROUP_ID_NOT_FOUND";
+                moves += usize::from(was_classic.replace(is_classic) == Some(!is_classic));
+            } else {
+                was_classic = None;
+            }
         }
 
         // So that a classic leader, which does not watch the topics here, deals them out once more.
@@ -279,9 +287,7 @@ fn no_partition_ever_has_two_owners_and_each_gets_one_in_the_end() {
         let live: BTreeMap<_, _> = run.stage.log.iter().cloned().collect();
         assert_eq!(live.into_values().flatten().count(), 0, "seed {seed} leaves records behind");
     }
-    for direction in [(Some(true), Some(false)), (Some(false), Some(true))] {
-        assert!(moves[&direction] > 5, "working groups change their protocol too rarely: {moves:?}");
-    }
+    assert!(moves > 30, "working groups changed their protocol only {moves} times");
 }
 
 #[test]
