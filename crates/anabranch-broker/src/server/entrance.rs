@@ -11,7 +11,7 @@ use tokio::net::TcpStream;
 
 use super::socket::Socket;
 use crate::access::Identity;
-use crate::config::Listener;
+use crate::config::{ClientAuth, Listener};
 use crate::login::verdict::{Attempt, Failure, Proof, settle};
 use crate::login::{Offer, Session};
 use crate::node::Node;
@@ -28,6 +28,10 @@ impl Entrance {
     pub(crate) async fn open(listener: &Listener) -> Result<Self, String> {
         let mut entrance = Self { name: listener.name.clone(), tls: None, sasl: None };
         if let Some(settings) = &listener.tls {
+            let has_truststore = !settings.truststore_files.is_empty() || settings.truststore_text.expose().is_some();
+            if has_truststore && settings.client_auth == ClientAuth::None {
+                tracing::warn!(listener = listener.name, "ignoring the truststore, since ssl.client.auth is none");
+            }
             let acceptor = Acceptor::open(settings.clone()).await.map_err(|cause| cause.to_string())?;
             entrance.tls = Some((acceptor, NameRules::parse(&settings.name_rules)?));
         }

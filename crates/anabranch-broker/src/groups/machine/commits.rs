@@ -9,6 +9,7 @@ use anabranch_protocol::messages::offset_fetch_response::{OffsetFetchResponsePar
 use anabranch_protocol::{ErrorCode, LeaderEpoch, Offset, TopicId};
 
 use super::{Allowance, GroupMachine};
+use crate::coordinator::Room;
 use crate::groups::Step;
 use crate::groups::membership::Committer;
 use crate::groups::offsets::{Offsets, offset_bytes};
@@ -39,9 +40,13 @@ impl GroupMachine {
             for partition in topic.partitions {
                 let metadata = partition.committed_metadata.unwrap_or_default();
                 let stored = offsets.and_then(|offsets| offsets.get(&topic.name, partition.partition_index));
+                // A transaction's offset is kept beside the stored one until it ends, so it always takes more.
+                let is_pending = step.part.is_some();
+                let has_room = step.room.allows(stored.map(|stored| stored.metadata.len()), metadata.len())
+                    && !(is_pending && step.room == Room::None);
                 if exceeds(&metadata, self.rules.offset_metadata_len_max) {
                     results.push(ErrorCode::OFFSET_METADATA_TOO_LARGE);
-                } else if !step.room.allows(stored.map(|stored| stored.metadata.len()), metadata.len()) {
+                } else if !has_room {
                     results.push(ErrorCode::INVALID_COMMIT_OFFSET_SIZE);
                 } else {
                     let key = OffsetKey {

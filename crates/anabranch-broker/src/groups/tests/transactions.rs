@@ -70,3 +70,16 @@ fn a_producer_is_held_to_the_generation_that_it_names() {
         commit t/0=1 producer=7                => ok",
     );
 }
+
+#[test]
+fn a_pending_offset_needs_room_even_where_one_is_stored() {
+    check(
+        "
+        commit t/0=1
+        room for-growth
+        commit t/0=2 producer=7 => ok
+        room none
+        commit t/0=3 producer=8 => INVALID_COMMIT_OFFSET_SIZE
+        commit t/0=4            => ok",
+    );
+}

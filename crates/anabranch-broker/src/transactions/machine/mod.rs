@@ -113,6 +113,8 @@ impl TransactionMachine {
         let updated_ms = step.now.unix_ms;
         let started_ms = if known.phase == Phase::Ongoing { known.started_ms } else { updated_ms };
         let mut grown = Transaction { phase: Phase::Ongoing, protocol, started_ms, updated_ms, ..known.into_owned() };
+        // The producer has its epoch, so a request that still names the one before is a stray, and no retry.
+        grown.former = None;
         for (topic, index) in places {
             grown.partitions.entry(topic.clone()).or_default().insert(*index);
         }

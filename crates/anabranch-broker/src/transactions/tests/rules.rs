@@ -119,6 +119,20 @@ fn a_new_producer_aborts_and_fences_the_old() {
 }
 
 #[test]
+fn a_stray_copy_of_an_answered_init_does_not_erase_a_later_commit() {
+    check(
+        "
+        init
+        init as 7.0    => 7.1
+        add 7.1 a
+        commit 7.1 old => 7.1 commits [a]
+        marked
+        init as 7.0    => PRODUCER_FENCED
+        commit 7.1 old => 7.1",
+    );
+}
+
+#[test]
 fn a_producer_that_recovers_may_ask_twice() {
     check(
         "
