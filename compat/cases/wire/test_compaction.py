@@ -1,5 +1,7 @@
 """What compaction keeps, when it comes, and how consumers get past what it has taken."""
 
+import time
+
 import kafka
 import pytest
 from confluent_kafka import KafkaError
@@ -115,6 +117,7 @@ def test_aborted_records_go_and_an_open_transaction_holds_compaction_back(wire, 
     for key, value, commit in [(b"a", b"aborted", False), (b"b", b"stale", True), (b"b", b"committed", True)]:
         transactor.write(topic, Record(value, key))
         transactor.finish(commit)
+    time.sleep(0.5)  # Past segment.ms: Kafka leaves alone the whole segment in which an open transaction starts.
     transactor.write(topic, Record(b"open", b"a"))
     wire.append(topic, Record(b"later", b"b"))
     await_shown(wire, topic, "1:a 6:b 8:a 9:b")
