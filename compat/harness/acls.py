@@ -1,6 +1,5 @@
 """ACLs written as text, and a broker that enforces them on a few users."""
 
-import hashlib
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
@@ -8,6 +7,7 @@ from typing import Any
 
 from harness.brokers import BRISK_SETTINGS, HOST, Broker, Kafka, Product, cluster
 from harness.errors import Error
+from harness.security import credential
 from harness.waiting import eventually
 from harness.wire import Wire
 
@@ -78,7 +78,5 @@ def enforcing_broker(product: Product, directory: Path) -> Iterator[Broker]:
     with cluster(product, directory, settings, listeners={"SASL": "SASL_PLAINTEXT"}) as (broker,):
         with closing(Wire(broker.address)) as wire:
             for user in USERS:
-                salted = hashlib.pbkdf2_hmac("sha256", f"{user}-secret".encode(), b"salt", 4096)
-                credential = {"mechanism": 1, "iterations": 4096, "salt": b"salt", "salted_password": salted}
-                wire.call("AlterUserScramCredentials", upsertions=[{"name": user} | credential])
+                wire.call("AlterUserScramCredentials", upsertions=[credential(user, f"{user}-secret")])
         yield broker
