@@ -10,6 +10,7 @@ import tempfile
 import time
 from contextlib import ExitStack
 from pathlib import Path
+from typing import NoReturn
 
 from harness import installs, lint
 from harness.brokers import BRISK_SETTINGS, Anabranch, Kafka, Product, cluster
@@ -42,6 +43,7 @@ def parser() -> argparse.ArgumentParser:
     add("--jvm-options", type=shlex.split, default=installs.JVM_OPTIONS, metavar="'...'", help="for Kafka's broker")
     mode = parser.add_mutually_exclusive_group().add_argument
     mode("--quick", action="store_true", help="leave out the slow cases")
+    mode("--faults", action="store_true", help="run a cluster under faults; `--faults --help` says more")
     mode("--lint", action="store_true", help="run the linters on compat/")
     mode("--classpath", action="store_true", help="print the classpath of Kafka's broker, client and tools")
     mode("--serve", action="store_true", help="start a broker, print its address and wait for SIGTERM or Ctrl-C")
@@ -52,8 +54,10 @@ def parser() -> argparse.ArgumentParser:
 
 
 def choose_product(options: argparse.Namespace) -> Product:
-    if options.kafka:
-        return Kafka(options.jvm_options)
+    return Kafka(options.jvm_options) if options.kafka else anabranch(options)
+
+
+def anabranch(options: argparse.Namespace) -> Anabranch:
     binary = Path(options.binary).resolve() if options.binary else installs.anabranch()
     if not (binary.is_file() and os.access(binary, os.X_OK)):
         raise SetupError(f"{binary} is not a program\n  help: without --binary, Anabranch is built for you")
@@ -98,7 +102,23 @@ def run_cases(options: argparse.Namespace, pytest_arguments: list[str], director
         return status
 
 
+def run_faults(arguments: list[str]) -> NoReturn:
+    """Hands over to the package `faults`, which has options of its own and needs the installed Python packages."""
+    shared = argparse.ArgumentParser(prog="compat/run --faults", add_help=False, allow_abbrev=False)
+    shared.add_argument("--faults", action="store_true")
+    shared.add_argument("--binary", default=os.environ.get("COMPAT_BINARY"))
+    options, rest = shared.parse_known_args(arguments)
+    if not {"-h", "--help", "--check"} & set(rest):
+        if options.binary is None:
+            installs.rust_example("fault_client")
+        rest.append(f"--binary={anabranch(options).binary}")
+    python = str(installs.python_programs("python", "requirements.txt") / "python")
+    os.execv(python, [python, "-P", "-m", "faults", *rest])
+
+
 def main() -> int:
+    if "--faults" in sys.argv:
+        run_faults(sys.argv[1:])
     options, pytest_arguments = parser().parse_known_args()
     if pytest_arguments and (options.lint or options.classpath or options.serve):
         parser().error(f"unknown arguments: {shlex.join(pytest_arguments)}")
@@ -115,12 +135,12 @@ def main() -> int:
             if options.serve:
                 return serve(options, Path(directory))
             return run_cases(options, pytest_arguments, Path(directory))
-    except SetupError as error:
-        print(f"error: {error}", file=sys.stderr)
-        return 1
     except KeyboardInterrupt:
         return 0 if options.serve else 130
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    try:
+        sys.exit(main())
+    except SetupError as error:
+        sys.exit(f"error: {error}")

@@ -21,6 +21,7 @@ CACHE = Path(os.environ.get("COMPAT_CACHE", COMPAT / ".cache")).resolve()
 
 TOOLCHAINS = {
     "cargo": "Rust",
+    "cc": "a C compiler",
     "go": "Go 1.26 or later",
     "gofmt": "Go 1.26 or later",
     "java": "a JDK, 17 or later",
@@ -138,6 +139,15 @@ def java_client(main_class: str) -> list[str]:
         lambda directory: run(toolchain("javac"), "-proc:none", "-cp", kafka_classpath(), "-d", directory, *sources),
     )
     return [toolchain("java"), *JVM_OPTIONS, "-cp", f"{kafka_classpath()}{os.pathsep}{classes}", main_class]
+
+
+def c_library(source: Path) -> Path:
+    """A shared library, for LD_PRELOAD."""
+
+    def install(directory: Path) -> None:
+        run(toolchain("cc"), "-O2", "-shared", "-fPIC", "-pthread", "-o", directory / "library.so", source, "-ldl")
+
+    return _installed(source.stem, [source], install) / "library.so"
 
 
 def go_tests(name: str, package: str) -> Path:

@@ -31,8 +31,9 @@ def run_all() -> int:
         results = [
             passes(linters / "ruff", "check"),
             passes(linters / "ruff", "format", "--diff"),
-            passes(linters / "mypy", "harness", f"--python-executable={python}"),
+            passes(linters / "mypy", "harness", "faults", "clients/python", f"--python-executable={python}"),
             passes(linters / "shellcheck", "run"),
+            passes(toolchain("cc"), "-fsyntax-only", "-Wall", "-Wextra", "-Werror", "faults/shim.c"),
             passes(toolchain("gofmt"), "-l", ".", cwd=CLIENTS / "go", silent=True),
             passes(toolchain("go"), "vet", ".", cwd=CLIENTS / "go"),
             passes(modules / ".bin/eslint", ".", cwd=CLIENTS / "node"),
