@@ -31,13 +31,14 @@ pub struct Pass {
     pub(crate) next_offset: i64,
     pub(crate) below_offset: i64,
     pub(crate) erases: bool,
+    pub(crate) edition: Option<u64>,
     pub(crate) filter: Box<dyn Filter>,
 }
 
 impl Pass {
     /// A pass over the batches that end below `below_offset`, which is at most [`Compacted::sealed_offset`].
     pub fn new(key: PartitionKey, below_offset: i64, filter: impl Filter + 'static) -> Self {
-        Self { key, next_offset: 0, below_offset, erases: true, filter: Box::new(filter) }
+        Self { key, next_offset: 0, below_offset, erases: true, edition: None, filter: Box::new(filter) }
     }
 
     /// Lets the old copies stay on disk past [`deleted_age_max`](crate::Options::deleted_age_max), so that they alone
@@ -45,6 +46,12 @@ impl Pass {
     #[must_use]
     pub fn without_erasing(self) -> Self {
         Self { erases: false, ..self }
+    }
+
+    /// Has the pass refused unless the log is still of the [edition](crate::Log::edition) that its filter was made for.
+    #[must_use]
+    pub fn for_edition(self, edition: u64) -> Self {
+        Self { edition: Some(edition), ..self }
     }
 }
 

@@ -64,7 +64,11 @@ impl fmt::Display for Name {
 pub struct OpenFile {
     file: Box<dyn DiskFile>,
     path: PathBuf,
+    damage: Damage,
 }
+
+/// The first damage that a read has found in any file of the log.
+type Damage = Arc<OnceLock<String>>;
 
 impl fmt::Debug for OpenFile {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -86,6 +90,12 @@ impl OpenFile {
     /// Fills all of `buffer` with the bytes from `position` on, unchecked. Blocks.
     pub fn read_at(&self, buffer: &mut [u8], position: u64) -> Result<(), ReadError> {
         self.file.read_at(buffer, position).map_err(|source| ReadError::io(&self.path, source))
+    }
+
+    pub(crate) fn note(&self, error: &ReadError) {
+        if error.is_damage() {
+            self.damage.get_or_init(|| error.to_string());
+        }
     }
 
     pub(crate) fn try_read_at(&self, buffer: &mut [u8], position: u64) -> bool {
@@ -130,6 +140,9 @@ pub(crate) struct Directory {
     /// Rises before and after each deletion, so that a reader can tell that it raced with one.
     deletions: AtomicU64,
     failure: OnceLock<WriteError>,
+    damage: Damage,
+    /// Whether its path may have come to hold another log, whose files have the same names.
+    disowned: AtomicBool,
     ballast_bytes: u64,
     ballast_held: Mutex<bool>,
     full: AtomicBool,
@@ -145,6 +158,8 @@ impl Directory {
             open_files: Cache::new(options.open_files_max),
             deletions: AtomicU64::new(0),
             failure: OnceLock::new(),
+            damage: Damage::default(),
+            disowned: AtomicBool::new(false),
             ballast_bytes: options.ballast_bytes,
             ballast_held: Mutex::new(ballast.unwrap_or(0) == options.ballast_bytes),
             full: AtomicBool::new(false),
@@ -174,7 +189,41 @@ impl Directory {
     pub(crate) fn open_file(&self, name: Name) -> Result<OpenFile, ReadError> {
         let path = self.path_of(name);
         let file = self.disk.open(&name.to_string()).map_err(|source| ReadError::io(&path, source))?;
-        Ok(OpenFile { file, path })
+        if self.disowned.load(SeqCst) {
+            return Err(ReadError::io(&path, io::Error::other("the log was set aside")));
+        }
+        Ok(self.handle(file, path))
+    }
+
+    fn handle(&self, file: Box<dyn DiskFile>, path: PathBuf) -> OpenFile {
+        OpenFile { file, path, damage: self.damage.clone() }
+    }
+
+    pub(crate) fn disown(&self) {
+        self.disowned.store(true, SeqCst);
+    }
+
+    pub(crate) fn note_damage(&self, error: &dyn fmt::Display) {
+        self.damage.get_or_init(|| error.to_string());
+    }
+
+    pub(crate) fn damage(&self) -> Option<&str> {
+        self.damage.get().map(String::as_str)
+    }
+
+    /// Reads again if the error may only mean that a file was deleted after it was chosen. Notes any other damage.
+    pub(crate) fn despite_deletions<T>(&self, read: impl Fn() -> Result<T, ReadError>) -> Result<T, ReadError> {
+        loop {
+            let deletions = self.deletions();
+            match read() {
+                Err(_) if self.deletions() != deletions => {}
+                Err(error) if error.is_damage() => {
+                    self.note_damage(&error);
+                    return Err(error);
+                }
+                result => return result,
+            }
+        }
     }
 
     /// A handle that is kept open for the next reader.
@@ -199,7 +248,7 @@ impl Directory {
         self.open_files.insert(name, file);
     }
 
-    pub(crate) fn deletions(&self) -> u64 {
+    fn deletions(&self) -> u64 {
         self.deletions.load(SeqCst)
     }
 
@@ -207,7 +256,7 @@ impl Directory {
     pub(crate) fn read_whole(&self, name: Name) -> Result<Option<Bytes>, ReadError> {
         let path = self.path_of(name);
         let file = match self.disk.open(&name.to_string()) {
-            Ok(file) => OpenFile { file, path },
+            Ok(file) => self.handle(file, path),
             Err(source) if source.kind() == io::ErrorKind::NotFound => return Ok(None),
             Err(source) => return Err(ReadError::io(&path, source)),
         };
@@ -225,7 +274,7 @@ impl Directory {
             io::ErrorKind::AlreadyExists => self.disk.remove(name).and_then(|()| self.disk.create(name)),
             _ => Err(error),
         });
-        Ok(OpenFile { file: file.map_err(|source| WriteError::io(&path, source))?, path })
+        Ok(self.handle(file.map_err(|source| WriteError::io(&path, source))?, path))
     }
 
     /// Replaces a small file, durably and in one step. Unless the log has failed, an error leaves the old one.

@@ -80,6 +80,14 @@ impl ReadError {
         }
     }
 
+    /// Whether to read again would be of no use.
+    pub(crate) fn is_damage(&self) -> bool {
+        match self {
+            Self::Io { source, .. } => Errno::from_io_error(source) == Some(Errno::IO),
+            Self::Damaged { .. } => true,
+        }
+    }
+
     pub(crate) fn damaged(path: &Path, detail: impl Into<String>) -> Self {
         Self::Damaged { path: path.to_owned(), detail: detail.into() }
     }

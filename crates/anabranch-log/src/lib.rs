@@ -46,7 +46,7 @@ pub use disk::{Disk, DiskDirectory, DiskFile, RealDisk, SimulatedDisk};
 pub use entry::{EntryId, FileId, NewEntry, Place, StoredEntry};
 pub use error::{OpenError, ReadError, WriteError};
 pub use extent::{Extent, PartitionKey};
-pub use keeper::Checkpoint;
+pub use keeper::{Checkpoint, Import};
 pub use log::{Log, Usage};
 pub use options::Options;
 pub use read::{Located, read, try_read};

@@ -1,5 +1,6 @@
 //! The handle that callers hold, and the three threads behind it: the writer, the sync timer and the keeper.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::ops::Range;
 use std::path::Path;
@@ -14,10 +15,10 @@ use crate::catalog::{Catalog, Patience, REMOVED};
 use crate::directory::{Directory, Name, SHORTAGE_RETRY_DELAY};
 use crate::envelope::{self, Magic};
 use crate::journal::{self, Ids, Journal, Writer};
-use crate::keeper::{Draft, Keeper, Mailbox, Manifest, Order, Store};
+use crate::keeper::{Draft, Installation, Keeper, Mailbox, Manifest, Order, Store, Transfer};
 use crate::{
-    Allowance, Checkpoint, CompactError, Compacted, Disk, EntryId, Extent, Located, NewEntry, OpenError, Options,
-    PartitionKey, Pass, Place, ReadError, Span, StoredEntry, WriteError,
+    Allowance, Checkpoint, CompactError, Compacted, Disk, EntryId, Extent, Import, Located, NewEntry, OpenError,
+    Options, PartitionKey, Pass, Place, ReadError, Span, StoredEntry, WriteError,
 };
 
 const VOTE_MAGIC: Magic = *b"ANABVOTE";
@@ -145,6 +146,16 @@ impl Log {
         self.0.directory.check().err()
     }
 
+    /// The first damage that a read has found, if one has. It names the file.
+    pub fn damage(&self) -> Option<&str> {
+        self.0.directory.damage()
+    }
+
+    /// Keeps a closed log from opening any more files, so that its directory can make way for a new log.
+    pub fn disown(&self) {
+        self.0.directory.disown();
+    }
+
     /// Figures for metrics.
     pub fn usage(&self) -> Usage {
         let mut usage = self.0.mailbox.usage();
@@ -190,7 +201,7 @@ impl Log {
 
     /// The entries of `range` that exist, up to `bytes_max` of payload but at least one. Blocks.
     pub fn entries(&self, range: Range<u64>, bytes_max: usize) -> Result<Vec<StoredEntry>, ReadError> {
-        self.0.journal.entries(range, bytes_max)
+        self.0.directory.despite_deletions(|| self.0.journal.entries(range.clone(), bytes_max))
     }
 
     /// As [`Log::entries`], if they are in memory.
@@ -238,6 +249,11 @@ impl Log {
         self.0.journal.purge_through(id)?;
         self.0.mailbox.notify();
         Ok(())
+    }
+
+    /// The highest index from which the journal holds at least `bytes`, in whole segments. 0 if it holds fewer.
+    pub fn index_keeping(&self, bytes: u64) -> u64 {
+        self.0.journal.written(|layout| layout.start_keeping(bytes))
     }
 
     /// Replaces the vote, durably. Blocks, and on a full disk until there is room or the log is closed.
@@ -415,6 +431,48 @@ impl Log {
     /// How far the partition is compacted, and can be.
     pub fn compacted(&self, key: PartitionKey) -> Compacted {
         self.0.catalog.partitions.read().get(key).map(|partition| partition.compacted()).unwrap_or_default()
+    }
+}
+
+/// Rebuilding one replica from another. Each `done` is always called.
+impl Log {
+    /// Reads the last durable checkpoint in the background.
+    pub fn export(&self, done: impl FnOnce(Result<Option<Checkpoint>, OpenError>) + Send + 'static) {
+        self.0.mailbox.request_transfer(Transfer::Export(Box::new(done)));
+    }
+
+    /// Begins to gather batches. They add to the checkpoint that comes back, whatever is applied after it.
+    ///
+    /// There is one import at a time. The rewriter and compaction rest until it is installed or dropped.
+    pub fn import(&self, done: impl FnOnce(Result<(Import, Option<Checkpoint>), OpenError>) + Send + 'static) {
+        self.0.mailbox.request_transfer(Transfer::Import(Box::new(done)));
+    }
+
+    /// Makes `checkpoint`, which is ahead of all that is applied, this log's own, durably and in one step. A full disk
+    /// only delays that. The partitions are then those of `starts`, with the batches of a [synced](Import::sync) import.
+    ///
+    /// The journal goes on after the checkpoint's entry, and keeps what follows only if it has that entry. It refuses
+    /// changes until `done`, and the caller must not apply anything meanwhile.
+    pub fn install(
+        &self,
+        import: Import,
+        checkpoint: Checkpoint,
+        starts: BTreeMap<PartitionKey, i64>,
+        done: impl FnOnce(Result<(), WriteError>) + Send + 'static,
+    ) {
+        if !import.is_synced() {
+            return done(Err(WriteError::Refused("cannot install an import that is not synced".into())));
+        }
+        if let Err(error) = self.0.journal.begin_install(checkpoint.applied) {
+            return done(Err(error));
+        }
+        let installation = Installation { import, checkpoint, starts, done: Box::new(done) };
+        self.0.mailbox.request_transfer(Transfer::Install(Box::new(installation)));
+    }
+
+    /// How many checkpoints have been installed since the log was opened.
+    pub fn edition(&self) -> u64 {
+        self.0.catalog.partitions.read().edition
     }
 }
 

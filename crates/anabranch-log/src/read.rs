@@ -49,7 +49,8 @@ fn read_with(
     out.reserve(batches.iter().map(|batch| batch.extent.len as usize).sum());
     let same_span = |a: &Extent, b: &Extent| a.place.position / SPAN_BYTES_MAX == b.place.position / SPAN_BYTES_MAX;
     let mut spans = batches.chunk_by(|a, b| a.extent.adjoins(&b.extent) && same_span(&a.extent, &b.extent));
-    spans.try_for_each(|span| read_span(span, out, &read_at)).inspect_err(|_| out.truncate(len_before))
+    let read = |span: &[Located]| read_span(span, out, &read_at).inspect_err(|error| span[0].file.note(error));
+    spans.try_for_each(read).inspect_err(|_| out.truncate(len_before))
 }
 
 /// Reads neighbours at one go, then closes the gaps between them.
@@ -82,7 +83,7 @@ fn read_span(
     Ok(())
 }
 
-fn is_sound(batch: &[u8]) -> bool {
+pub(crate) fn is_sound(batch: &[u8]) -> bool {
     batch.len() >= CHECKED_FROM
         && batch[MAGIC_AT] == MAGIC
         && batch[CRC_AT..CHECKED_FROM] == crc_fast::crc32_iscsi(&batch[CHECKED_FROM..]).to_be_bytes()

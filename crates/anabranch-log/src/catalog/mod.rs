@@ -41,7 +41,7 @@ impl Catalog {
         bytes_max: usize,
         patience: Patience,
     ) -> Result<Vec<Located>, ReadError> {
-        self.despite_deletions(|| {
+        self.directory.despite_deletions(|| {
             let (mut extents, mut bytes, mut files) = (Vec::<Extent>::new(), 0, 0);
             self.visit(
                 key,
@@ -221,22 +221,11 @@ impl Catalog {
         Ok(located)
     }
 
-    /// Searches again if the error may only mean that a file was deleted after the search had chosen it.
-    fn despite_deletions<T>(&self, search: impl Fn() -> Result<T, ReadError>) -> Result<T, ReadError> {
-        loop {
-            let deletions = self.directory.deletions();
-            match search() {
-                Err(_) if self.directory.deletions() != deletions => {}
-                result => return result,
-            }
-        }
-    }
-
-    /// Also searches again if a trim or a compaction may have cut the search short: "none" must mean that there is none.
+    /// Searches again if a trim or a compaction may have cut the search short: "none" must mean that there is none.
     fn until_steady<T>(&self, key: PartitionKey, search: impl Fn() -> Result<T, ReadError>) -> Result<T, ReadError> {
         let version = || self.partitions.read().get(key).map(|partition| (partition.start, partition.compactions));
         loop {
-            let (before, result) = (version(), self.despite_deletions(&search));
+            let (before, result) = (version(), self.directory.despite_deletions(&search));
             if version() == before {
                 return result;
             }

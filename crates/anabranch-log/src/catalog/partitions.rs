@@ -75,6 +75,8 @@ pub(crate) struct Partitions {
     frees_bytes: bool,
     frees_bytes_since: Option<Instant>,
     extents_since_roll: usize,
+    /// Counts the times that all of it was replaced by another replica's.
+    pub(crate) edition: u64,
 }
 
 impl Partitions {

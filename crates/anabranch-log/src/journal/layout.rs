@@ -90,6 +90,14 @@ impl Ids {
         }
     }
 
+    /// Purges through `id`. Unless that is one of the entries, those after it go too.
+    pub(crate) fn resume_after(&mut self, id: EntryId) {
+        if !self.knows(id) {
+            self.term_ends.clear();
+        }
+        self.purge_through(id);
+    }
+
     pub(super) fn purge_through(&mut self, id: EntryId) {
         (self.first_index, self.purged) = (Some(id.index + 1), Some(id.into()));
         self.term_ends.retain(|end| end.index > id.index);
@@ -189,6 +197,17 @@ impl Layout {
     pub(crate) fn purged_segments(&self) -> usize {
         let purged = self.segments.partition_point(|segment| segment.end_index <= self.ids.start());
         purged.min(self.segments.len().saturating_sub(1))
+    }
+
+    /// The first entry of the newest segments that hold at least `bytes`, or of all if they hold fewer.
+    pub(crate) fn start_keeping(&self, bytes: u64) -> u64 {
+        let mut kept = 0;
+        let mut newest_first = self.segments.iter().rev();
+        let oldest = newest_first.find(|segment| {
+            kept += u64::from(segment.len);
+            kept >= bytes
+        });
+        oldest.map_or(0, |segment| segment.first_index)
     }
 
     pub(crate) fn forget_segments_before(&mut self, file: FileId) {

@@ -6,6 +6,7 @@
 //! **Invariant:** no byte of an entry is ever overwritten. Truncating starts a new segment, whose header voids the suffix.
 
 mod frame;
+mod install;
 mod layout;
 mod recovery;
 mod writer;
@@ -66,6 +67,8 @@ struct State {
     unsynced_files: Vec<Arc<OpenFile>>,
     synced: Place,
     waiting_for_space: bool,
+    /// Whether another replica's checkpoint is being installed, which leaves no place for an entry until it is done.
+    installing: bool,
     closed: bool,
     written_bytes: u64,
     syncs: u64,
@@ -153,6 +156,7 @@ impl Journal {
             written,
             unsynced_files: Vec::new(),
             waiting_for_space: false,
+            installing: false,
             closed: false,
             written_bytes: 0,
             syncs: 0,
@@ -166,6 +170,9 @@ impl Journal {
         let mut state = self.state.lock();
         if state.closed {
             return Err(WriteError::Closed);
+        }
+        if state.installing {
+            return Err(WriteError::Refused("another replica's checkpoint is being installed".into()));
         }
         let result = change(&mut state);
         let has_jobs = !state.jobs.is_empty();

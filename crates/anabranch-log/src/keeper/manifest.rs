@@ -37,6 +37,9 @@ pub(crate) struct Manifest {
     /// What compaction has superseded, by the key of the partition.
     #[prost(btree_map = "uint64, message", tag = "8")]
     pub(super) stretches: BTreeMap<u64, Stretches>,
+    /// For each partition that an import has replaced, the lowest number of an index whose runs of it count.
+    #[prost(btree_map = "uint64, uint64", tag = "9")]
+    pub(super) replaced: BTreeMap<u64, u64>,
 }
 
 #[derive(Clone, Copy, PartialEq, Message)]

@@ -3,6 +3,7 @@
 //!
 //! **Invariant:** only this thread changes the manifest and the sealed runs, so its changes never race with one another.
 
+mod import;
 mod manifest;
 mod pack;
 mod piece;
@@ -11,20 +12,24 @@ mod rewrite;
 mod state;
 mod store;
 mod stretches;
+mod transfer;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
 use parking_lot::{Condvar, Mutex};
 
+pub use self::import::Import;
+pub(crate) use self::import::Installation;
 pub(crate) use self::manifest::Manifest;
 pub(crate) use self::piece::Order;
 use self::piece::Piece;
 use self::policy::{Candidate, Conditions, Reason};
 use self::rewrite::{Rewrite, RewriteError};
 pub(crate) use self::store::{Draft, Store};
+pub(crate) use self::transfer::Transfer;
 use crate::journal::Done;
 use crate::{EntryId, FileId, Options, ReadError, Usage, WriteError};
 
@@ -59,6 +64,7 @@ struct Mail {
     /// Checkpoints that wait are merged, so there is at most one.
     request: Option<Request>,
     order: Option<Order>,
+    transfers: Vec<Transfer>,
     has_news: bool,
     closed: bool,
     checkpointed: Option<EntryId>,
@@ -151,6 +157,9 @@ pub(crate) struct Keeper {
     /// Never at the same time as a `piece`: each would miss what the other moves.
     rewrite: Option<Rewrite>,
     piece: Option<Piece>,
+    /// Nothing is copied while an import holds this.
+    import: Weak<()>,
+    installation: Option<Box<Installation>>,
     is_rewriters_turn: bool,
     rewrite_failed_at_ms: Option<u64>,
     /// Files that cannot be rewritten. They stay as they are, for a person or a peer to repair.
@@ -171,6 +180,8 @@ impl Keeper {
             request: None,
             rewrite: None,
             piece: None,
+            import: Weak::new(),
+            installation: None,
             is_rewriters_turn: false,
             rewrite_failed_at_ms: None,
             damaged: BTreeSet::new(),
@@ -205,7 +216,11 @@ impl Keeper {
 
     /// Does a bounded amount of work.
     pub(crate) fn step(&mut self, now_ms: u64) -> Progress {
+        // Taken first, so that each checkpoint that was asked for before them is written before them.
+        let transfers = std::mem::take(&mut self.mailbox.mail.lock().transfers);
         let checkpointed = self.write_checkpoint(now_ms);
+        transfers.into_iter().for_each(|transfer| self.take_up(transfer));
+        let checkpointed = checkpointed.and(self.install(now_ms));
         if let Err(error) = self.store.directory.check() {
             self.abandon_compaction(&error);
             return Progress::Idle;
@@ -224,7 +239,7 @@ impl Keeper {
             }
             (Ok(()), Err(error)) => self.stuck(&error),
             (Ok(()), Ok(true)) => Progress::More,
-            (Ok(()), Ok(false)) if self.request.is_some() => Progress::Stuck,
+            (Ok(()), Ok(false)) if self.request.is_some() || self.installation.is_some() => Progress::Stuck,
             (Ok(()), Ok(false)) => {
                 self.was_stuck = false;
                 if !self.store.journal.is_waiting_for_space() {
@@ -266,6 +281,10 @@ impl Keeper {
     }
 
     fn advance_copying(&mut self, now_ms: u64) -> Progress {
+        if self.import.strong_count() > 0 {
+            self.abandon_compaction(&transfer::importing());
+            return Progress::Idle;
+        }
         if let Some(piece) = self.piece.take() {
             return self.advance_piece(piece, now_ms);
         }
@@ -391,6 +410,7 @@ impl Keeper {
     pub(crate) fn finish(&mut self, now_ms: u64) {
         self.abandon_rewrite();
         self.abandon_compaction(&WriteError::Closed);
+        self.abandon_transfers();
         let mut result = self.write_checkpoint(now_ms);
         if result.as_ref().is_err_and(|error| self.store.directory.make_room(error)) {
             result = self.write_checkpoint(now_ms);
@@ -411,6 +431,7 @@ impl Drop for Keeper {
         self.store.journal.close();
         self.mailbox.close();
         self.abandon_compaction(&WriteError::Closed);
+        self.abandon_transfers();
         let late = self.mailbox.mail.lock().request.take();
         self.request.take().into_iter().chain(late).for_each(|request| request.answer(&Err(WriteError::Closed)));
     }

@@ -9,7 +9,7 @@ use bytes::{Bytes, BytesMut};
 use super::manifest::{DataFile, NumberedFile};
 use super::store::Store;
 use crate::catalog::{IndexWriter, Patience, SealedRun};
-use crate::directory::Name;
+use crate::directory::{Directory, Name};
 use crate::envelope::{self, Magic};
 use crate::{Extent, FileId, OpenFile, PartitionKey, Place, ReadError, WriteError};
 
@@ -33,16 +33,21 @@ pub(super) fn read_run(
     bytes_max: usize,
 ) -> Result<Vec<(Extent, Bytes)>, ReadError> {
     let (mut extents, mut bytes) = (Vec::new(), 0);
-    let _ = store.catalog.indexes.visit(run, offsets.start, Patience::Wait, |extent| {
+    let visited = store.catalog.indexes.visit(run, offsets.start, Patience::Wait, |extent| {
         if extent.last_offset() >= offsets.end {
             return ControlFlow::Break(());
         }
         extents.push(*extent);
         bytes += extent.len as usize;
         if bytes < bytes_max { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
+    });
+    let located = visited.and_then(|_| store.catalog.with_files(&extents, Patience::Wait)).inspect_err(|error| {
+        if error.is_damage() {
+            store.directory.note_damage(error);
+        }
     })?;
     let mut read = BytesMut::new();
-    crate::read(&store.catalog.with_files(&extents, Patience::Wait)?, &mut read)?;
+    crate::read(&located, &mut read)?;
     let mut read = read.freeze();
     Ok(extents.into_iter().map(|extent| (extent, read.split_to(extent.len as usize))).collect())
 }
@@ -72,7 +77,7 @@ impl Packed {
 }
 
 /// The files of pack `number`.
-fn names(number: u64) -> [Name; 2] {
+pub(super) fn names(number: u64) -> [Name; 2] {
     [Name::Data(FileId::pack(number)), Name::Index(number)]
 }
 
@@ -80,14 +85,24 @@ impl Pack {
     /// Sets `bytes` aside for batches: it is better to find out now that they will not fit.
     pub(super) fn create(store: &mut Store, bytes: u64) -> Result<Self, WriteError> {
         let number = store.manifest.next_number();
-        let create = || {
-            let file = store.directory.create(Name::Data(FileId::pack(number)))?;
-            file.allocate(0, envelope::BYTES as u64 + bytes)?;
-            file.write_at(&envelope::seal(MAGIC, &[]), 0)?;
-            Ok((file, IndexWriter::create(&store.directory, number, FileId::pack(number))?))
-        };
-        let (file, index) = create().inspect_err(|_: &WriteError| store.discard_drafts(names(number)))?;
+        Self::numbered(&store.directory, number, bytes).inspect_err(|_| store.discard_drafts(names(number)))
+    }
+
+    /// The caller deletes what an error leaves.
+    pub(super) fn numbered(directory: &Directory, number: u64, bytes: u64) -> Result<Self, WriteError> {
+        let file = directory.create(Name::Data(FileId::pack(number)))?;
+        file.allocate(0, envelope::BYTES as u64 + bytes)?;
+        file.write_at(&envelope::seal(MAGIC, &[]), 0)?;
+        let index = IndexWriter::create(directory, number, FileId::pack(number))?;
         Ok(Self { number, file, index, unwritten: Vec::new(), len: envelope::BYTES as u32, synced_len: 0 })
+    }
+
+    pub(super) fn bytes(&self) -> usize {
+        self.len as usize + self.unwritten.len()
+    }
+
+    pub(super) fn unwritten_bytes(&self) -> usize {
+        self.unwritten.len()
     }
 
     /// Adds `batch` with the offsets, epoch and time of `extent`.
@@ -103,13 +118,13 @@ impl Pack {
     }
 
     /// Writes the batches that were added, and gives their size.
-    pub(super) fn flush(&mut self, store: &Store) -> Result<u64, WriteError> {
+    pub(super) fn flush(&mut self, directory: &Directory) -> Result<u64, WriteError> {
         let bytes = self.unwritten.len() as u32;
         self.file.write_at(&self.unwritten, self.len.into())?;
         self.unwritten.clear();
         self.len += bytes;
         if self.len - self.synced_len >= UNSYNCED_BYTES_MAX {
-            store.directory.sync_draft(&self.file)?;
+            directory.sync_draft(&self.file)?;
             self.synced_len = self.len;
         }
         Ok(bytes.into())
@@ -122,22 +137,26 @@ impl Pack {
         now_ms: u64,
         install: impl FnOnce(&mut Store, Packed) -> Result<(), E>,
     ) -> Result<(), E> {
+        let number = self.number;
+        let packed = self.complete(&store.directory, now_ms).map_err(E::from);
+        packed.and_then(|packed| install(store, packed)).inspect_err(|_| store.discard_drafts(names(number)))
+    }
+
+    /// Syncs what was flushed, its index and their names. The caller deletes what an error leaves.
+    pub(super) fn complete(self, directory: &Directory, now_ms: u64) -> Result<Packed, WriteError> {
         let Self { number, file, index, len, .. } = self;
-        let complete = || -> Result<(), E> {
-            file.truncate(len.into())?;
-            store.directory.sync_draft(&file)?;
-            let (index_len, runs) = index.finish(&store.directory)?;
-            store.directory.sync_names()?;
-            let file = DataFile {
-                len: len.into(),
-                indexes: vec![NumberedFile { number, len: index_len }],
-                indexed_bytes: u64::from(len) - envelope::BYTES as u64,
-                indexed_at_ms: now_ms,
-                ..DataFile::default()
-            };
-            install(store, Packed { id: FileId::pack(number), file, runs })
+        file.truncate(len.into())?;
+        directory.sync_draft(&file)?;
+        let (index_len, runs) = index.finish(directory)?;
+        directory.sync_names()?;
+        let file = DataFile {
+            len: len.into(),
+            indexes: vec![NumberedFile { number, len: index_len }],
+            indexed_bytes: u64::from(len) - envelope::BYTES as u64,
+            indexed_at_ms: now_ms,
+            ..DataFile::default()
         };
-        complete().inspect_err(|_| store.discard_drafts(names(number)))
+        Ok(Packed { id: FileId::pack(number), file, runs })
     }
 
     pub(super) fn abandon(self, store: &Store) {

@@ -43,7 +43,7 @@ impl Piece {
         let Order { mut passes, mut allowance, done } = order;
         passes.sort_unstable_by_key(|pass| pass.key);
         allowance.bytes_max = allowance.bytes_max.clamp(1, segment_bytes.into());
-        match check(store, &passes).and_then(|()| Pack::create(store, 0)) {
+        match check(store, &mut passes).and_then(|()| Pack::create(store, 0)) {
             Ok(pack) => {
                 let (passes, covered) = (passes.into(), Vec::new());
                 Some(Self { passes, covered, allowance, done, pack, began_ms: now_ms, read_bytes: 0, written_bytes: 0 })
@@ -84,7 +84,7 @@ impl Piece {
                 self.pack.end_run();
             }
         }
-        let written_bytes = self.pack.flush(store)?;
+        let written_bytes = self.pack.flush(&store.directory)?;
         self.written_bytes += written_bytes;
         usage.rewritten_bytes += written_bytes;
         usage.compacted_bytes += self.read_bytes - read_before;
@@ -151,13 +151,15 @@ fn lower(a: Option<i64>, b: Option<i64>) -> Option<i64> {
 }
 
 /// `passes` are in order of partition.
-fn check(store: &Store, passes: &[Pass]) -> Result<(), WriteError> {
-    let mut previous_key = None;
+fn check(store: &Store, passes: &mut [Pass]) -> Result<(), WriteError> {
+    let (mut previous_key, edition) = (None, store.catalog.partitions.read().edition);
     for pass in passes {
         let stretches = store.manifest.stretches.get(&pass.key.0);
         let sealed_offset = store.catalog.partitions.read().get(pass.key).map(|it| it.compacted().sealed_offset);
         let overtaken = pass.next_offset > 0 && stretches.is_some_and(|it| !it.has_end_at(pass.next_offset));
-        let reason = if previous_key.replace(pass.key) == Some(pass.key) || overtaken {
+        let reason = if *pass.edition.get_or_insert(edition) != edition {
+            "the log was rebuilt meanwhile"
+        } else if previous_key.replace(pass.key) == Some(pass.key) || overtaken {
             "its partition has another"
         } else if sealed_offset.is_some_and(|sealed_offset| pass.below_offset > sealed_offset) {
             "no checkpoint covers its batches"

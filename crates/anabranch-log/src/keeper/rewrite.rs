@@ -81,7 +81,7 @@ impl Rewrite {
                 None => {}
             }
         }
-        Ok(self.pack.flush(store)?)
+        Ok(self.pack.flush(&store.directory)?)
     }
 
     /// Puts the pack in the place of the inputs.

@@ -5,10 +5,10 @@ use std::collections::BTreeMap;
 use bytes::Bytes;
 use prost::Message;
 
-use super::manifest::NumberedFile;
+use super::manifest::{Manifest, NumberedFile};
 use crate::directory::{Directory, Name};
 use crate::envelope::{self, Magic};
-use crate::{OpenError, WriteError};
+use crate::{Checkpoint, EntryId, OpenError, WriteError};
 
 const MAGIC: Magic = *b"ANABSTAT";
 
@@ -32,7 +32,25 @@ struct Pair {
     value: Option<Bytes>,
 }
 
-pub(super) fn load(directory: &Directory, files: &[NumberedFile]) -> Result<BTreeMap<Bytes, Bytes>, OpenError> {
+/// Where a durable checkpoint lies.
+pub(super) struct Saved {
+    applied: EntryId,
+    header: Bytes,
+    files: Vec<NumberedFile>,
+}
+
+impl Saved {
+    pub(super) fn of(manifest: &Manifest) -> Option<Self> {
+        let (applied, files) = (manifest.applied?.into(), manifest.state_files.clone());
+        Some(Self { applied, header: Bytes::copy_from_slice(&manifest.header), files })
+    }
+
+    pub(super) fn read(self, directory: &Directory) -> Result<Checkpoint, OpenError> {
+        Ok(Checkpoint { applied: self.applied, header: self.header, state: load(directory, &self.files)? })
+    }
+}
+
+fn load(directory: &Directory, files: &[NumberedFile]) -> Result<BTreeMap<Bytes, Bytes>, OpenError> {
     let mut state = BTreeMap::new();
     for stored in files {
         let file = directory.open_file(Name::State(stored.number))?;
@@ -66,6 +84,9 @@ pub(super) fn store(
     let old_state = files.split_first().is_some_and(outgrown).then(|| load(directory, files)).transpose();
     let old_state = old_state.unwrap_or_else(|error| {
         tracing::error!(%error, "cannot merge the files of the checkpoint");
+        if matches!(error, OpenError::Damaged { .. }) {
+            directory.note_damage(&error);
+        }
         None
     });
     let (mut files, pairs) = match old_state {

@@ -11,7 +11,7 @@ use bytes::Bytes;
 
 use super::manifest::{Manifest, NumberedFile};
 use super::pack::Packed;
-use super::state::{self, Delta};
+use super::state::{self, Delta, Saved};
 use super::stretches::Stretch;
 use crate::catalog::{self, Catalog, Changes, IndexWriter, Patience, REMOVED, SealedRun, Summary};
 use crate::directory::{Directory, Name};
@@ -90,6 +90,9 @@ impl Store {
         for (&id, file) in &store.manifest.data_files {
             for index in &file.indexes {
                 for (key, run) in catalog::read_runs(&store.directory, index.number, FileId(id))? {
+                    if store.manifest.replaced.get(&key.0).is_some_and(|&first| index.number < first) {
+                        continue;
+                    }
                     let below = store.manifest.stretches.get(&key.0).map_or(0, |it| it.superseded_below(&run));
                     runs.extend(store.rest_of(&run, below)?.map(|rest| (key, rest)));
                 }
@@ -109,10 +112,16 @@ impl Store {
         }
         drop(partitions);
 
-        let state = state::load(&store.directory, &store.manifest.state_files)?;
-        let header = Bytes::copy_from_slice(&store.manifest.header);
-        let checkpoint = store.manifest.applied.map(|applied| Checkpoint { applied: applied.into(), header, state });
+        let checkpoint = Saved::of(&store.manifest).map(|saved| saved.read(&store.directory)).transpose()?;
         Ok((store, checkpoint))
+    }
+
+    /// Takes over the runs of a store that was loaded from the manifest that this one has now.
+    pub(super) fn adopt(&mut self, loaded: Self) {
+        let (mut partitions, mut new) = (self.catalog.partitions.write(), loaded.catalog.partitions.write());
+        new.edition = partitions.edition + 1;
+        std::mem::swap(&mut *partitions, &mut *new);
+        (self.live, self.uncut) = (loaded.live, loaded.uncut);
     }
 
     pub(super) fn live(&self, file: FileId) -> Live {
@@ -188,6 +197,7 @@ impl Store {
             match start {
                 REMOVED => {
                     next.stretches.remove(&key.0);
+                    next.replaced.remove(&key.0);
                     next.starts.remove(&key.0)
                 }
                 start => next.starts.insert(key.0, start),
@@ -210,8 +220,14 @@ impl Store {
     }
 
     /// Makes `next` the manifest, with the journal as it is now.
-    fn commit(&mut self, mut next: Manifest) -> Result<(), WriteError> {
+    fn commit(&mut self, next: Manifest) -> Result<(), WriteError> {
+        self.commit_resuming(next, None)
+    }
+
+    /// The same, but the journal is to go on `after` that entry, whether it has it or not.
+    pub(super) fn commit_resuming(&mut self, mut next: Manifest, after: Option<EntryId>) -> Result<(), WriteError> {
         next.journal = self.journal.synced_layout()?;
+        after.into_iter().for_each(|id| next.journal.ids.resume_after(id));
         let mut unlisted = self.manifest.names();
         for segment in &next.journal.segments {
             unlisted.insert(Name::Data(segment.file()));

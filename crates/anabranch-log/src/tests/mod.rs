@@ -2,6 +2,7 @@
 
 mod compaction;
 mod damage;
+mod import;
 mod journal;
 mod model;
 mod rig;

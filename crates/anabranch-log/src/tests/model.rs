@@ -62,7 +62,8 @@ impl Fetched {
 pub(super) struct Partition {
     pub(super) live: Vec<Fetched>,
     pub(super) end: i64,
-    removed: bool,
+    pub(super) start: i64,
+    pub(super) removed: bool,
 }
 
 impl Partition {
@@ -123,7 +124,7 @@ impl Model {
             Command::Trim(key, start) => {
                 let partition = self.partitions.entry(*key).or_default();
                 partition.live.retain(|batch| batch.extent.last_offset() >= *start);
-                partition.end = partition.end.max(*start);
+                (partition.start, partition.end) = (partition.start.max(*start), partition.end.max(*start));
             }
             Command::Remove(key) => {
                 drop(self.partitions.insert(*key, Partition { removed: true, ..Default::default() }))

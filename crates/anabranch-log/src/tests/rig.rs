@@ -5,7 +5,7 @@
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
 use bytes::{Bytes, BytesMut};
@@ -16,8 +16,8 @@ use super::sieve::Sieves;
 use crate::journal::Writer;
 use crate::keeper::{Keeper, Progress};
 use crate::{
-    Disk, EntryId, Located, Log, NewEntry, OpenError, Options, PartitionKey, Place, ReadError, SimulatedDisk,
-    StoredEntry, WriteError,
+    Checkpoint, Disk, EntryId, FileId, Import, Located, Log, NewEntry, OpenError, Options, PartitionKey, Place,
+    ReadError, SimulatedDisk, StoredEntry, WriteError,
 };
 
 pub(super) const DIR: &str = "/log";
@@ -229,6 +229,50 @@ impl Rig {
     pub(super) fn wait(&mut self, duration: Duration) {
         self.now_ms += duration.as_millis() as u64;
         self.settle();
+    }
+
+    /// What the first `entries` of the journal give.
+    pub(super) fn model_after(&self, entries: usize) -> Model {
+        let mut model = Model::default();
+        for entry in &self.journal[..entries] {
+            model.apply(&entry.command, entry.id.term, entry.place);
+        }
+        self.sieves.amend(&mut model);
+        model
+    }
+
+    /// Goes on as another replica has: after the first `shared` entries, with `commands` that never reach the log.
+    pub(super) fn diverge(&mut self, shared: usize, commands: Vec<Command>) {
+        self.journal.truncate(shared);
+        self.term += 1;
+        for command in commands {
+            let id = EntryId { term: self.term, index: self.journal.len() as u64 };
+            let place = Place { file: FileId(0), position: 0 };
+            let entry = Entry { id, previous: self.journal.last().map(|last| last.id), command, place };
+            self.every_entry.insert(id, entry.clone());
+            self.journal.push(entry);
+        }
+    }
+
+    /// Installs a checkpoint of the first `entries`. Unless it says that this succeeded, the rig must restart.
+    pub(super) fn install(&mut self, import: Import, entries: usize) -> bool {
+        let (model, applied) = (self.model_after(entries), self.journal[entries - 1].id);
+        let checkpoint = Checkpoint { applied, header: header_of(applied), state: model.state.clone() };
+        let starts = model.partitions.iter().filter(|(_, it)| !it.removed).map(|(&key, it)| (key, it.start)).collect();
+        self.checkpoints.push(Some(applied));
+        self.ends.push(self.journal.last().map(|last| last.id));
+        let (done, result) = mpsc::channel();
+        self.log.install(import, checkpoint, starts, move |result| drop(done.send(result)));
+        self.step_keeper();
+        let _ = self.writer.step();
+        self.step_keeper();
+        let Ok(Ok(())) = result.try_recv() else { return false };
+
+        (self.model, self.applied, self.changes) = (model, entries, Vec::new());
+        self.appended_at = vec![0; self.journal.len()];
+        let (reports, end) = (&mut *self.reports.lock(), self.ends.len() - 1);
+        (reports.written, reports.durable, reports.checkpoint) = (end, end, Some(applied));
+        true
     }
 
     /// Stops as [`Log::close`] does.

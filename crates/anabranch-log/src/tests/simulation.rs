@@ -8,6 +8,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use fastrand::Rng;
 
+use super::import;
 use super::model::{Batch, Command, Fetched};
 use super::rig::{Rig, fetch, small_options};
 use super::sieve::{Fate, UNLIMITED};
@@ -129,6 +130,27 @@ impl Simulation {
         sieves.submit(&self.rig.log, passes, Allowance { bytes_max: self.random.u64(..10_000), ..UNLIMITED });
     }
 
+    /// Takes a checkpoint from a replica that is further on, while this one goes on working. Says whether it did.
+    fn rebuild(&mut self) -> bool {
+        let Some((import, base)) = import::begin(&mut self.rig) else { return false };
+        (0..self.random.usize(..30)).for_each(|_| self.work());
+        let (applied, len) = (self.rig.applied, self.rig.journal.len());
+        let entries = if applied < len && self.random.bool() {
+            self.random.usize(applied + 1..=len)
+        } else {
+            let commands = (0..self.random.usize(1..20)).map(|_| self.command()).collect();
+            self.rig.diverge(self.random.usize(applied..=len), commands);
+            self.rig.journal.len()
+        };
+        let is_done = import::finish(&mut self.rig, import, base, entries, &mut self.random);
+        if is_done {
+            self.rig.verify().unwrap()
+        } else {
+            self.restart()
+        }
+        is_done
+    }
+
     fn query(&mut self) {
         let entries = self.rig.journal.len() + 2;
         let bytes_max = self.random.usize(..3_000);
@@ -243,6 +265,7 @@ fn without_faults_the_log_answers_as_the_model_does() {
 
 #[test]
 fn no_crash_failed_sync_or_full_disk_loses_what_was_promised() {
+    let mut rebuilds = 0;
     for seed in seeds(0..60) {
         let mut simulation = Simulation::new(seed);
         for _ in 0..STEPS {
@@ -255,6 +278,7 @@ fn no_crash_failed_sync_or_full_disk_loses_what_was_promised() {
                 5..9 => rig.disk.set_capacity(u64::MAX),
                 9 => simulation.restart(),
                 10..60 if rig.disk.is_halted() || rig.log.failure().is_some() => simulation.restart(),
+                60..62 => rebuilds += usize::from(simulation.rebuild()),
                 _ => {}
             }
         }
@@ -262,6 +286,7 @@ fn no_crash_failed_sync_or_full_disk_loses_what_was_promised() {
         simulation.rig.reopen().unwrap();
         simulation.come_to_rest();
     }
+    assert!(rebuilds > 0, "no checkpoint was ever installed");
 }
 
 /// Goes through appends, checkpoints, a truncation, a rewrite and deletions.
