@@ -18,7 +18,7 @@ use crate::partitions::enforce_retention;
 use crate::replication::GroupError;
 use crate::server::{self, BoundListener, Entrance};
 use crate::tls::TlsError;
-use crate::{api, audit, blocking, compaction, login};
+use crate::{api, audit, blocking, compaction, login, shadow};
 
 /// Why a broker did not start.
 #[derive(Debug, thiserror::Error)]
@@ -216,6 +216,7 @@ async fn run(node: Arc<Node>, listeners: Vec<BoundListener>, stop: CancellationT
         Err(failure) = node.metadata.closed() => Some(failure),
         () = enforce_retention(&node.partitions, &node.metadata) => None,
         () = compaction::run(&node.partitions, &node.metadata) => None,
+        () = Box::pin(shadow::run(&node)) => None,
         () = node.transactions.tend(&node) => None,
         () = node.groups.tend(node.metadata.watch()) => None,
     };

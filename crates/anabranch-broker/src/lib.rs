@@ -29,6 +29,7 @@ mod produce;
 mod reconfigure;
 mod replication;
 mod server;
+mod shadow;
 mod storage;
 mod stored;
 mod throttle;

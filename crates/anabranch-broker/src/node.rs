@@ -18,6 +18,7 @@ use crate::partitions::Partitions;
 use crate::produce::{ProducerIds, Refusals};
 use crate::replication::GroupError;
 use crate::server::ReplyBudget;
+use crate::shadow::Links;
 use crate::storage::Storage;
 use crate::throttle::Ledger;
 use crate::transactions::Transactions;
@@ -33,6 +34,7 @@ pub(crate) struct Node {
     pub(crate) transactions: Transactions,
     pub(crate) fetches: Fetches,
     pub(crate) ledger: Ledger,
+    pub(crate) links: Links,
     pub(crate) audit: Audit,
     pub(crate) producer_ids: ProducerIds,
     pub(crate) refusals: Refusals,
@@ -60,6 +62,7 @@ impl Node {
             partitions,
             fetches,
             ledger: Ledger::default(),
+            links: Links::default(),
             audit: Audit::default(),
             producer_ids: ProducerIds::default(),
             refusals: Refusals::default(),

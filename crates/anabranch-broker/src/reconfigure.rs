@@ -6,7 +6,7 @@ use foldhash::HashSet;
 use crate::config::{ChangeError, Edit, Scope, TopicSettings};
 use crate::decisions::ItemError;
 use crate::metadata::{Configs, Draft, Image, Topic};
-use crate::{access, topics};
+use crate::{access, shadow, topics};
 
 /// A group's settings need no group, and outlast it, so nothing else bounds them.
 const CONFIGURED_GROUPS_MAX: usize = 10_000;
@@ -94,6 +94,7 @@ pub(crate) fn alter(
             }
             if let Some(configs) = edited(draft, Scope::Topic, &topic.configs)? {
                 check_transition(&topic, &TopicSettings::resolve(draft.settings(), &configs))?;
+                shadow::refuse_settings(draft, &topic, &configs)?;
                 draft.set_topic_configs(&topic, configs);
             }
             return Ok(());
@@ -132,6 +133,10 @@ pub(crate) fn with_value(
 }
 
 fn check_transition(topic: &Topic, next: &TopicSettings) -> Result<(), ItemError> {
+    if topic.is_internal() && next.read_only {
+        let message = format!("{:?} is internal: its coordinator must be able to write", topic.name);
+        return Err(ItemError::new(ErrorCode::POLICY_VIOLATION, message));
+    }
     if topic.is_internal() && next.cleanup_policy.delete {
         let message = format!("{:?} is internal: retention would delete its coordinator's state", topic.name);
         return Err(ItemError::new(ErrorCode::POLICY_VIOLATION, message));

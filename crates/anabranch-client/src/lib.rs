@@ -51,6 +51,7 @@ mod error;
 mod header;
 mod partition;
 pub mod producer;
+mod raw;
 mod security;
 mod settings;
 
@@ -63,6 +64,8 @@ pub use counters::ConnectionCounters;
 pub use error::RequestError;
 pub use header::Header;
 pub use partition::TopicPartition;
+#[doc(hidden)]
+pub use raw::RawConnection;
 pub use security::{Sasl, Tls, Token};
 pub use settings::SettingError;
 

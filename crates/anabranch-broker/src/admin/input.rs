@@ -43,6 +43,10 @@ impl Body {
         Ok(Self(bytes.into()))
     }
 
+    pub(super) fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     /// Every `T` is taken from the same tree, so the audit log sees just what a route sees.
     pub(super) fn parse<T: DeserializeOwned>(&self) -> Result<T, String> {
         match serde_json::from_slice(&self.0) {

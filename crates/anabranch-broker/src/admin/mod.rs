@@ -11,6 +11,8 @@ mod refusal;
 mod roles;
 mod router;
 mod scrape;
+mod shadow_links;
+mod shadow_metrics;
 mod status;
 mod users;
 

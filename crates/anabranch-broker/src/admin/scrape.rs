@@ -58,11 +58,12 @@ impl Collector for Scrape {
         page.audit(&node.audit)?;
         page.topics(node, &image)?;
         page.groups(node, &image, &self.groups)?;
+        page.shadow_links(node, &image)?;
         page.storage(node)
     }
 }
 
-struct Page<'a>(DescriptorEncoder<'a>);
+pub(super) struct Page<'a>(DescriptorEncoder<'a>);
 
 impl Page<'_> {
     fn requests(&mut self, metrics: &Metrics) -> fmt::Result {
@@ -164,7 +165,7 @@ impl Page<'_> {
         metric.encode(self.0.encode_descriptor(name, help, None, metric.metric_type())?)
     }
 
-    fn family<L: EncodeLabelSet, M: EncodeMetric + TypedMetric>(
+    pub(super) fn family<L: EncodeLabelSet, M: EncodeMetric + TypedMetric>(
         &mut self,
         name: &str,
         help: &str,
@@ -175,6 +176,6 @@ impl Page<'_> {
     }
 }
 
-fn gauge(value: impl TryInto<i64>) -> ConstGauge {
+pub(super) fn gauge(value: impl TryInto<i64>) -> ConstGauge {
     ConstGauge::new(value.try_into().unwrap_or(i64::MAX))
 }

@@ -47,7 +47,7 @@ async fn trim(cx: &Context, topic: &str, asked: &DeleteRecordsPartition) -> Resu
     }
     let partition = cx.node.partitions.leader(&topic, asked.partition_index)?;
     let policy = topic.settings.cleanup_policy;
-    if policy.compact && !policy.delete {
+    if (policy.compact && !policy.delete) || cx.node.metadata.image().shadows().is_copy(topic.id) {
         return Err(ErrorCode::POLICY_VIOLATION);
     }
     let end = partition.watermarks().end;

@@ -16,6 +16,7 @@ use crate::config::Description;
 use crate::decisions::{ItemError, error_fields};
 use crate::metadata::Image;
 use crate::reconfigure::{Resource, guarded_as};
+use crate::shadow::topic_configs;
 use crate::topics;
 
 pub(super) const NEEDS: Needs = Needs::Rights(&[
@@ -58,7 +59,12 @@ fn describe(cx: &Context, image: &Image, asked: &DescribeConfigsResource) -> Res
     cx.authorize(Operation::DescribeConfigs, guarded_as(asked.resource_type, &asked.resource_name))?;
     let settings = image.settings();
     Ok(match Resource::parse(asked.resource_type, &asked.resource_name, settings.node_id)? {
-        Resource::Topic(name) => settings.describe_topic(&topics::find(image, name)?.configs),
+        Resource::Topic(name) => {
+            let (topic, keys) = (topics::find(image, name)?, asked.configuration_keys.as_deref().unwrap_or_default());
+            let mut described = settings.describe_topic(&topic.configs);
+            described.extend(topic_configs::describe(&cx.node, image, &topic, keys));
+            described
+        }
         Resource::Group(name) => settings.describe_group(image.group_configs(name)),
         Resource::ThisBroker => settings.describe_broker(),
         Resource::Cluster => settings.describe_cluster_defaults(),
@@ -74,10 +80,14 @@ fn result(setting: Description, resource_type: i8, request: &DescribeConfigsRequ
             value: (!is_sensitive).then_some(synonym.value),
             source: synonym.source as i8,
         });
+    let read_only = match resource_type {
+        Resource::BROKER => setting.key.is_some_and(|key| !key.live),
+        _ => setting.key.is_none() && setting.name != topic_configs::READ_ONLY,
+    };
     DescribeConfigsResourceResult {
         name: setting.name,
         value: setting.value,
-        read_only: resource_type == Resource::BROKER && setting.key.is_some_and(|key| !key.live),
+        read_only,
         config_source,
         is_sensitive,
         synonyms: synonyms.collect(),

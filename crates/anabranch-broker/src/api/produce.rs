@@ -17,12 +17,12 @@ use anabranch_protocol::{Compression, ErrorCode, Offset, Records};
 use super::end_txn::refusal_of_write;
 use super::{Answer, Context, Needs};
 use crate::access::Resource;
-use crate::clock;
 use crate::lane::{AppendError, Appended};
-use crate::metadata::Topic;
+use crate::metadata::{Image, Topic};
 use crate::partitions::Partition;
 use crate::produce::{Gathering, Inspector, Rejection};
 use crate::transactions::Protocol;
+use crate::{clock, shadow};
 
 pub(super) const NEEDS: Needs =
     Needs::Rights(&[(Operation::Write, ResourceType::Topic), (Operation::Write, ResourceType::TransactionalId)]);
@@ -73,7 +73,7 @@ pub(super) async fn start(cx: Context, request: ProduceRequest) -> impl Future<O
         for PartitionProduceData { index, records } in partition_data {
             let queued = async {
                 let topic = topic?;
-                let partition = writable(&cx, topic, index, request.acks)?;
+                let partition = writable(&cx, &image, topic, index, request.acks)?;
                 let sent = records.unwrap_or_default().into_bytes();
                 let sent_bytes = sent.len();
                 let batch = inspector.inspect(sent, topic).await?;
@@ -105,7 +105,7 @@ pub(super) async fn start(cx: Context, request: ProduceRequest) -> impl Future<O
     }
 }
 
-fn writable(cx: &Context, topic: &Topic, index: i32, acks: i16) -> Result<Partition, Rejection> {
+fn writable(cx: &Context, image: &Image, topic: &Topic, index: i32, acks: i16) -> Result<Partition, Rejection> {
     let partition = cx.node.partitions.leader(topic, index)?;
     if !(ACKS_ALL..=1).contains(&acks) {
         return Err(Rejection::new(ErrorCode::INVALID_REQUIRED_ACKS, format!("acks must be -1, 0 or 1, not {acks}")));
@@ -113,6 +113,7 @@ fn writable(cx: &Context, topic: &Topic, index: i32, acks: i16) -> Result<Partit
     if topic.is_internal() {
         return Err(Rejection::new(ErrorCode::INVALID_TOPIC_EXCEPTION, "only the broker writes to an internal topic"));
     }
+    shadow::refuse_records(image, topic).map_err(|refusal| Rejection::new(refusal.code, refusal.message))?;
     Ok(partition)
 }
 

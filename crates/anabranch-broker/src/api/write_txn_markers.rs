@@ -15,6 +15,7 @@ use foldhash::HashMap;
 use super::{Context, Needs};
 use crate::access::Resource;
 use crate::lane::{Incarnation, Marker, Standing};
+use crate::shadow;
 use crate::transactions::{Protocol, write_markers};
 
 pub(super) const NEEDS: Needs =
@@ -53,6 +54,7 @@ async fn write(
         if topic.is_audit_log() {
             return Err(ErrorCode::INVALID_TOPIC_EXCEPTION);
         }
+        shadow::refuse_copy(&image, topic).map_err(|refusal| refusal.code)?;
         match cx.node.partitions.leader(topic, index)?.begin_verifying(producer, false).0 {
             _ if producer.id.known().is_none() || producer.epoch < 0 => Err(ErrorCode::INVALID_REQUEST),
             Standing::InTransaction if needs_later_epoch => Err(ErrorCode::INVALID_PRODUCER_EPOCH),

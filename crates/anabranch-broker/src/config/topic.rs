@@ -71,6 +71,8 @@ table! {
         /// The share of a partition that must be uncompacted before compaction starts.
         min_cleanable_dirty_ratio: f64 = "min.cleanable.dirty.ratio", 0.5, 0.0..=1.0,
             inherits(&["log.cleaner.min.cleanable.ratio"]);
+        /// Refuse producers' records, but let open transactions end. A shadow link that promotes its copy sets it.
+        read_only: bool = "anabranch.read.only", false, .., hidden();
     }
     no fields {
         /// The broker's lz4 has one level.

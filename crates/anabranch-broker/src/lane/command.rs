@@ -8,6 +8,7 @@ use prost::{Message, Oneof};
 
 use super::Verified;
 use super::cleaning::Clean;
+use super::copy::Shadow;
 use crate::replication::{Payload, Unreadable};
 use crate::stored::StoredTopicId;
 
@@ -19,7 +20,7 @@ const LENGTH_BYTES: usize = size_of::<u32>();
 struct Command {
     #[prost(uint32, tag = 1)]
     rules: u32,
-    #[prost(oneof = "Action", tags = "2, 3, 4, 5, 6, 11")]
+    #[prost(oneof = "Action", tags = "2, 3, 4, 5, 6, 11, 30")]
     action: Option<Action>,
 }
 
@@ -38,6 +39,8 @@ pub(super) enum Action {
     ExpireProducers(i64),
     #[prost(message, tag = 11)]
     Clean(Clean),
+    #[prost(message, tag = 30)]
+    Shadow(Shadow),
 }
 
 /// For each batch that follows the command, its partition and its length.

@@ -16,6 +16,7 @@ use prost::{Message, Oneof};
 use super::aborted::StoredAborted;
 use super::cleaning::Clean;
 use super::command::{self, Action, Append, Create, Trim};
+use super::copy::Shadow;
 use super::state::{PartitionState, StoredPartition};
 use super::{AppendError, Outcomes, Replica};
 use crate::replication::{Change, Committed, Machine, Term, Unreadable};
@@ -101,7 +102,17 @@ impl LaneMachine {
                 self.changed.insert(key);
                 replica.wake();
             }
-            outcomes.push(outcome.map_err(Into::into));
+            outcomes.push(outcome);
+        }
+        Ok(outcomes)
+    }
+
+    fn shadow(&mut self, shadow: Shadow, mut entry: Committed) -> Result<Outcomes, Unreadable> {
+        let mut outcomes = Vec::with_capacity(shadow.steps.len());
+        for step in shadow.steps {
+            let replica = self.replicas.get(&PartitionKey(step.key)).map(Arc::as_ref);
+            outcomes.push(step.apply(replica, &self.log, &mut entry, shadow.now_ms)?);
+            self.changed.extend(replica.map(|replica| replica.key));
         }
         Ok(outcomes)
     }
@@ -194,6 +205,7 @@ impl Machine for LaneMachine {
         entry.place = entry.place.advanced(len);
         match action {
             Action::Append(append) => return self.append(append, entry),
+            Action::Shadow(shadow) => return self.shadow(shadow, entry),
             Action::Create(create) => self.create(create, entry.term),
             Action::Delete(delete) => delete.topics.into_iter().for_each(|topic| self.delete(topic.get())),
             Action::Trim(trim) => self.trim(trim),

@@ -8,6 +8,7 @@
 mod aborted;
 mod cleaning;
 mod command;
+mod copy;
 mod epochs;
 mod machine;
 mod marker;
@@ -27,11 +28,12 @@ pub(crate) use self::aborted::Aborted;
 use self::cleaning::Clean;
 pub(crate) use self::cleaning::{CleaningLimits, CleaningStep};
 use self::command::{Action, Append, Create, Delete, NewPartitions, Trim};
+pub(crate) use self::copy::{Change, Fetched, Fingerprint, Fork, OpenTransaction, ShadowStep};
 use self::machine::{Directory, LaneMachine};
 pub(crate) use self::marker::{Incarnation, Marker};
 pub(crate) use self::producers::{SequenceError, Standing, Verified};
 pub(crate) use self::replica::Replica;
-pub(crate) use self::state::{AppendError, Appended, Watermarks};
+pub(crate) use self::state::{AppendError, Appended, PartitionState, Watermarks};
 use crate::replication::{Durability, Group, GroupError, GroupOptions, ProposeError, Term};
 
 /// What became of each batch of an entry.

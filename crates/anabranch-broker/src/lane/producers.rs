@@ -11,7 +11,7 @@ use anabranch_protocol::messages::describe_producers_response::ProducerState;
 use anabranch_protocol::{Offset, ProducerId};
 use prost::Message;
 
-use super::{Incarnation, Marker};
+use super::{Incarnation, Marker, OpenTransaction};
 
 /// A producer may have this many batches in flight, and retry any of them.
 const BATCHES_KEPT: usize = 5;
@@ -158,8 +158,19 @@ impl Producers {
             Some(None) => {}
             None if verified.starts_at_zero && sent > 0 => return Err(SequenceError::OutOfOrder { sent, expected: 0 }),
             // An unknown producer may have expired, so any sequence will do.
-            None => self.make_room(),
+            None => {}
         }
+        self.note_batch(batch, offset, now_ms);
+        Ok(None)
+    }
+
+    /// Notes `batch` as written at `offset`, whatever came before it.
+    pub(super) fn note_batch(&mut self, batch: &Batch, offset: Offset, now_ms: i64) {
+        let Some(ProducerId(id)) = batch.producer_id().known() else { return };
+        if !self.by_id.contains_key(&id) {
+            self.make_room();
+        }
+        let sent = batch.base_sequence();
         let producer = self.by_id.entry(id).or_default();
         producer.note_write(batch.producer_epoch(), now_ms);
         if sent >= 0 {
@@ -175,7 +186,6 @@ impl Producers {
             producer.open_from = Some(offset.0);
             self.open.insert(offset.0);
         }
-        Ok(None)
     }
 
     pub(super) fn check_marker(&self, marker: &Marker) -> Result<(), SequenceError> {
@@ -186,20 +196,21 @@ impl Producers {
     }
 
     /// Notes `marker` as written at `offset`, and gives the first offset of the transaction that it ends here, if any.
-    pub(super) fn mark(
-        &mut self,
-        marker: &Marker,
-        offset: Offset,
-        now_ms: i64,
-    ) -> Result<Option<Offset>, SequenceError> {
-        self.check_marker(marker)?;
+    pub(super) fn note_marker(&mut self, marker: &Marker, offset: Offset, now_ms: i64) -> Option<Offset> {
         if !self.by_id.contains_key(&marker.producer.id.0) {
             self.make_room();
         }
         let producer = self.by_id.entry(marker.producer.id.0).or_default();
         producer.note_write(marker.producer.epoch, now_ms);
         (producer.last_marker, producer.coordinator_epoch) = (Some(offset.0), Some(marker.coordinator_epoch.0));
-        Ok(producer.open_from.take().and_then(|first| self.open.take(&first)).map(Offset))
+        producer.open_from.take().and_then(|first| self.open.take(&first)).map(Offset)
+    }
+
+    pub(super) fn open_transactions(&self) -> Vec<OpenTransaction> {
+        let open = self.by_id.iter().filter_map(|(&producer_id, producer)| {
+            Some(OpenTransaction { producer_id, producer_epoch: producer.epoch, first_offset: producer.open_from? })
+        });
+        open.take(self.open.len()).collect()
     }
 
     pub(super) fn first_open(&self) -> Option<Offset> {

@@ -14,6 +14,7 @@ use prost::Message;
 
 use super::aborted::AbortedList;
 use super::cleaning::{Cleaning, CleaningStep};
+use super::copy::Shadowing;
 use super::epochs::Epochs;
 use super::producers::{Producer, Producers, SequenceError};
 use super::{Aborted, Incarnation, Marker, Standing, Verified};
@@ -48,6 +49,12 @@ pub(crate) enum AppendError {
     DiskFull,
     #[error("the transaction's coordinator did not vouch for the batch: {0}")]
     Unverified(ErrorCode),
+    #[error("the partition is a shadow link's copy")]
+    Copy,
+    #[error("the partition is read-only")]
+    Fenced,
+    #[error("the copy is not where its link took it to be")]
+    OutOfStep,
     #[error(transparent)]
     Sequence(#[from] SequenceError),
     #[error(transparent)]
@@ -59,6 +66,9 @@ impl From<AppendError> for ErrorCode {
         match error {
             AppendError::Deleted => Self::UNKNOWN_TOPIC_OR_PARTITION,
             AppendError::DiskFull => Self::KAFKA_STORAGE_ERROR,
+            AppendError::Copy => Self::POLICY_VIOLATION,
+            // The lane and the metadata differ for a moment. The producer tries again, and the metadata then decides.
+            AppendError::Fenced | AppendError::OutOfStep => Self::NOT_ENOUGH_REPLICAS,
             // After this one every producer tries again, without taking the partition's leader for the cause.
             AppendError::Unverified(code) if code.is_retriable() => Self::NOT_ENOUGH_REPLICAS,
             AppendError::Unverified(code) => code,
@@ -86,6 +96,7 @@ pub(crate) struct PartitionState {
     pub(crate) cleaning: Cleaning,
     pub(super) producers: Producers,
     pub(super) aborted: AbortedList,
+    pub(crate) shadowing: Shadowing,
 }
 
 impl PartitionState {
@@ -100,6 +111,7 @@ impl PartitionState {
             epochs: Epochs::default(),
             cleaning: Cleaning::default(),
             producers: Producers::default(),
+            shadowing: Shadowing::default(),
             aborted: AbortedList::default(),
         }
     }
@@ -114,7 +126,8 @@ impl PartitionState {
         verified: Verified,
         term: Term,
         now_ms: i64,
-    ) -> Result<Appended, SequenceError> {
+    ) -> Result<Appended, AppendError> {
+        self.shadowing.admit(batch)?;
         let Watermarks { start, end, .. } = self.watermarks;
         let first = match Marker::decode(batch) {
             Some(marker) => self.mark(&marker, now_ms).map(|()| None)?,
@@ -134,14 +147,21 @@ impl PartitionState {
 
     fn mark(&mut self, marker: &Marker, now_ms: i64) -> Result<(), SequenceError> {
         let offset = self.watermarks.end;
-        if let Some(first) = self.producers.mark(marker, offset, now_ms)?.filter(|_| !marker.commits) {
-            let stable_after = self.producers.first_open().unwrap_or(offset.next());
-            self.aborted.push(Aborted { producer: marker.producer.id, first, marker: offset, stable_after });
-        }
+        self.producers.check_marker(marker)?;
+        let first = self.producers.note_marker(marker, offset, now_ms);
+        self.note_ending(marker, first, offset);
         Ok(())
     }
 
-    fn settle(&mut self) {
+    /// For `marker` at `offset`, which ends the transaction that began at `first`, if any.
+    pub(super) fn note_ending(&mut self, marker: &Marker, first: Option<Offset>, offset: Offset) {
+        if let Some(first) = first.filter(|_| !marker.commits) {
+            let stable_after = self.producers.first_open().unwrap_or(offset.next());
+            self.aborted.push(Aborted { producer: marker.producer.id, first, marker: offset, stable_after });
+        }
+    }
+
+    pub(super) fn settle(&mut self) {
         let Watermarks { start, end, .. } = self.watermarks;
         self.watermarks.stable = self.producers.first_open().map_or(end, |first| first.max(start));
     }
@@ -202,6 +222,7 @@ impl PartitionState {
             cleaning: self.cleaning.clone(),
             epochs: self.epochs.0.iter().map(|(epoch, first)| (epoch.0, first.0)).collect(),
             producers: self.producers.by_id.clone(),
+            shadowing: Some(self.shadowing.clone()).filter(|shadowing| *shadowing != Shadowing::default()),
         }
     }
 
@@ -217,6 +238,7 @@ impl PartitionState {
                 stored.epochs.into_iter().map(|(epoch, first)| (LeaderEpoch(epoch), Offset(first))).collect(),
             ),
             producers: stored.producers.into(),
+            shadowing: stored.shadowing.unwrap_or_default(),
             aborted: AbortedList::default(),
         };
         state.settle();
@@ -247,4 +269,6 @@ pub(super) struct StoredPartition {
     producers: BTreeMap<i64, Producer>,
     #[prost(message, required, tag = 20)]
     cleaning: Cleaning,
+    #[prost(message, optional, tag = 21)]
+    shadowing: Option<Shadowing>,
 }

@@ -61,6 +61,7 @@ impl Draft {
     }
 
     pub(crate) fn delete_topic(&mut self, topic: &Topic) {
+        self.remove_shadow_topic(topic.id);
         self.write(Fact::TopicDeleted(topic.id.into()));
     }
 
@@ -153,7 +154,7 @@ impl Draft {
         turns.map(lane_for).collect()
     }
 
-    fn write(&mut self, fact: Fact) {
+    pub(super) fn write(&mut self, fact: Fact) {
         Arc::make_mut(&mut self.image).replay(fact.clone());
         self.records.push(Record { fact: Some(fact) });
     }

@@ -12,6 +12,7 @@ use foldhash::HashMap;
 
 use super::policy;
 use super::record::{Fact, TopicRecord};
+use super::shadows::Shadows;
 use crate::access::{Acls, Policy};
 use crate::config::{GroupSettings, Settings, TopicSettings};
 use crate::login::Users;
@@ -97,6 +98,7 @@ pub(crate) struct Image {
     next_producer_id: ProducerId,
     policy: Arc<Policy>,
     quotas: Arc<Quotas>,
+    shadows: Arc<Shadows>,
     users: Arc<Users>,
 }
 
@@ -111,6 +113,7 @@ impl Image {
             topics_by_id: HashMap::default(),
             partition_count: 0,
             quotas: Arc::default(),
+            shadows: Arc::default(),
             lanes: BTreeMap::new(),
             broker_configs: BTreeMap::new(),
             group_configs: Arc::default(),
@@ -192,7 +195,11 @@ impl Image {
         &self.users
     }
 
-    pub(super) fn next_producer_id(&self) -> ProducerId {
+    pub(crate) fn shadows(&self) -> &Shadows {
+        &self.shadows
+    }
+
+    pub(crate) fn next_producer_id(&self) -> ProducerId {
         self.next_producer_id
     }
 
@@ -220,6 +227,10 @@ impl Image {
                 groups.remove(&record.group);
                 groups.extend((!record.configs.is_empty()).then_some((record.group, record.configs)));
             }
+            Fact::Link(record) => Arc::make_mut(&mut self.shadows).set_link(&record),
+            Fact::LinkDeleted(name) => Arc::make_mut(&mut self.shadows).remove_link(&name),
+            Fact::ShadowTopic(topic) => Arc::make_mut(&mut self.shadows).set_topic(topic),
+            Fact::ShadowTopicDeleted(id) => Arc::make_mut(&mut self.shadows).remove_topic(id.get()),
             Fact::NextProducerId(id) => self.next_producer_id = ProducerId(id),
             Fact::Acl(record) => record.acl().into_iter().for_each(|acl| self.acls_mut().insert(acl)),
             Fact::AclDeleted(record) => record.acl().iter().for_each(|acl| self.acls_mut().remove(acl)),

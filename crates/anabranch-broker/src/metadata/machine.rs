@@ -39,6 +39,7 @@ fn known(record: Record) -> Result<Fact, Unreadable> {
     match record.fact.ok_or_else(|| Unreadable("a metadata record is of an unknown kind".into()))? {
         // To pass over an ACL that denies would open what was closed.
         Fact::Acl(acl) => acl.acl().map(|_| Fact::Acl(acl)).map_err(Unreadable),
+        Fact::Link(link) => link.link().map(|_| Fact::Link(link)).map_err(Unreadable),
         fact => Ok(fact),
     }
 }

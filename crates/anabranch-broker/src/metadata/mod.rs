@@ -9,6 +9,7 @@ mod machine;
 mod policy;
 mod quota;
 mod record;
+mod shadows;
 mod users;
 
 use std::sync::Arc;
@@ -20,6 +21,7 @@ use tokio::sync::{Mutex, watch};
 pub(crate) use self::draft::Draft;
 pub(crate) use self::image::{AUDIT_TOPIC, Configs, Image, LaneId, OFFSETS_TOPIC, TRANSACTIONS_TOPIC, Topic};
 use self::machine::{MetadataMachine, Verdict};
+pub(crate) use self::shadows::{Link, ShadowTopic, TopicState};
 use crate::config::Settings;
 use crate::replication::{Durability, Group, GroupError, GroupOptions, ProposeError};
 

@@ -9,6 +9,7 @@ use prost::{Message, Oneof};
 
 use super::policy::{AclRecord, RoleRecord};
 use super::quota::QuotaRecord;
+use super::shadows::{LinkRecord, ShadowTopic};
 use super::users::UserRecord;
 use crate::stored::StoredTopicId;
 
@@ -24,7 +25,7 @@ pub(super) struct Command {
 
 #[derive(Clone, Message)]
 pub(super) struct Record {
-    #[prost(oneof = "Fact", tags = "1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 16, 20")]
+    #[prost(oneof = "Fact", tags = "1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 16, 20, 40, 41, 42, 43")]
     pub(super) fact: Option<Fact>,
 }
 
@@ -64,6 +65,14 @@ pub(super) enum Fact {
     Quota(QuotaRecord),
     #[prost(message, tag = 20)]
     GroupConfigs(GroupConfigsRecord),
+    #[prost(message, tag = 40)]
+    Link(LinkRecord),
+    #[prost(string, tag = 41)]
+    LinkDeleted(String),
+    #[prost(message, tag = 42)]
+    ShadowTopic(ShadowTopic),
+    #[prost(message, tag = 43)]
+    ShadowTopicDeleted(StoredTopicId),
 }
 
 #[derive(Clone, Message)]
@@ -123,6 +132,8 @@ impl Fact {
             Self::Role(RoleRecord { name, .. }) | Self::RoleDeleted(name) => format!("role/{name}"),
             Self::Superuser(principal) => format!("superuser/{principal}"),
             Self::Quota(quota) => quota.key(),
+            Self::Link(LinkRecord { name, .. }) | Self::LinkDeleted(name) => format!("link/{name}"),
+            Self::ShadowTopic(ShadowTopic { id, .. }) | Self::ShadowTopicDeleted(id) => format!("shadow/{}", id.get()),
             Self::User(UserRecord { name, .. }) | Self::UserDeleted(name) => format!("user/{name}"),
             Self::DecoyKey(_) => "decoy-key".to_owned(),
         };
@@ -132,6 +143,7 @@ impl Fact {
     /// Whether it leaves nothing to remember under its key.
     pub(super) fn is_removal(&self) -> bool {
         matches!(self, Self::TopicDeleted(_) | Self::AclDeleted(_) | Self::RoleDeleted(_) | Self::UserDeleted(_))
+            || matches!(self, Self::LinkDeleted(_) | Self::ShadowTopicDeleted(_))
             || matches!(self, Self::Quota(quota) if quota.rates().is_empty())
             || matches!(self, Self::GroupConfigs(record) if record.configs.is_empty())
     }

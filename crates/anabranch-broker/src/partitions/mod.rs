@@ -5,6 +5,7 @@ mod disk_guard;
 mod partition;
 mod reconcile;
 mod retention;
+mod shadow_steps;
 mod timestamps;
 mod transactional;
 
@@ -20,6 +21,7 @@ pub(crate) use self::append::Appends;
 use self::disk_guard::DiskGuard;
 pub(crate) use self::partition::{Partition, storage_error};
 pub(crate) use self::retention::enforce_retention;
+pub(crate) use self::shadow_steps::ShadowSteps;
 pub(crate) use self::timestamps::Found;
 pub(crate) use self::transactional::write_markers;
 use crate::data_dir::DataDir;

@@ -38,6 +38,8 @@ fn new_starts(image: &Image, id: LaneId, lane: &Arc<Lane>, now_ms: i64) -> Vec<(
     let mut starts = Vec::new();
     // An internal topic may inherit `delete` from the broker, and would lose its coordinator's state to it.
     let topics = image.topics().filter(|topic| !topic.is_internal() || topic.is_audit_log());
+    // A copy's start follows its source's.
+    let topics = topics.filter(|topic| !image.shadows().is_copy(topic.id));
     for topic in topics.filter(|topic| topic.settings.cleanup_policy.delete) {
         let indexes = (0..).zip(&topic.lanes).filter(|&(_, &lane)| lane == id);
         for partition in indexes.filter_map(|(index, _)| Partition::led(lane.clone(), topic.id, index)) {

@@ -9,6 +9,7 @@ use anabranch_protocol::{ErrorCode, ProducerId};
 use tokio::sync::Mutex;
 
 use crate::metadata::Metadata;
+use crate::shadow::handover::PRODUCER_ID_RANGE;
 
 const BLOCK_IDS: i64 = 1000;
 const WAIT_MAX: Duration = Duration::from_secs(10);
@@ -22,7 +23,9 @@ impl ProducerIds {
     pub(crate) async fn take(&self, metadata: &Metadata) -> Result<ProducerId, ErrorCode> {
         let take = async {
             let mut block = self.block.lock().await;
-            if block.is_empty() {
+            // A shadow link leaves the range of ids that its source uses.
+            let is_left = block.end / PRODUCER_ID_RANGE < metadata.image().next_producer_id().0 / PRODUCER_ID_RANGE;
+            if block.is_empty() || is_left {
                 *block = metadata.change(|draft| draft.take_producer_ids(BLOCK_IDS)).await.ok()?;
             }
             block.next().map(ProducerId)

@@ -38,6 +38,7 @@ pub(crate) fn replication_factor(image: &Image, topic: &Topic) -> usize {
 
 pub(crate) fn delete(draft: &mut Draft, topic: &Topic) -> Result<(), ItemError> {
     refuse_internal(topic, "deleting it would lose its coordinator's state")?;
+    crate::shadow::refuse_copy(draft, topic)?;
     draft.delete_topic(topic);
     Ok(())
 }
@@ -68,6 +69,10 @@ pub(crate) fn grow(
 /// The nodes that can hold a replica.
 fn nodes(image: &Image) -> [NodeId; 1] {
     [image.settings().node_id]
+}
+
+pub(crate) fn node_count(image: &Image) -> usize {
+    nodes(image).len()
 }
 
 fn check_room(image: &Image, added: usize) -> Result<(), ItemError> {

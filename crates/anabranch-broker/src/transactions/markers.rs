@@ -62,9 +62,12 @@ impl Delivery {
     pub(super) fn start(self, node: &Node) -> impl Future<Output = (Arc<Ending>, bool)> + Send + use<> {
         let Self(ending, queued) = self;
         let written = queued.unwrap_or_else(|| write_markers(node, ending.marker, &ending.places).boxed());
-        // A partition that is gone, or knows a later epoch, has nothing of this transaction left open.
+        // A partition that is gone, has become a copy or knows a later epoch has nothing of this transaction left open.
         let is_final = |error: &ErrorCode| {
-            matches!(*error, ErrorCode::UNKNOWN_TOPIC_OR_PARTITION | ErrorCode::INVALID_PRODUCER_EPOCH)
+            matches!(
+                *error,
+                ErrorCode::UNKNOWN_TOPIC_OR_PARTITION | ErrorCode::POLICY_VIOLATION | ErrorCode::INVALID_PRODUCER_EPOCH
+            )
         };
         async move {
             let failure = written.await.into_iter().filter_map(Result::err).find(|error| !is_final(error));

@@ -178,9 +178,14 @@ impl Batch {
         (self.flags() & layout::DELETE_HORIZON != 0).then(|| self.base_timestamp())
     }
 
+    /// The CRC that its header states.
+    pub fn crc(&self) -> u32 {
+        u32::from_be_bytes(self.field(layout::CRC))
+    }
+
     /// Checks the CRC, which covers all but the base offset, the length, the leader epoch and the magic.
     pub fn verify_crc(&self) -> Result<(), BatchError> {
-        let (stored, computed) = (u32::from_be_bytes(self.field(layout::CRC)), layout::crc(&self.0));
+        let (stored, computed) = (self.crc(), layout::crc(&self.0));
         if stored == computed { Ok(()) } else { Err(BatchError::BadCrc { stored, computed }) }
     }
 

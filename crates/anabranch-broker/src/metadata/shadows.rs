@@ -1,0 +1,248 @@
+//! Shadow links, and what each has made of its topics. A field number keeps its meaning for ever.
+//!
+//! **Invariant:** a topic's [`ShadowTopic`] lasts as long as the topic, so its fork points outlive the link.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::Arc;
+
+use anabranch_protocol::TopicId;
+use prost::{Enumeration, Message};
+use serde::Serialize;
+use utoipa::ToSchema;
+
+use super::Draft;
+use super::record::Fact;
+use crate::lane::Fork;
+use crate::shadow::Spec;
+use crate::stored::StoredTopicId;
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Link {
+    pub(crate) spec: Arc<Spec>,
+    /// That of the first cluster that answered.
+    pub(crate) source_cluster_id: Option<String>,
+    pub(crate) created_ms: i64,
+    pub(crate) paused: bool,
+    /// All its topics were told to take writes, so it makes no more.
+    pub(crate) ending: bool,
+    /// The source's topics that the filters select and that cannot be made here, each with the reason.
+    pub(crate) refused: BTreeMap<String, String>,
+}
+
+impl Link {
+    pub(crate) fn name(&self) -> &str {
+        &self.spec.name
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Enumeration, Serialize, ToSchema)]
+#[serde(rename_all = "SCREAMING_SNAKE_CASE")]
+pub(crate) enum TopicState {
+    Active = 0,
+    Paused = 1,
+    Faulted = 2,
+    FailingOver = 3,
+    FailedOver = 4,
+    Promoting = 5,
+    Promoted = 6,
+}
+
+impl TopicState {
+    pub(crate) const ALL: [Self; 7] = [
+        Self::Active,
+        Self::Paused,
+        Self::Faulted,
+        Self::FailingOver,
+        Self::FailedOver,
+        Self::Promoting,
+        Self::Promoted,
+    ];
+
+    pub(crate) fn name(self) -> &'static str {
+        ["ACTIVE", "PAUSED", "FAULTED", "FAILING_OVER", "FAILED_OVER", "PROMOTING", "PROMOTED"][self as usize]
+    }
+}
+
+/// A topic that is, or was, the copy of one at a source.
+#[derive(Clone, Message)]
+pub(crate) struct ShadowTopic {
+    #[prost(message, required, tag = 1)]
+    pub(crate) id: StoredTopicId,
+    /// Empty once the link is deleted.
+    #[prost(string, tag = 2)]
+    pub(crate) link: String,
+    #[prost(string, tag = 3)]
+    pub(crate) source_cluster_id: String,
+    /// All zeros if the source gives its topics no ids.
+    #[prost(message, required, tag = 4)]
+    pub(crate) source_topic_id: StoredTopicId,
+    /// The version of the metadata in which it became a copy. A topic can become one again, and lanes tell those apart.
+    #[prost(uint64, tag = 5)]
+    pub(crate) generation: u64,
+    #[prost(enumeration = "TopicState", tag = 6)]
+    pub(crate) state: i32,
+    /// Why it is faulted, or what a promotion waits for.
+    #[prost(string, tag = 7)]
+    pub(crate) reason: String,
+    /// Where the first partitions' copies begin. The others begin at the source's start.
+    #[prost(int64, repeated, tag = 8)]
+    pub(crate) starts: Vec<i64>,
+    /// A promotion has drained it, and cannot be called off.
+    #[prost(bool, tag = 9)]
+    pub(crate) drained: bool,
+    /// A promotion has made the source's topic read-only.
+    #[prost(bool, tag = 10)]
+    pub(crate) source_fenced: bool,
+    /// One for each partition, once it takes writes.
+    #[prost(message, repeated, tag = 11)]
+    pub(crate) forks: Vec<Fork>,
+    /// How far behind it was when it failed over.
+    #[prost(int64, tag = 12)]
+    pub(crate) last_lag_ms: i64,
+    /// How many offsets the source has been seen to add since the promotion.
+    #[prost(int64, tag = 13)]
+    pub(crate) late_records: i64,
+}
+
+impl ShadowTopic {
+    pub(crate) fn takes_writes(&self) -> bool {
+        matches!(self.state(), TopicState::FailedOver | TopicState::Promoted)
+    }
+
+    /// Whether its partitions are to stop being copies, or have.
+    pub(crate) fn is_released(&self) -> bool {
+        self.takes_writes() || self.drained || self.state() == TopicState::FailingOver
+    }
+
+    /// Whether records, settings and groups' offsets are to be copied now.
+    pub(crate) fn is_following(&self) -> bool {
+        matches!(self.state(), TopicState::Active | TopicState::Promoting) && !self.drained
+    }
+
+    pub(crate) fn in_state(&self, state: TopicState, reason: impl ToString) -> Self {
+        Self { state: state.into(), reason: reason.to_string(), ..self.clone() }
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Shadows {
+    links: BTreeMap<String, Arc<Link>>,
+    topics: BTreeMap<TopicId, Arc<ShadowTopic>>,
+}
+
+impl Shadows {
+    pub(crate) fn link(&self, name: &str) -> Option<&Arc<Link>> {
+        self.links.get(name)
+    }
+
+    pub(crate) fn links(&self) -> impl ExactSizeIterator<Item = &Arc<Link>> {
+        self.links.values()
+    }
+
+    pub(crate) fn topic(&self, id: TopicId) -> Option<&Arc<ShadowTopic>> {
+        self.topics.get(&id)
+    }
+
+    pub(crate) fn topics(&self) -> impl Iterator<Item = &Arc<ShadowTopic>> {
+        self.topics.values()
+    }
+
+    /// Whether the topic is a copy, which only its link may change.
+    pub(crate) fn is_copy(&self, id: TopicId) -> bool {
+        self.topic(id).is_some_and(|topic| !topic.takes_writes())
+    }
+
+    pub(super) fn set_link(&mut self, record: &LinkRecord) {
+        self.links.extend(record.link().map(|link| (record.name.clone(), Arc::new(link))));
+    }
+
+    pub(super) fn remove_link(&mut self, name: &str) {
+        self.links.remove(name);
+    }
+
+    pub(super) fn set_topic(&mut self, topic: ShadowTopic) {
+        self.topics.insert(topic.id.get(), Arc::new(topic));
+    }
+
+    pub(super) fn remove_topic(&mut self, id: TopicId) {
+        self.topics.remove(&id);
+    }
+}
+
+impl Draft {
+    pub(crate) fn set_link(&mut self, link: &Link) {
+        self.write(Fact::Link(link.into()));
+    }
+
+    pub(crate) fn remove_link(&mut self, name: &str) {
+        self.write(Fact::LinkDeleted(name.into()));
+    }
+
+    pub(crate) fn set_shadow_topic(&mut self, topic: ShadowTopic) {
+        self.write(Fact::ShadowTopic(topic));
+    }
+
+    pub(super) fn remove_shadow_topic(&mut self, id: TopicId) {
+        if self.shadows().topic(id).is_some() {
+            self.write(Fact::ShadowTopicDeleted(id.into()));
+        }
+    }
+
+    /// Gives up the producer ids below `first`.
+    pub(crate) fn skip_producer_ids(&mut self, first: i64) {
+        if first > self.next_producer_id().0 {
+            self.write(Fact::NextProducerId(first));
+        }
+    }
+}
+
+#[derive(Clone, Message)]
+#[prost(skip_debug)]
+pub(super) struct LinkRecord {
+    #[prost(string, tag = 1)]
+    pub(super) name: String,
+    /// JSON in the shape of a link's file, without the secrets.
+    #[prost(string, tag = 2)]
+    spec: String,
+    #[prost(btree_map = "string, string", tag = 3)]
+    secrets: BTreeMap<String, String>,
+    #[prost(string, optional, tag = 4)]
+    source_cluster_id: Option<String>,
+    #[prost(int64, tag = 5)]
+    created_ms: i64,
+    #[prost(bool, tag = 6)]
+    paused: bool,
+    #[prost(bool, tag = 7)]
+    ending: bool,
+    #[prost(btree_map = "string, string", tag = 8)]
+    refused: BTreeMap<String, String>,
+}
+
+impl LinkRecord {
+    pub(super) fn link(&self) -> Result<Link, String> {
+        let mut spec: Spec = serde_json::from_str(&self.spec)
+            .map_err(|error| format!("the link {} is unreadable: {error}", self.name))?;
+        for (name, secret) in spec.secrets_mut() {
+            *secret = self.secrets.get(name).cloned().unwrap_or_default();
+        }
+        let Self { source_cluster_id, created_ms, paused, ending, refused, .. } = self.clone();
+        Ok(Link { spec: Arc::new(spec), source_cluster_id, created_ms, paused, ending, refused })
+    }
+}
+
+impl From<&Link> for LinkRecord {
+    fn from(link: &Link) -> Self {
+        let Link { spec, source_cluster_id, created_ms, paused, ending, refused } = link.clone();
+        let mut spec = Spec::clone(&spec);
+        let secrets = spec.secrets_mut().into_iter().map(|(name, secret)| (name.into(), secret.clone())).collect();
+        let json = serde_json::json!(spec).to_string();
+        Self { name: spec.name, spec: json, secrets, source_cluster_id, created_ms, paused, ending, refused }
+    }
+}
+
+impl fmt::Debug for LinkRecord {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.debug_struct("LinkRecord").field("name", &self.name).finish_non_exhaustive()
+    }
+}

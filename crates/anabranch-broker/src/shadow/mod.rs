@@ -1,0 +1,170 @@
+//! Shadow links: topics that are read-only copies of another cluster's, at the same offsets, until they take over.
+//! `docs/shadow-links.md` has the rules.
+//!
+//! What is wanted lies in the metadata, and each part here compares that with what is. So a restart or a change of
+//! leader at any step is mended by the next pass.
+//!
+//! | On | Runs |
+//! |---|---|
+//! | the controller | a link's [tasks], the [promotion] of its topics, and the end of each [handover] |
+//! | a lane's leader | the [pull] of its partitions, and the commands that make the [lanes] follow the metadata |
+//! | any node | changes to [links], and their [status] |
+
+mod file;
+pub(crate) mod handover;
+mod lanes;
+pub(crate) mod links;
+pub(crate) mod preview;
+mod promotion;
+mod pull;
+mod source;
+mod spec;
+pub(crate) mod status;
+mod survey;
+mod tasks;
+pub(crate) mod topic_configs;
+mod topic_sync;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anabranch_protocol::ErrorCode;
+use parking_lot::Mutex;
+use tokio::sync::{OnceCell, watch};
+use tokio_util::task::AbortOnDropHandle;
+
+pub(crate) use self::file::{Attachments, parse as parse_file};
+use self::source::Source;
+pub(crate) use self::spec::Spec;
+pub(crate) use self::tasks::{Setback, TaskState};
+use self::tasks::{TASKS, TaskReport};
+use crate::decisions::ItemError;
+use crate::metadata::{Configs, Image, ShadowTopic, Topic};
+use crate::node::Node;
+
+/// Whoever waits for a condition looks again this often, whatever it has heard.
+const LOOK_AGAIN: Duration = Duration::from_secs(1);
+
+/// What this node is doing for the links.
+#[derive(Default)]
+pub(crate) struct Links {
+    running: Mutex<BTreeMap<String, Arc<Running>>>,
+    /// Changes when partitions here have become copies, or ceased to be.
+    aligned: watch::Sender<()>,
+}
+
+/// One link on this node, for as long as its file stays the same.
+pub(crate) struct Running {
+    spec: Arc<Spec>,
+    source: OnceCell<Source>,
+    /// One for each of [`TASKS`].
+    turns: Vec<tokio::sync::Mutex<()>>,
+    reports: Mutex<BTreeMap<&'static str, TaskReport>>,
+    pulses: pull::Pulses,
+}
+
+impl Running {
+    /// `None` if there is no such link.
+    pub(crate) fn of(node: &Node, name: &str) -> Option<Arc<Self>> {
+        let mut running = node.links.running.lock();
+        let spec = node.metadata.image().shadows().link(name)?.spec.clone();
+        if running.get(name).is_none_or(|running| running.spec != spec) {
+            let (source, reports, pulses) = Default::default();
+            let turns = TASKS.iter().map(|_| Default::default()).collect();
+            running.insert(name.into(), Arc::new(Self { spec, source, turns, reports, pulses }));
+        }
+        running.get(name).cloned()
+    }
+
+    async fn source(&self) -> Result<Source, Setback> {
+        self.source.get_or_try_init(|| Source::new(&self.spec.name, &self.spec.client)).await.cloned()
+    }
+
+    async fn run(self: Arc<Self>, node: Arc<Node>) {
+        tokio::join!(self.run_tasks(&node), pull::run(&node, &self), promotion::run(&node, &self));
+    }
+}
+
+/// Runs for ever.
+pub(crate) async fn run(node: &Arc<Node>) {
+    tokio::join!(run_links(node), lanes::follow(node), handover::complete_all(node));
+}
+
+async fn run_links(node: &Arc<Node>) {
+    let mut images = node.metadata.watch();
+    let mut tasks: Vec<(Arc<Running>, AbortOnDropHandle<()>)> = Vec::new();
+    loop {
+        let image = images.borrow_and_update().clone();
+        node.links.running.lock().retain(|name, _| node.metadata.image().shadows().link(name).is_some());
+        let wanted: Vec<_> = image.shadows().links().filter_map(|link| Running::of(node, link.name())).collect();
+        tasks.retain(|(running, _)| wanted.iter().any(|wanted| Arc::ptr_eq(wanted, running)));
+        for wanted in wanted {
+            if !tasks.iter().any(|(running, _)| Arc::ptr_eq(&wanted, running)) {
+                tasks.push((wanted.clone(), AbortOnDropHandle::new(tokio::spawn(wanted.run(node.clone())))));
+            }
+        }
+        if images.changed().await.is_err() {
+            return std::future::pending().await;
+        }
+    }
+}
+
+/// The topics that are, or were, the link's copies.
+pub(crate) fn topics_of<'a>(
+    image: &'a Image,
+    link: &'a str,
+) -> impl Iterator<Item = (&'a Arc<Topic>, &'a Arc<ShadowTopic>)> {
+    let shadows = image.shadows().topics().filter(move |shadow| shadow.link == link);
+    shadows.filter_map(|shadow| Some((image.topic_by_id(shadow.id.get())?, shadow)))
+}
+
+/// Refuses a client's change to a copy.
+pub(crate) fn refuse_copy(image: &Image, topic: &Topic) -> Result<(), ItemError> {
+    if image.shadows().is_copy(topic.id) {
+        let message =
+            format!("{:?} is a shadow topic, which only its link changes until it has taken over", topic.name);
+        return Err(ItemError::new(ErrorCode::POLICY_VIOLATION, message));
+    }
+    Ok(())
+}
+
+/// Refuses a producer's records for a copy, or for a topic that is read-only.
+pub(crate) fn refuse_records(image: &Image, topic: &Topic) -> Result<(), ItemError> {
+    refuse_copy(image, topic)?;
+    if topic.settings.read_only {
+        let message = format!("{:?} takes no records while it has {}=true", topic.name, topic_configs::READ_ONLY);
+        return Err(ItemError::new(ErrorCode::POLICY_VIOLATION, message));
+    }
+    Ok(())
+}
+
+/// Refuses to give a copy these settings, if they change one that follows its source.
+pub(crate) fn refuse_settings(image: &Image, topic: &Topic, configs: &Configs) -> Result<(), ItemError> {
+    let shadow = image.shadows().topic(topic.id).filter(|shadow| !shadow.takes_writes());
+    let Some(link) = shadow.and_then(|shadow| image.shadows().link(&shadow.link)) else { return Ok(()) };
+    link.spec.topics.synced().find(|key| configs.get(*key) != topic.configs.get(*key)).map_or(Ok(()), |key| {
+        let message = format!("{:?} is a shadow topic, whose {key} follows its source", topic.name);
+        Err(ItemError::new(ErrorCode::POLICY_VIOLATION, message))
+    })
+}
+
+fn is_controller(_node: &Node) -> bool {
+    true
+}
+
+/// Waits until `condition`, which rests on the metadata, on who leads or on which partitions are copies, gives a value.
+async fn until<T>(node: &Node, mut condition: impl FnMut() -> Option<T>) -> T {
+    let (mut images, mut aligned) = (node.metadata.watch(), node.links.aligned.subscribe());
+    images.mark_unchanged();
+    loop {
+        if let Some(value) = condition() {
+            return value;
+        }
+        tokio::select! {
+            Ok(()) = images.changed() => {}
+            Ok(()) = aligned.changed() => {}
+            () = tokio::time::sleep(LOOK_AGAIN) => {}
+        }
+    }
+}

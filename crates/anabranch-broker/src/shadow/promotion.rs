@@ -1,0 +1,325 @@
+//! The planned handover: waits until the source has stopped and the copy has all, and only then releases a topic.
+//!
+//! An Anabranch source is made read-only, and its leaders then name their final offsets. Any other can only be watched:
+//! it must stand still, and is watched afterwards too.
+//!
+//! **Invariant:** a topic is released only at the source's end, with no transaction open, and after the last sync.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use anabranch_client::admin::OffsetQuery;
+use anabranch_protocol::messages::IncrementalAlterConfigsRequest;
+use anabranch_protocol::messages::incremental_alter_configs_request::{AlterConfigsResource, AlterableConfig};
+use anabranch_protocol::messages::metadata_response::MetadataResponseTopic;
+use anabranch_protocol::{ErrorCode, NodeId, Offset, TopicId};
+use tokio::time::{Instant, sleep};
+
+use super::links::{self, LinkError};
+use super::source::{DESCRIBE_CONFIGS_VERSIONS, Source, configs_in, configs_request};
+use super::survey::Survey;
+use super::tasks::{Round, Setback, TASKS, TOPIC_TASK};
+use super::topic_configs::{READ_ONLY, final_offset};
+use super::topic_sync::check_identity;
+use super::{Running, handover, is_controller, topics_of, until};
+use crate::metadata::{Draft, ShadowTopic, Topic, TopicState};
+use crate::node::Node;
+use crate::reconfigure::Resource;
+
+/// For how long a source that cannot be fenced must take no record.
+const QUIET_MIN: Duration = Duration::from_secs(2);
+const SET: i8 = 0;
+
+type Copy = (Arc<Topic>, Arc<ShadowTopic>);
+/// For each topic, an offset in each partition, or what the promotion waits for.
+type Ends = BTreeMap<Arc<str>, Result<Vec<Offset>, String>>;
+
+#[derive(Default)]
+pub(super) struct Admitted {
+    /// The topics that may begin, and whether each can be fenced.
+    pub(super) fenced: BTreeMap<TopicId, bool>,
+    pub(super) notes: Vec<String>,
+}
+
+/// Checks that the promotion of these topics, or with `None` all, may begin. It changes nothing at the source.
+pub(super) async fn admit(
+    node: &Arc<Node>,
+    name: &str,
+    topics: Option<&[String]>,
+    dry_run: bool,
+) -> Result<Admitted, LinkError> {
+    let link = links::find(&node.metadata.image(), name)?;
+    let running = Running::of(node, name).filter(|_| !link.paused);
+    let running = running.ok_or_else(|| LinkError::Conflict("the link is paused; resume it first".into()))?;
+    if topics.is_none() && !dry_run && TASKS[TOPIC_TASK].interval(&node.metadata.image(), &link).is_ok() && !link.ending
+    {
+        // A topic that the source made a moment ago must not be left behind.
+        running.run_once(node, TOPIC_TASK).await?;
+    }
+    let mut selected = links::select(&node.metadata.image(), name, topics)?;
+    links::require(&selected, "promoted", |shadow| shadow.is_following() || shadow.is_released())?;
+    selected.retain(|(_, shadow)| shadow.state() == TopicState::Active);
+    let mut admitted = Admitted::default();
+    if selected.is_empty() {
+        return Ok(admitted);
+    }
+    let source = running.round(node).await?.source;
+    let configs = source.configs(&names(&selected), &[READ_ONLY]).await.map_err(Setback::from)?;
+    let read_only = |name: &str| Some(configs.get(name)?.as_ref().ok()?.get(READ_ONLY)? == "true");
+    let open: Vec<_> = names(&selected).into_iter().filter(|name| read_only(name) == Some(false)).collect();
+    let refusals = fence(&source, &open, true).await?;
+    admitted.notes.extend(refusals.iter().map(|(name, code)| format!("{name} cannot be made read-only: {code}")));
+    let can_fence = |topic: &Topic| read_only(&topic.name).is_some() && !refusals.contains_key(&*topic.name);
+    admitted.fenced = selected.iter().map(|(topic, _)| (topic.id, can_fence(topic))).collect();
+
+    selected.retain(|(topic, _)| !can_fence(topic));
+    if !selected.is_empty() {
+        let before = ends(&source, &selected, OffsetQuery::Latest).await;
+        sleep(QUIET_MIN).await;
+        for (name, after) in ends(&source, &selected, OffsetQuery::Latest).await {
+            if before.get(&name) != Some(&Ok(after.map_err(Setback::Unavailable)?)) {
+                let problem = format!("records still arrive in {name:?} at the source; stop its producers first");
+                return Err(LinkError::Conflict(problem));
+            }
+        }
+        admitted.notes.push("the source is not made read-only: the status reports what is written there later".into());
+    }
+    Ok(admitted)
+}
+
+fn names(copies: &[Copy]) -> Vec<&str> {
+    copies.iter().map(|(topic, _)| &*topic.name).collect()
+}
+
+/// Makes these topics read-only at the source, and gives those for which it refuses.
+async fn fence(source: &Source, names: &[&str], validate_only: bool) -> Result<BTreeMap<String, ErrorCode>, Setback> {
+    if names.is_empty() {
+        return Ok(BTreeMap::new());
+    }
+    let resource = |name: &&str| AlterConfigsResource {
+        resource_type: Resource::TOPIC,
+        resource_name: (*name).into(),
+        configs: vec![AlterableConfig { name: READ_ONLY.into(), config_operation: SET, value: Some(true.to_string()) }],
+    };
+    let request = IncrementalAlterConfigsRequest { resources: names.iter().map(resource).collect(), validate_only };
+    let answers = source.client.ask_any(0..=1, &request).await?.responses.into_iter();
+    Ok(answers.filter_map(|it| Some((it.resource_name, it.error_code.into_result().err()?))).collect())
+}
+
+async fn ends(source: &Source, copies: &[Copy], query: OffsetQuery) -> Ends {
+    let counted: Vec<_> = copies.iter().map(|(topic, _)| (&*topic.name, topic.partition_count())).collect();
+    source.offsets(&counted, query).await.into_iter().map(|(name, ends)| (name.into(), ends)).collect()
+}
+
+/// Runs for ever.
+pub(super) async fn run(node: &Arc<Node>, running: &Running) {
+    let copies = |wanted: fn(&ShadowTopic) -> bool| {
+        let image = node.metadata.image();
+        image.shadows().link(&running.spec.name).filter(|link| !link.paused && is_controller(node))?;
+        let copies = topics_of(&image, &running.spec.name).filter(|(_, shadow)| wanted(shadow));
+        Some(copies.map(|(topic, shadow)| (topic.clone(), shadow.clone())).collect::<Vec<_>>())
+            .filter(|it| !it.is_empty())
+    };
+    let drain_all = async {
+        let promoting = || copies(|shadow| shadow.state() == TopicState::Promoting && !shadow.drained);
+        loop {
+            until(node, promoting).await;
+            let mut drain = Drain { node, running, still: BTreeMap::new() };
+            for delay in handover::polls() {
+                let Some(copies) = promoting() else { break };
+                drain.advance(&copies).await;
+                sleep(delay).await;
+            }
+        }
+    };
+    let watch_all = async {
+        loop {
+            let promoted = until(node, || copies(|it| it.state() == TopicState::Promoted && !it.source_fenced)).await;
+            // A source that is gone, as it should be by now, has no forgotten producer.
+            let _ = report_late_records(node, running, &promoted).await;
+            sleep(running.spec.topics.schedule.interval.0).await;
+        }
+    };
+    tokio::join!(drain_all, watch_all);
+}
+
+struct Drain<'a> {
+    node: &'a Arc<Node>,
+    running: &'a Running,
+    /// The ends of the source's topics that cannot be fenced, and since when they have stood there.
+    still: BTreeMap<Arc<str>, (Vec<Offset>, Instant)>,
+}
+
+impl Drain<'_> {
+    /// Releases those of `copies` that are ready, and notes what the others wait for.
+    async fn advance(&mut self, copies: &[Copy]) {
+        let verdicts = self.judge(copies).await;
+        let decide = |draft: &mut Draft| {
+            for (topic, seen) in copies {
+                let verdict = match &verdicts {
+                    Ok(verdicts) => verdicts.get(&topic.name).map(|verdict| verdict.as_ref().err().cloned()),
+                    Err(setback) => Some(Some(setback.to_string())),
+                };
+                let is_same = draft.shadows().topic(topic.id).is_some_and(|current| Arc::ptr_eq(current, seen))
+                    && draft.topic_by_id(topic.id).is_some_and(|it| it.partition_count() == topic.partition_count());
+                match verdict.filter(|_| is_same) {
+                    Some(None) => {
+                        draft.set_shadow_topic(ShadowTopic {
+                            drained: true,
+                            ..seen.in_state(TopicState::Promoting, "")
+                        });
+                    }
+                    Some(Some(reason)) if reason != seen.reason => {
+                        draft.set_shadow_topic(seen.in_state(TopicState::Promoting, reason));
+                    }
+                    _ => {}
+                }
+            }
+        };
+        if let Err(error) = self.node.metadata.change(decide).await {
+            tracing::warn!(link = self.running.spec.name, %error, "a promotion waits for this cluster's metadata");
+        }
+    }
+
+    async fn judge(&mut self, copies: &[Copy]) -> Result<Ends, Setback> {
+        let round = self.running.round(self.node).await?;
+        let mut verdicts = self.source_ends(&round, copies).await?;
+        let survey = Survey::of_cluster(self.node, round.link.name()).await;
+        for (topic, shadow) in copies {
+            if let Some(verdict) = verdicts.get_mut(&topic.name) {
+                *verdict = verdict.clone().and_then(|ends| check_drained(&survey, topic, shadow, &ends).map(|()| ends));
+            }
+        }
+        if verdicts.values().all(Result::is_err) {
+            return Ok(verdicts);
+        }
+        let image = self.node.metadata.image();
+        for (index, task) in TASKS.iter().enumerate() {
+            if task.holds_up_promotion && task.interval(&image, &round.link).is_ok() {
+                let failed =
+                    |setback| Setback::Unavailable(format!("the last sync of {} failed: {setback}", task.name));
+                self.running.run_once(self.node, index).await.map_err(failed)?;
+            }
+        }
+        for (name, now) in self.source_ends(&round, copies).await? {
+            if let Some(verdict) = verdicts.get_mut(&name).filter(|verdict| verdict.is_ok() && **verdict != now) {
+                *verdict = now.and(Err("records still arrive at the source".into()));
+            }
+        }
+        Ok(verdicts)
+    }
+
+    /// Where each topic ends for good, as far as can be told.
+    async fn source_ends(&mut self, Round { link, source, .. }: &Round, copies: &[Copy]) -> Result<Ends, Setback> {
+        let listed = source.topics(link, Some(names(copies))).await?;
+        let (fenced, watched): (Vec<_>, Vec<_>) = copies.iter().cloned().partition(|(_, shadow)| shadow.source_fenced);
+        let is_same =
+            |(topic, shadow): &Copy| listed.get(&*topic.name).is_some_and(|it| check_identity(shadow, it).is_ok());
+        let fenced: Vec<_> = fenced.into_iter().filter(is_same).collect();
+        let mut all = final_offsets(source, &fenced, &listed).await?;
+        let stable = ends(source, &watched, OffsetQuery::Stable).await;
+        for (name, ends) in ends(source, &watched, OffsetQuery::Latest).await {
+            let verdict = ends.and_then(|ends| {
+                let still = self.still.entry(name.clone()).or_insert_with(|| (ends.clone(), Instant::now()));
+                if still.0 != ends {
+                    *still = (ends.clone(), Instant::now());
+                }
+                match stable.get(&name) {
+                    _ if still.1.elapsed() < QUIET_MIN => Err("waiting for the source to stand still".into()),
+                    Some(Ok(stable)) if *stable == ends => Ok(ends),
+                    _ => Err("a transaction is still open at the source".into()),
+                }
+            });
+            all.insert(name, verdict);
+        }
+        let mut has_grown = false;
+        for copy @ (topic, _) in copies {
+            let count = listed.get(&*topic.name).filter(|_| is_same(copy)).map_or(0, |it| it.partitions.len() as i32);
+            if count != topic.partition_count() {
+                has_grown |= count > topic.partition_count();
+                all.insert(topic.name.clone(), Err("the source lacks the topic, or has other partitions".into()));
+            }
+        }
+        if has_grown {
+            self.running.run_once(self.node, TOPIC_TASK).await?;
+        }
+        Ok(all)
+    }
+}
+
+/// Fences `copies` at the source, and asks its leaders where they end.
+async fn final_offsets(
+    source: &Source,
+    copies: &[Copy],
+    listed: &BTreeMap<String, MetadataResponseTopic>,
+) -> Result<Ends, Setback> {
+    let all = names(copies);
+    let configs = source.configs(&all, &[READ_ONLY]).await?;
+    let is_fenced =
+        |name: &str| matches!(configs.get(name), Some(Ok(it)) if it.get(READ_ONLY).is_some_and(|it| it == "true"));
+    let refusals = fence(source, &Vec::from_iter(all.iter().copied().filter(|name| !is_fenced(name))), false).await?;
+    let partitions = |name: &str| listed.get(name).into_iter().flat_map(|topic| &topic.partitions);
+    let leaders: BTreeSet<NodeId> =
+        all.iter().flat_map(|name| partitions(name)).filter_map(|it| it.leader_id.known()).collect();
+    let mut found = BTreeMap::new();
+    for leader in leaders {
+        let connection = source.client.open_raw(leader).await?;
+        let response = connection.ask(DESCRIBE_CONFIGS_VERSIONS, &configs_request(&all, &[]), Duration::ZERO).await?;
+        for (name, configs) in configs_in(response) {
+            let configs = configs.unwrap_or_default();
+            let led = partitions(&name).filter(|it| it.leader_id == leader).map(|it| it.partition_index);
+            found.extend(led.filter_map(|index| Some(((name.clone(), index), final_offset(&configs, index)?))));
+        }
+    }
+    let ends = |topic: &Topic| {
+        let ends = (0..topic.partition_count()).map(|index| found.get(&(topic.name.to_string(), index)).copied());
+        ends.collect::<Option<Vec<_>>>().ok_or_else(|| match refusals.get(&*topic.name) {
+            Some(code) => format!("the source's topic cannot be made read-only: {code}"),
+            None => "waiting for the source to stop taking records, and for its open transactions to end".into(),
+        })
+    };
+    Ok(copies.iter().map(|(topic, _)| (topic.name.clone(), ends(topic))).collect())
+}
+
+fn check_drained(survey: &Survey, topic: &Topic, shadow: &ShadowTopic, ends: &[Offset]) -> Result<(), String> {
+    let reports = survey.topic(topic, shadow).ok_or("a partition has no leader here")?;
+    for (index, (report, end)) in reports.iter().zip(ends).enumerate() {
+        if let Some(trouble) = &report.trouble {
+            return Err(format!("partition {index}: {trouble}"));
+        }
+        if report.end > end.0 {
+            return Err(format!("partition {index} ends at {end} at the source, below its copy"));
+        }
+        if report.end < end.0 || !report.is_caught_up {
+            return Err("the last records are being copied".into());
+        }
+        if let Some(open) = report.open.first() {
+            return Err(format!("partition {index} has no marker for the transaction at offset {}", open.first_offset));
+        }
+    }
+    Ok(())
+}
+
+/// Notes, as the reason of a promoted topic, that its source has grown past the fork.
+async fn report_late_records(node: &Arc<Node>, running: &Running, copies: &[Copy]) -> Result<(), Setback> {
+    let source = running.round(node).await?.source;
+    let counted: Vec<_> = copies.iter().map(|(topic, shadow)| (&*topic.name, shadow.forks.len() as i32)).collect();
+    let found = source.offsets(&counted, OffsetQuery::Latest).await;
+    let decide = |draft: &mut Draft| {
+        for (topic, seen) in copies {
+            let Some(Ok(ends)) = found.get(&*topic.name) else { continue };
+            let late: i64 = ends.iter().zip(&seen.forks).map(|(end, fork)| (end.0 - fork.offset).max(0)).sum();
+            let reason = format!("a producer still writes to the source, which has {late} records that are not here");
+            let is_same = draft.shadows().topic(topic.id).is_some_and(|current| Arc::ptr_eq(current, seen));
+            if late > 0 && is_same && reason != seen.reason {
+                tracing::warn!(link = seen.link, topic = ?topic.name, late, "a promoted topic's source still takes records");
+                draft.set_shadow_topic(ShadowTopic {
+                    late_records: late,
+                    ..seen.in_state(TopicState::Promoted, reason)
+                });
+            }
+        }
+    };
+    Ok(node.metadata.change(decide).await?)
+}
