@@ -1,17 +1,20 @@
 //! Starts a node, runs its tasks, and stops it.
 
+use std::collections::BTreeMap;
 use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
 use tokio::net::TcpListener;
-use tokio::sync::watch;
+use tokio::sync::{oneshot, watch};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use crate::admin::{self, Admin};
+use crate::cluster::{self, JoinError, Port};
 use crate::config::{Address, Config, ConfigError};
 use crate::data_dir::{DataDir, DataDirError};
+use crate::metadata::{Endpoint, NodeInfo};
 use crate::metrics::Metrics;
 use crate::node::Node;
 use crate::partitions::enforce_retention;
@@ -44,6 +47,9 @@ pub enum StartError {
     /// A certificate, a key or the first user cannot be set up. The message says which, and why.
     #[error("{0}")]
     Security(String),
+    /// The node cannot take its place in the cluster.
+    #[error(transparent)]
+    Join(#[from] JoinError),
     /// A log is damaged, or its disk fails.
     #[error(transparent)]
     Storage(#[from] StorageError),
@@ -55,6 +61,7 @@ impl StartError {
         match self {
             Self::Config(error) => error.help(),
             Self::DataDir(error) => Some(error.help()),
+            Self::Join(error) => Some(error.help()),
             Self::Listen { flag, cause, .. } if cause.kind() == io::ErrorKind::AddrInUse => {
                 Some(format!("stop the other broker, or choose another with {flag}"))
             }
@@ -107,6 +114,8 @@ pub struct Broker {
 
 impl Broker {
     /// Recovers the data directory, or makes it, and returns once clients are served. It needs a tokio runtime.
+    ///
+    /// A node of a cluster waits for the others, and until its replicas have caught up.
     pub async fn start(config: Config) -> Result<Self, StartError> {
         Self::start_boxed(config).await
     }
@@ -126,12 +135,15 @@ impl Broker {
         }
         let admin_tls = admin::tls(&settings).await?;
         let admin_has_tls = admin_tls.is_some();
+        let rpc_security = Port::security(&settings).await?;
         let (path, node_id) = (settings.data_dir.clone(), settings.node_id);
         let data_dir = blocking::run(move || DataDir::open(&path, node_id)).await?;
-        let (mut listeners, mut addresses) = (Vec::new(), Vec::new());
+        let (mut listeners, mut addresses, mut endpoints) = (Vec::new(), Vec::new(), BTreeMap::new());
         for (listener, entrance) in settings.listeners.iter().zip(entrances) {
             let (socket, local) = listen(&listener.bind, "--kafka-addr").await?;
-            listeners.push(BoundListener { socket, local, advertised: listener.advertised(local.port()), entrance });
+            let Address { host, port } = listener.advertised(local.port());
+            endpoints.insert(listener.name.clone(), Endpoint { host, port: port.into() });
+            listeners.push(BoundListener { socket, local, entrance });
             addresses.push((listener.name.clone(), local));
             let (tls, sasl) = (listener.tls.is_some(), listener.sasl.is_some());
             if tls || sasl || settings.listeners.len() > 1 {
@@ -144,21 +156,43 @@ impl Broker {
             tracing::warn!(%admin_addr, "no listener has a login, so whoever reaches the admin API can change roles");
         }
 
-        let node = Node::open(settings, data_dir, Metrics::new(api::is_served)).await.map_err(StorageError)?;
-        if let Err(refusal) = login::make_first_user(&node).await {
-            node.close().await.map_err(StorageError)?;
-            return Err(StartError::Security(format!("cannot make bootstrap.user: {}", refusal.message)));
+        let mut rpc_socket = None;
+        if let Some(address) = &settings.rpc_addr {
+            let (_, local) = rpc_socket.insert(listen(address, "--rpc-addr").await?);
+            Port::check_exposure(&settings, *local)?;
         }
-        let stop = CancellationToken::new();
-        let (report, stopped) = watch::channel(None);
-        admin.serve(node.clone(), stop.clone());
-        let running = run(node, listeners, stop.clone());
-        tokio::spawn(async move {
-            let outcome = running.await;
+        let port = Port::open(data_dir.raft_id(), &settings, rpc_socket, rpc_security);
+        let charter = cluster::find_cluster(&port.peers, data_dir.charter()).await?;
+        let data_dir = blocking::run({
+            let charter = charter.clone();
+            move || data_dir.enter(charter)
+        })
+        .await?;
+        port.peers.enter(charter);
+        let (rpc_address, rack) = (port.peers.own().address.clone().unwrap_or_default(), settings.broker_rack.clone());
+        let own = NodeInfo { id: data_dir.raft_id().into(), rpc_address, rack, endpoints };
+        let node = Node::open(settings, data_dir, port.peers.clone(), Metrics::new(api::is_served));
+        let node = node.await.map_err(StorageError)?;
+
+        let (stop, (report, stopped), (is_ready, readiness)) =
+            (CancellationToken::new(), watch::channel(None), oneshot::channel());
+        let guard = stop.clone().drop_guard();
+        let life = tokio::spawn(async move {
+            let ready = || (admin.serve(node.clone(), stop.clone()), is_ready.send(())).0;
+            let outcome = live(&node, own, listeners, &stop, ready).await;
+            let closed = node.close().await.map_err(StorageError);
+            port.close().await;
+            node.data_dir.release();
             admin.stop().await;
-            report.send_replace(Some(outcome.map_err(StorageError)));
+            let storage_failure =
+                if let Err(StartError::Storage(failure)) = &outcome { Err(failure.clone()) } else { closed };
+            report.send_replace(Some(storage_failure));
+            outcome
         });
-        Ok(Self { listeners: addresses, admin_addr, admin_has_tls, stop: stop.drop_guard(), stopped })
+        if readiness.await.is_err() {
+            life.await.unwrap_or_else(|failure| std::panic::resume_unwind(failure.into_panic()))?;
+        }
+        Ok(Self { listeners: addresses, admin_addr, admin_has_tls, stop: guard, stopped })
     }
 
     /// Where the first listener takes Kafka clients.
@@ -207,17 +241,62 @@ async fn wait_until_stopped(
     result.unwrap_or(Ok(()))
 }
 
-/// Runs the node until it is told to stop or a log fails. Connections end first, since they need all the rest.
-async fn run(node: Arc<Node>, listeners: Vec<BoundListener>, stop: CancellationToken) -> Result<(), GroupError> {
-    let mut serving = std::pin::pin!(audit::write_while(&node, server::serve(node.clone(), listeners, stop.clone())));
+/// Brings the node into its cluster, and runs it until it is told to stop or a log fails. It calls `ready` on the way.
+async fn live(
+    node: &Arc<Node>,
+    own: NodeInfo,
+    listeners: Vec<BoundListener>,
+    stop: &CancellationToken,
+    ready: impl FnOnce(),
+) -> Result<(), StartError> {
+    cluster::offer_services(node);
+    let joining_and_serving = async {
+        let Some(joined) = stop.run_until_cancelled(join(node, own)).await else { return Ok(()) };
+        joined?;
+        Ok(serve(node, listeners, stop, ready).await.map_err(StorageError)?)
+    };
+    // The other nodes need these of one that is still joining.
+    tokio::select! {
+        biased;
+        never = cluster::follow_addresses(node) => match never {},
+        never = cluster::tend_members(node) => match never {},
+        outcome = joining_and_serving => outcome,
+    }
+}
+
+async fn join(node: &Node, own: NodeInfo) -> Result<(), StartError> {
+    tokio::select! {
+        registered = cluster::register(node, own) => registered?,
+        Err(failure) = node.metadata.closed() => return Err(StorageError(failure).into()),
+    }
+    node.partitions.recover(&node.metadata.image()).await.map_err(StorageError)?;
+    let made = login::make_first_user(node).await;
+    made.map_err(|refusal| StartError::Security(format!("cannot make bootstrap.user: {}", refusal.message)))
+}
+
+/// Connections end first, since they need all the rest.
+async fn serve(
+    node: &Arc<Node>,
+    listeners: Vec<BoundListener>,
+    stop: &CancellationToken,
+    ready: impl FnOnce(),
+) -> Result<(), GroupError> {
+    let mut serving = std::pin::pin!(audit::write_while(node, server::serve(node.clone(), listeners, stop.clone())));
+    let announcing = async {
+        cluster::await_readiness(node).await;
+        ready();
+        std::future::pending().await
+    };
     let failure = tokio::select! {
         () = &mut serving => None,
         failure = node.partitions.follow(&node.metadata) => Some(failure),
         Err(failure) = node.metadata.closed() => Some(failure),
+        () = announcing => None,
+        never = cluster::gossip(node) => match never {},
         () = enforce_retention(&node.partitions, &node.metadata) => None,
         () = compaction::run(&node.partitions, &node.metadata) => None,
-        () = Box::pin(shadow::run(&node)) => None,
-        () = node.transactions.tend(&node) => None,
+        () = Box::pin(shadow::run(node)) => None,
+        () = node.transactions.tend(node) => None,
         () = node.groups.tend(node.metadata.watch()) => None,
     };
     if let Some(failure) = &failure {
@@ -225,7 +304,5 @@ async fn run(node: Arc<Node>, listeners: Vec<BoundListener>, stop: CancellationT
         stop.cancel();
         serving.await;
     }
-    let closed = node.close().await;
-    node.data_dir.release();
-    failure.map_or(closed, Err)
+    failure.map_or(Ok(()), Err)
 }

@@ -1,14 +1,17 @@
 //! A node's data directory: whose it is, in which format, and that only one process uses it.
 //!
 //! **Invariant:** a directory that is refused is left exactly as it was found.
-//! **Invariant:** the identity is on disk, whole, before anything else is written, and never changes.
+//! **Invariant:** the identity is on disk, whole, before anything else is written. It changes once, to name the cluster.
 
 use std::fs::{self, File, TryLockError};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
-use anabranch_protocol::{NodeId, TopicId};
+use anabranch_protocol::NodeId;
 use serde::{Deserialize, Serialize};
+
+use crate::raft_id::{RaftId, StoredId};
+use crate::rpc::Charter;
 
 /// The layout that this release writes, and the newest that it reads.
 const FORMAT: u32 = 1;
@@ -62,8 +65,11 @@ impl DataDirError {
 struct Identity {
     format: u32,
     node_id: i32,
-    cluster_id: String,
     directory_id: u64,
+    /// Empty until the node has founded or joined a cluster.
+    cluster_id: String,
+    #[serde(default)]
+    founders: Vec<StoredId>,
 }
 
 /// Room on the file system that holds a data directory.
@@ -84,7 +90,7 @@ pub(crate) struct DataDir {
 }
 
 impl DataDir {
-    /// Opens the directory, or makes a new cluster's if it is missing or empty.
+    /// Opens the directory, or makes it if it is missing or empty.
     pub(crate) fn open(path: &Path, node_id: NodeId) -> Result<Self, DataDirError> {
         Self::try_open(path, node_id.0).map_err(|problem| DataDirError { path: path.into(), problem })
     }
@@ -119,9 +125,24 @@ impl DataDir {
         &self.identity.cluster_id
     }
 
-    /// Drawn when the directory was made, so that a wiped node is not taken for its former self.
-    pub(crate) fn directory_id(&self) -> u64 {
-        self.identity.directory_id
+    /// Its directory's part was drawn when that was made, so that a wiped node is not taken for its former self.
+    pub(crate) fn raft_id(&self) -> RaftId {
+        RaftId { node: NodeId(self.identity.node_id), directory: self.identity.directory_id }
+    }
+
+    pub(crate) fn charter(&self) -> Option<Charter> {
+        let Identity { cluster_id, founders, .. } = &self.identity;
+        (!cluster_id.is_empty()).then(|| Charter { cluster_id: cluster_id.clone(), founders: founders.clone() })
+    }
+
+    /// Makes it a directory of that cluster for good, unless it is of one already. Blocks.
+    pub(crate) fn enter(mut self, Charter { cluster_id, founders }: Charter) -> Result<Self, DataDirError> {
+        if self.charter().is_none() {
+            (self.identity.cluster_id, self.identity.founders) = (cluster_id, founders);
+            let written = self.identity.write(&self.path).and_then(|()| Ok(self.locked.sync_all()?));
+            written.map_err(|problem| DataDirError { path: self.path.clone(), problem })?;
+        }
+        Ok(self)
     }
 
     pub(crate) fn space(&self) -> io::Result<Space> {
@@ -169,15 +190,16 @@ impl Identity {
                 return Err(Problem::NotOurs(name));
             }
         }
-        // Kafka spells a cluster's id as it spells a topic's.
-        let cluster_id = TopicId::random().to_string();
-        let (high, low) = uuid::Uuid::new_v4().as_u64_pair();
-        let identity = Self { format: FORMAT, node_id, cluster_id, directory_id: high ^ low };
+        let ((high, low), (cluster_id, founders)) = (uuid::Uuid::new_v4().as_u64_pair(), Default::default());
+        let identity = Self { format: FORMAT, node_id, directory_id: high ^ low, cluster_id, founders };
+        identity.write(dir).map(|()| identity)
+    }
+
+    fn write(&self, dir: &Path) -> Result<(), Problem> {
         let mut draft = File::create(dir.join(IDENTITY_DRAFT))?;
-        writeln!(draft, "{}", serde_json::to_string_pretty(&identity)?)?;
+        writeln!(draft, "{}", serde_json::to_string_pretty(self)?)?;
         draft.sync_all()?;
-        fs::rename(dir.join(IDENTITY_DRAFT), dir.join(IDENTITY_FILE))?;
-        Ok(identity)
+        Ok(fs::rename(dir.join(IDENTITY_DRAFT), dir.join(IDENTITY_FILE))?)
     }
 }
 
@@ -200,16 +222,18 @@ mod tests {
         let root = tempfile::tempdir().unwrap();
         let path = root.path().join("a/b");
         let first = DataDir::open(&path, NodeId(7)).unwrap();
-        let ids = (first.cluster_id().to_owned(), first.directory_id());
-        assert_eq!(ids.0.len(), 22);
+        assert_eq!(first.charter(), None);
+        let (id, charter) =
+            (first.raft_id(), Charter { cluster_id: "c".into(), founders: vec![first.raft_id().into()] });
+        let first = first.enter(charter.clone()).unwrap();
         assert!(matches!(DataDir::open(&path, NodeId(7)).unwrap_err().problem, Problem::Locked));
         drop(first);
 
-        let again = DataDir::open(&path, NodeId(7)).unwrap();
-        assert_eq!((again.cluster_id().to_owned(), again.directory_id()), ids);
+        let again = DataDir::open(&path, NodeId(7)).unwrap().enter(Charter::default()).unwrap();
+        assert_eq!((again.raft_id(), again.charter()), (id, Some(charter)));
         let space = again.space().unwrap();
         assert!(0 < space.free_bytes && space.free_bytes <= space.total_bytes);
-        assert_ne!(DataDir::open(&root.path().join("c"), NodeId(7)).unwrap().cluster_id(), ids.0);
+        assert_ne!(DataDir::open(&root.path().join("c"), NodeId(7)).unwrap().raft_id(), id);
     }
 
     #[test]

@@ -92,7 +92,7 @@ pub(crate) async fn decide_all<'a, I, T>(
     let decided = if items.len() > ITEMS_MAX {
         Err(ItemError::new(ErrorCode::POLICY_VIOLATION, format!("a request may name {ITEMS_MAX} at most")))
     } else if validate_only {
-        Ok(decide_all(&mut Draft::new(node.metadata.image())))
+        Ok(decide_all(&mut node.metadata.draft()))
     } else {
         let unwritten =
             |code| ItemError::new(code, "the change could not be confirmed, and may or may not take effect");

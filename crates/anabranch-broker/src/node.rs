@@ -6,6 +6,7 @@ use std::time::Duration;
 use anabranch_protocol::{ErrorCode, NodeId};
 
 use crate::audit::Audit;
+use crate::cluster::{self, Cluster};
 use crate::config::Settings;
 use crate::coordinator::TopicJournal;
 use crate::data_dir::DataDir;
@@ -16,7 +17,8 @@ use crate::metadata::{Draft, Metadata, OFFSETS_TOPIC};
 use crate::metrics::Metrics;
 use crate::partitions::Partitions;
 use crate::produce::{ProducerIds, Refusals};
-use crate::replication::GroupError;
+use crate::replication::{GroupError, Mesh};
+use crate::rpc::Peers;
 use crate::server::ReplyBudget;
 use crate::shadow::Links;
 use crate::storage::Storage;
@@ -28,7 +30,10 @@ const CHANGE_WAIT_MAX: Duration = Duration::from_secs(30);
 
 pub(crate) struct Node {
     pub(crate) id: NodeId,
-    pub(crate) metadata: Metadata,
+    pub(crate) peers: Arc<Peers>,
+    pub(crate) mesh: Arc<Mesh>,
+    pub(crate) cluster: Cluster,
+    pub(crate) metadata: Arc<Metadata>,
     pub(crate) partitions: Arc<Partitions>,
     pub(crate) groups: Groups,
     pub(crate) transactions: Transactions,
@@ -46,16 +51,25 @@ pub(crate) struct Node {
 }
 
 impl Node {
-    /// Recovers the metadata and every lane.
-    pub(crate) async fn open(settings: Settings, data_dir: DataDir, metrics: Metrics) -> Result<Arc<Self>, GroupError> {
-        let (id, data_dir) = (settings.node_id, Arc::new(data_dir));
-        let storage = Storage::new(&data_dir, &settings);
+    /// Opens the metadata, which may be stale or empty until the node has registered. It opens no lane.
+    pub(crate) async fn open(
+        settings: Settings,
+        data_dir: DataDir,
+        peers: Arc<Peers>,
+        metrics: Metrics,
+    ) -> Result<Arc<Self>, GroupError> {
+        let (id, data_dir, mesh) = (settings.node_id, Arc::new(data_dir), Mesh::new(peers.clone()));
+        let storage = Storage::new(&data_dir, &settings, mesh.clone());
         let fetches = Fetches::new(settings.max_incremental_fetch_session_cache_slots);
-        let metadata = Metadata::open(storage.metadata(), settings).await?;
+        let founders = data_dir.charter().unwrap_or_default().founders.into_iter().map(Into::into).collect();
+        let metadata = Arc::new(Metadata::open(storage.metadata(founders), peers.clone(), settings).await?);
         let partitions = Arc::new(Partitions::new(storage, data_dir.clone()));
         let offsets = TopicJournal { topic: OFFSETS_TOPIC, image: metadata.watch(), partitions: partitions.clone() };
-        let node = Arc::new(Self {
+        Ok(Arc::new(Self {
             id,
+            peers,
+            mesh,
+            cluster: Cluster::default(),
             groups: Groups::new(Arc::new(offsets), metadata.watch()),
             transactions: Transactions::new(metadata.watch(), partitions.clone()),
             metadata,
@@ -70,13 +84,7 @@ impl Node {
             passwords: Passwords::default(),
             metrics,
             data_dir,
-        });
-        if let Err(error) = node.partitions.recover(&node.metadata.image()).await {
-            // The first error is the one to report.
-            let _ = node.close().await;
-            return Err(error);
-        }
-        Ok(node)
+        }))
     }
 
     /// The settings as they are now, with the dynamic ones.
@@ -84,11 +92,11 @@ impl Node {
         self.metadata.image().settings().clone()
     }
 
-    /// As [`Metadata::change`], but also waits until this node's partitions show the result.
+    /// As [`Metadata::change`], but also waits until the nodes that are alive, and their partitions, show the result.
     pub(crate) async fn change_metadata<T>(&self, decide: impl FnMut(&mut Draft) -> T) -> Result<T, ErrorCode> {
         let change = async {
             let decision = self.metadata.change(decide).await?;
-            self.partitions.reconciled(&self.metadata.image()).await;
+            cluster::settle(self, self.metadata.image().version()).await;
             Ok(decision)
         };
         tokio::time::timeout(CHANGE_WAIT_MAX, change).await.unwrap_or(Err(ErrorCode::REQUEST_TIMED_OUT))

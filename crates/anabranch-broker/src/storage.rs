@@ -3,12 +3,16 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
+use std::{fs, io};
 
 use anabranch_log::{Options, RealDisk};
 
+use crate::blocking;
 use crate::config::Settings;
 use crate::data_dir::DataDir;
-use crate::replication::{GroupOptions, RaftId};
+use crate::metadata::LaneId;
+use crate::raft_id::RaftId;
+use crate::replication::{GroupId, GroupOptions, IfEmpty, Mesh};
 
 /// A start after a crash replays at most about this much metadata.
 const METADATA_SEGMENT_BYTES: u32 = 4 << 20;
@@ -17,41 +21,71 @@ const METADATA_BALLAST_BYTES: u64 = 1 << 20;
 
 pub(crate) struct Storage {
     root: PathBuf,
-    id: RaftId,
+    mesh: Arc<Mesh>,
     lane: Options,
 }
 
 impl Storage {
-    pub(crate) fn new(data_dir: &DataDir, settings: &Settings) -> Self {
+    pub(crate) fn new(data_dir: &DataDir, settings: &Settings, mesh: Arc<Mesh>) -> Self {
         let lane = Options {
             segment_bytes: settings.lane_segment_bytes as u32,
             sync_interval: Duration::from_millis(settings.write_caching_sync_interval_ms),
             deleted_age_max: Duration::from_millis(settings.storage_erase_deadline_ms),
             ..Options::default()
         };
-        let id = RaftId { node: settings.node_id, directory: data_dir.directory_id() };
-        Self { root: data_dir.path().into(), id, lane }
+        Self { root: data_dir.path().into(), mesh, lane }
     }
 
-    pub(crate) fn metadata(&self) -> GroupOptions {
+    pub(crate) fn mesh(&self) -> &Arc<Mesh> {
+        &self.mesh
+    }
+
+    pub(crate) fn metadata(&self, founders: Vec<RaftId>) -> GroupOptions {
         let log = Options {
             segment_bytes: METADATA_SEGMENT_BYTES,
             ballast_bytes: METADATA_BALLAST_BYTES,
             ..Options::default()
         };
-        // Only the metadata makes lanes, so where there are any, there was metadata.
-        self.group(self.root.join("metadata"), log, self.lanes_directory().exists())
+        let rank = founders.iter().position(|founder| *founder == self.mesh.id());
+        let if_empty = match rank {
+            // Only the metadata makes lanes, so where there are any, there was metadata.
+            _ if self.root.join("lanes").exists() => IfEmpty::Refuse,
+            Some(_) => IfEmpty::Found(founders),
+            None => IfEmpty::Join,
+        };
+        self.group(GroupId::Metadata, self.root.join("metadata"), log, if_empty, rank.unwrap_or(0))
     }
 
-    pub(crate) fn lane(&self, directory: PathBuf, founded: bool) -> GroupOptions {
-        self.group(directory, self.lane.clone(), founded)
+    pub(crate) fn lane(&self, id: LaneId, if_empty: IfEmpty, rank: usize) -> GroupOptions {
+        self.group(GroupId::Lane(id.0), self.lane_directory(id), self.lane.clone(), if_empty, rank)
     }
 
-    pub(crate) fn lanes_directory(&self) -> PathBuf {
-        self.root.join("lanes")
+    /// Deletes the files of a lane that is closed, if there are any. A crash leaves all of them or none in its place.
+    pub(crate) async fn remove_lane(&self, id: LaneId) -> io::Result<()> {
+        let (directory, lanes) = (self.lane_directory(id), self.root.join("lanes"));
+        let doomed = directory.with_extension("removed");
+        if !directory.exists() && !doomed.exists() {
+            return Ok(());
+        }
+        blocking::run(move || {
+            if doomed.exists() {
+                fs::remove_dir_all(&doomed)?;
+            }
+            if directory.exists() {
+                fs::rename(&directory, &doomed)?;
+                fs::File::open(lanes)?.sync_all()?;
+                fs::remove_dir_all(&doomed)?;
+            }
+            Ok(())
+        })
+        .await
     }
 
-    fn group(&self, directory: PathBuf, log: Options, founded: bool) -> GroupOptions {
-        GroupOptions { id: self.id, disk: Arc::new(RealDisk), directory, log, founded }
+    fn lane_directory(&self, id: LaneId) -> PathBuf {
+        self.root.join("lanes").join(id.to_string())
+    }
+
+    fn group(&self, id: GroupId, directory: PathBuf, log: Options, if_empty: IfEmpty, rank: usize) -> GroupOptions {
+        GroupOptions { id, mesh: self.mesh.clone(), disk: Arc::new(RealDisk), directory, log, if_empty, rank }
     }
 }

@@ -13,18 +13,18 @@ use tokio_util::sync::CancellationToken;
 use super::pacing::Pacer;
 use crate::access::{Authorizer, Identity, Resource, Rights};
 use crate::audit::Trail;
-use crate::config::Address;
 use crate::login::Session;
 use crate::node::Node;
 use crate::throttle::Holds;
+use crate::topics::Atlas;
 
 /// One connection.
 pub(crate) struct Peer {
     pub(crate) node: Arc<Node>,
     /// The client's.
     pub(crate) address: SocketAddr,
-    /// This node's, as clients of the same listener are told it.
-    pub(crate) advertised: Address,
+    /// The name of the listener by which it came, whose addresses it is told.
+    listener: Arc<str>,
     /// Cancelled once the client has closed its side or failed to log in, or the node is stopping. A handler that waits
     /// should answer then.
     pub(crate) leaving: CancellationToken,
@@ -38,13 +38,18 @@ impl Peer {
     pub(crate) fn new(
         node: Arc<Node>,
         address: SocketAddr,
-        advertised: Address,
+        listener: Arc<str>,
         leaving: CancellationToken,
         identity: Identity,
         sasl: Option<Session>,
     ) -> Self {
         let authorizer = RwLock::new(Arc::new(Authorizer::new(identity, address.ip())));
-        Self { node, address, advertised, leaving, sasl, authorizer, holds: Mutex::default() }
+        Self { node, address, listener, leaving, sasl, authorizer, holds: Mutex::default() }
+    }
+
+    /// Where this client finds the brokers and the partitions now.
+    pub(crate) fn atlas(&self) -> Atlas<'_> {
+        Atlas::new(&self.node, &self.listener)
     }
 
     /// Whether it has ever completed a SASL login.

@@ -12,13 +12,13 @@ use anabranch_protocol::messages::{DescribeTopicPartitionsRequest, DescribeTopic
 
 use super::{Context, Needs};
 use crate::access::Resource;
-use crate::metadata::{Image, Topic};
-use crate::topics::{self, Placement};
+use crate::metadata::Topic;
+use crate::topics::{self, Atlas, Placement};
 
 pub(super) const NEEDS: Needs = Needs::Rights(&[(Operation::Describe, ResourceType::Topic)]);
 
 pub(super) async fn handle(cx: Context, request: DescribeTopicPartitionsRequest) -> DescribeTopicPartitionsResponse {
-    let image = cx.node.metadata.image();
+    let (image, atlas) = (cx.node.metadata.image(), cx.atlas());
     let asked: BTreeSet<&str> = request.topics.iter().map(|topic| &*topic.name).collect();
     let (first_name, first_index) = request.cursor.as_ref().map_or(("", 0), |it| (&it.topic_name, it.partition_index));
     let mut response = DescribeTopicPartitionsResponse { next_cursor: None, ..Default::default() };
@@ -43,7 +43,7 @@ pub(super) async fn handle(cx: Context, request: DescribeTopicPartitionsRequest)
         let start = if name == first_name { first_index.min(topic.partition_count()) } else { 0 };
         let end = start.saturating_add(room).min(topic.partition_count());
         if room > 0 {
-            response.topics.push(describe(&cx, &image, topic, start..end));
+            response.topics.push(describe(&cx, &atlas, topic, start..end));
         }
         if end < topic.partition_count() {
             response.next_cursor = Some(Cursor { topic_name: name.into(), partition_index: end });
@@ -54,10 +54,10 @@ pub(super) async fn handle(cx: Context, request: DescribeTopicPartitionsRequest)
     response
 }
 
-fn describe(cx: &Context, image: &Image, topic: &Topic, indexes: Range<i32>) -> DescribeTopicPartitionsResponseTopic {
+fn describe(cx: &Context, atlas: &Atlas, topic: &Topic, indexes: Range<i32>) -> DescribeTopicPartitionsResponseTopic {
     let partition = |partition_index| {
-        let Placement { error_code, leader_id, leader_epoch, replica_nodes, isr_nodes } =
-            Placement::of(&cx.node, image, topic, partition_index);
+        let Placement { error_code, leader_id, leader_epoch, replica_nodes, isr_nodes, offline_replicas } =
+            atlas.placement(topic, partition_index);
         DescribeTopicPartitionsResponsePartition {
             error_code,
             partition_index,
@@ -67,7 +67,7 @@ fn describe(cx: &Context, image: &Image, topic: &Topic, indexes: Range<i32>) -> 
             isr_nodes,
             eligible_leader_replicas: Some(Vec::new()),
             last_known_elr: Some(Vec::new()),
-            offline_replicas: Vec::new(),
+            offline_replicas,
         }
     };
     DescribeTopicPartitionsResponseTopic {

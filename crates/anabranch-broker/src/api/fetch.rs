@@ -16,7 +16,7 @@ use super::{Answer, Context, Needs};
 use crate::access::Resource;
 use crate::fetch::{self, Content, Limits, Planned, SessionRequest, Slice, TopicRef, Wanted};
 use crate::lane::Aborted;
-use crate::topics::NAME_BYTES_MAX;
+use crate::topics::{NAME_BYTES_MAX, Placement};
 
 pub(super) const NEEDS: Needs = Needs::Rights(&[(Operation::Read, ResourceType::Topic)]);
 
@@ -106,17 +106,13 @@ fn authorize(cx: &Context, wanted: &[Wanted]) -> Vec<Result<(), ErrorCode>> {
 /// Spares a client with an old epoch its Metadata request.
 fn point_at_leader(cx: &Context, wanted: &Wanted, response: &mut PartitionData, endpoints: &mut Vec<NodeEndpoint>) {
     let image = cx.node.metadata.image();
-    let Ok(leader) = wanted.topic.find(&image).and_then(|topic| cx.node.partitions.leader(topic, wanted.index)) else {
-        return;
-    };
-    response.current_leader = LeaderIdAndEpoch { leader_id: cx.node.id, leader_epoch: leader.leader_epoch() };
-    if endpoints.is_empty() {
-        endpoints.push(NodeEndpoint {
-            node_id: cx.node.id,
-            host: cx.advertised.host.clone(),
-            port: cx.advertised.port.into(),
-            rack: image.settings().broker_rack.clone(),
-        });
+    let (Ok(topic), atlas) = (wanted.topic.find(&image), cx.atlas()) else { return };
+    let Placement { leader_id, leader_epoch, .. } = atlas.placement(topic, wanted.index);
+    let Some((endpoint, info)) = atlas.broker(leader_id) else { return };
+    response.current_leader = LeaderIdAndEpoch { leader_id, leader_epoch };
+    if endpoints.iter().all(|endpoint| endpoint.node_id != leader_id) {
+        let (host, port, rack) = (endpoint.host.clone(), endpoint.port, info.rack.clone());
+        endpoints.push(NodeEndpoint { node_id: leader_id, host, port, rack });
     }
 }
 

@@ -11,7 +11,7 @@ use super::{Context, Needs};
 use crate::access::Resource;
 use crate::coordinator::partition_of;
 use crate::decisions::{ItemError, error_fields};
-use crate::metadata::{OFFSETS_TOPIC, TRANSACTIONS_TOPIC};
+use crate::metadata::{Endpoint, OFFSETS_TOPIC, TRANSACTIONS_TOPIC};
 use crate::topics;
 
 pub(super) const NEEDS: Needs =
@@ -35,16 +35,13 @@ pub(super) async fn handle(cx: Context, request: FindCoordinatorRequest) -> Find
 
 async fn answer(cx: &Context, key_type: i8, key: String) -> Coordinator {
     let found = find(cx, key_type, &key).await;
-    let (node_id, host, port) = match found {
-        Ok(()) => (cx.node.id, cx.advertised.host.clone(), cx.advertised.port.into()),
-        Err(_) => (NodeId::NONE, String::new(), -1),
-    };
     let (error_code, error_message) = error_fields(&found);
+    let (node_id, Endpoint { host, port }) =
+        found.unwrap_or((NodeId::NONE, Endpoint { host: String::new(), port: -1 }));
     Coordinator { key, node_id, host, port, error_code, error_message }
 }
 
-/// Succeeds if this node is the coordinator.
-async fn find(cx: &Context, key_type: i8, key: &str) -> Result<(), ItemError> {
+async fn find(cx: &Context, key_type: i8, key: &str) -> Result<(NodeId, Endpoint), ItemError> {
     let name = match key_type {
         GROUP => cx.authorize(Operation::Describe, Resource::Group(key)).map(|()| OFFSETS_TOPIC)?,
         TRANSACTION => {
@@ -54,5 +51,8 @@ async fn find(cx: &Context, key_type: i8, key: &str) -> Result<(), ItemError> {
     };
     let unavailable = |cause| ItemError::new(ErrorCode::COORDINATOR_NOT_AVAILABLE, format!("{name}: {cause}"));
     let topic = topics::ensure(&cx.node, name).await.map_err(unavailable)?;
-    cx.node.partitions.leader(&topic, partition_of(key, topic.partition_count())).map(drop).map_err(unavailable)
+    let atlas = cx.atlas();
+    let placement = atlas.placement(&topic, partition_of(key, topic.partition_count()));
+    let (endpoint, _) = atlas.broker(placement.leader_id).ok_or_else(|| unavailable(placement.error_code))?;
+    Ok((placement.leader_id, endpoint.clone()))
 }

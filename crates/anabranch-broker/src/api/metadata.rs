@@ -9,13 +9,13 @@ use anabranch_protocol::messages::metadata_response::{
     MetadataResponseBroker, MetadataResponsePartition, MetadataResponseTopic,
 };
 use anabranch_protocol::messages::{MetadataRequest, MetadataResponse};
-use anabranch_protocol::{ErrorCode, TopicId};
+use anabranch_protocol::{ErrorCode, NodeId, TopicId};
 use foldhash::HashSet;
 
 use super::{Context, Needs};
 use crate::access::Resource;
-use crate::metadata::{Image, Topic};
-use crate::topics::{self, Placement};
+use crate::metadata::{Endpoint, Image, NodeInfo, Topic};
+use crate::topics::{self, Atlas, Placement};
 
 pub(super) const NEEDS: Needs = Needs::Rights(&[
     (Operation::Describe, ResourceType::Topic),
@@ -25,15 +25,16 @@ pub(super) const NEEDS: Needs = Needs::Rights(&[
 
 pub(super) async fn handle(cx: Context, request: MetadataRequest) -> MetadataResponse {
     let asked = request.topics.filter(|topics| cx.version >= 1 || !topics.is_empty());
-    let mut topics = match asked {
+    let (atlas, mut topics) = match asked {
         Some(asked) => {
             let creates = request.allow_auto_topic_creation && cx.node.settings().auto_create_topics_enable;
             describe_asked(&cx, asked, creates).await
         }
         None => {
-            let image = cx.node.metadata.image();
+            let (image, atlas) = (cx.node.metadata.image(), cx.atlas());
             let visible = image.topics().filter(|topic| cx.may(Operation::Describe, Resource::Topic(&topic.name)));
-            visible.map(|topic| describe(&cx, &image, topic)).collect()
+            let topics = visible.map(|topic| describe(&atlas, topic)).collect();
+            (atlas, topics)
         }
     };
     for topic in topics.iter_mut().filter(|topic| topic.error_code != ErrorCode::TOPIC_AUTHORIZATION_FAILED) {
@@ -41,16 +42,16 @@ pub(super) async fn handle(cx: Context, request: MetadataRequest) -> MetadataRes
         topic.topic_authorized_operations =
             cx.operations_on(Resource::Topic(topic.name.as_deref().unwrap_or_default()), asked);
     }
-    let this_broker = MetadataResponseBroker {
-        node_id: cx.node.id,
-        host: cx.advertised.host.clone(),
-        port: cx.advertised.port.into(),
-        rack: cx.node.settings().broker_rack.clone(),
+    let broker = |(node_id, endpoint, info): (NodeId, &Endpoint, &NodeInfo)| MetadataResponseBroker {
+        node_id,
+        host: endpoint.host.clone(),
+        port: endpoint.port,
+        rack: info.rack.clone(),
     };
     MetadataResponse {
-        brokers: vec![this_broker],
+        brokers: atlas.brokers().map(broker).collect(),
         cluster_id: Some(cx.node.data_dir.cluster_id().into()),
-        controller_id: cx.node.id,
+        controller_id: atlas.controller(),
         topics,
         cluster_authorized_operations: cx
             .operations_on(Resource::Cluster, request.include_cluster_authorized_operations),
@@ -62,7 +63,7 @@ async fn describe_asked(
     cx: &Context,
     mut asked: Vec<MetadataRequestTopic>,
     creates: bool,
-) -> Vec<MetadataResponseTopic> {
+) -> (Atlas<'_>, Vec<MetadataResponseTopic>) {
     let mut seen = HashSet::default();
     asked.retain(|topic| seen.insert((topic.topic_id, topic.name.clone().filter(|_| topic.topic_id == TopicId::NONE))));
 
@@ -73,11 +74,12 @@ async fn describe_asked(
         topics::create_on_demand(&cx.node, missing.copied().collect()).await;
     }
     let newest = if creates { &cx.node.metadata.image() } else { &image };
+    let atlas = cx.atlas();
     let answer = |(asked, name): (&MetadataRequestTopic, Result<&str, ErrorCode>)| {
         let by_id = asked.topic_id != TopicId::NONE;
         let image = if by_id { &image } else { newest };
         match name.and_then(|name| image.topic(name).ok_or_else(|| topics::missing_code(name))) {
-            Ok(topic) => describe(cx, image, topic),
+            Ok(topic) => describe(&atlas, topic),
             Err(error_code) => MetadataResponseTopic {
                 error_code,
                 name: (!by_id || cx.version < 12).then(|| asked.name.clone().unwrap_or_default()),
@@ -86,7 +88,8 @@ async fn describe_asked(
             },
         }
     };
-    asked.iter().zip(names).map(answer).collect()
+    let topics = asked.iter().zip(names).map(answer).collect();
+    (atlas, topics)
 }
 
 /// The topic's name, if the client may see it and, where asking `creates` it, may do that too.
@@ -108,10 +111,10 @@ fn visible_name<'a>(
     Ok(name)
 }
 
-fn describe(cx: &Context, image: &Image, topic: &Topic) -> MetadataResponseTopic {
+fn describe(atlas: &Atlas, topic: &Topic) -> MetadataResponseTopic {
     let partition = |partition_index| {
-        let Placement { error_code, leader_id, leader_epoch, replica_nodes, isr_nodes } =
-            Placement::of(&cx.node, image, topic, partition_index);
+        let Placement { error_code, leader_id, leader_epoch, replica_nodes, isr_nodes, offline_replicas } =
+            atlas.placement(topic, partition_index);
         MetadataResponsePartition {
             error_code,
             partition_index,
@@ -119,7 +122,7 @@ fn describe(cx: &Context, image: &Image, topic: &Topic) -> MetadataResponseTopic
             leader_epoch,
             replica_nodes,
             isr_nodes,
-            offline_replicas: Vec::new(),
+            offline_replicas,
         }
     };
     MetadataResponseTopic {

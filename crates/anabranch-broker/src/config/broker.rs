@@ -3,6 +3,7 @@
 //! **Invariant:** every value here has passed its row's validation.
 
 use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
 use std::path::PathBuf;
 use std::sync::{Arc, LazyLock};
 
@@ -17,9 +18,10 @@ use super::security::{self, ClientAuth, NameAndPassword, Secret};
 use super::table::{Key, table};
 use super::throughput::{ApiSet, ClientGroups, Positive};
 use super::topic::TopicSettings;
-use super::value::{Expected, Or, Rule, Value};
+use super::value::{Expected, IfSet, Or, Rule, Value};
 
 const MIB: u64 = 1 << 20;
+const COPIES: RangeInclusive<usize> = 1..=i16::MAX as usize;
 const NO_LIMIT: usize = i32::MAX as usize;
 
 table! {
@@ -43,6 +45,19 @@ table! {
         admin_addr: Address = "admin.addr", Address { host: "127.0.0.1".into(), port: 9644 }, ..;
         /// PEM files, as in `ssl.keystore.location`. With them, that port speaks only HTTPS.
         admin_keystore_files: Vec<String> = "admin.ssl.keystore.location", Vec::new(), security::Paths;
+
+        /// Where the other nodes of a cluster connect. Unset, the node has no such port.
+        rpc_addr: Option<Address> = "rpc.addr", None, ..;
+        /// The address that they are given, where it is not that one.
+        advertised_rpc: Option<Address> = "advertised.rpc.addr", None, ..;
+        /// The RPC addresses of the cluster's founders, the same on every node.
+        seeds: Vec<Address> = "seeds", Vec::new(), ..;
+        /// PEM files, as in `ssl.keystore.location`. With them, nodes speak mutual TLS to each other.
+        rpc_keystore_files: Vec<String> = "rpc.ssl.keystore.location", Vec::new(), security::Paths;
+        /// The PEM files of the authorities that nodes' certificates must lead to. Any certificate of theirs is a node's.
+        rpc_truststore_files: Vec<String> = "rpc.ssl.truststore.location", Vec::new(), security::Paths;
+        /// Open an RPC port without TLS beyond loopback even though clients must log in.
+        rpc_allow_unauthenticated: bool = "rpc.allow.unauthenticated", false, ..;
 
         /// The largest request. A larger one costs its connection.
         socket_request_max_bytes: usize = "socket.request.max.bytes", 104_857_600, 1..;
@@ -102,8 +117,8 @@ table! {
         delete_topic_enable: bool = "delete.topic.enable", true, ..;
         /// The partitions of a new topic that names no count.
         num_partitions: i32 = "num.partitions", 1, 1..;
-        /// The copies of a new topic that names no count.
-        default_replication_factor: i32 = "default.replication.factor", 1, 1..=i16::MAX.into();
+        /// The copies of a new topic that names no count. Unset, it is 3, or as many as there are nodes if that is fewer.
+        default_replication_factor: Option<usize> = "default.replication.factor", None, IfSet(COPIES), live();
         /// How many partitions a node holds. Creating more is refused.
         max_partitions_per_node: usize = "max.partitions.per.node", 100_000, 1.., live();
         /// The most partitions in one DescribeTopicPartitions response.
@@ -129,6 +144,8 @@ table! {
             "transaction.remove.expired.transaction.cleanup.interval.ms", 3_600_000, 1..;
         /// The partitions of `__transaction_state`, fixed when it is created.
         transaction_state_log_num_partitions: i32 = "transaction.state.log.num.partitions", 50, 1..;
+        /// Its copies, or as many as there are nodes if that is fewer.
+        transaction_state_log_replication_factor: usize = "transaction.state.log.replication.factor", 3, COPIES;
         /// The `segment.bytes` with which `__transaction_state` is created.
         transaction_state_log_segment_bytes: usize = "transaction.state.log.segment.bytes", 4 << 20, 1 << 20..;
 
@@ -188,6 +205,8 @@ table! {
             MigrationPolicy::BIDIRECTIONAL, ..;
         /// The partitions of `__consumer_offsets`, fixed when it is created.
         offsets_topic_num_partitions: i32 = "offsets.topic.num.partitions", 50, 1..;
+        /// Its copies, or as many as there are nodes if that is fewer.
+        offsets_topic_replication_factor: usize = "offsets.topic.replication.factor", 3, COPIES;
         /// The `segment.bytes` with which `__consumer_offsets` is created.
         offsets_topic_segment_bytes: usize = "offsets.topic.segment.bytes", 4 << 20, 1 << 20..;
         /// How long committed offsets outlive their group's last member.
@@ -276,6 +295,14 @@ impl Settings {
         self.listeners.iter().any(|listener| listener.sasl.is_some() || wants_certificates(listener))
     }
 
+    /// The address to give other nodes, once the RPC port is bound to `bound_port`.
+    pub(crate) fn advertised_rpc_addr(&self, bound_port: u16) -> Option<Address> {
+        let Address { host, port } = self.advertised_rpc.as_ref().or(self.rpc_addr.as_ref())?.clone();
+        let given = Address { host, port: if port == 0 { bound_port } else { port } };
+        let host_name = || rustix::system::uname().nodename().to_string_lossy().into_owned();
+        Some(if given.is_wildcard() { Address { host: host_name(), ..given } } else { given })
+    }
+
     pub(crate) fn enforces_acls(&self) -> bool {
         self.authenticates() || !self.authorizer_class_name.is_empty()
     }
@@ -307,6 +334,17 @@ impl Settings {
         if self.super_users.as_ref().is_some_and(|list| !list.is_empty()) && !self.enforces_acls() {
             let cure = "give a listener a login, or set authorizer.class.name";
             return Some(format!("super.users is set, but everyone may do everything: {cure}"));
+        }
+        if self.rpc_keystore_files.is_empty() != self.rpc_truststore_files.is_empty() {
+            return Some("rpc.ssl.keystore.location and rpc.ssl.truststore.location go together".into());
+        }
+        let for_peers = [
+            ("--seeds", !self.seeds.is_empty()),
+            ("advertised.rpc.addr", self.advertised_rpc.is_some()),
+            ("rpc.ssl.keystore.location", !self.rpc_keystore_files.is_empty()),
+        ];
+        if let Some((name, _)) = for_peers.iter().find(|(_, is_set)| *is_set && self.rpc_addr.is_none()) {
+            return Some(format!("{name} needs --rpc-addr, where the other nodes reach this one"));
         }
         if self.topic_defaults.retention_ms == 0 {
             return Some("a default retention of 0 would delete every record at once; -1 keeps them for ever".into());

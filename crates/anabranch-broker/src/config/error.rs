@@ -73,12 +73,6 @@ pub enum ConfigError {
         /// The setting, without its value, which may be a secret.
         setting: String,
     },
-    /// A setting asks for a cluster of several nodes.
-    #[error("{origin}this release runs as a single node")]
-    SingleNode {
-        /// Where it was given.
-        origin: Origin,
-    },
     /// Two settings contradict each other.
     #[error("{0}")]
     Conflict(String),
@@ -96,7 +90,6 @@ impl ConfigError {
             Self::Unprotected { .. } => {
                 Some("docs/security.md lists what there is; remove the setting only if you can do without it".into())
             }
-            Self::SingleNode { .. } => Some("leave out --rpc-addr and --seeds".into()),
             Self::Unreadable { .. } | Self::Invalid { .. } | Self::Conflict(_) => None,
         }
     }

@@ -17,7 +17,7 @@ pub(crate) struct Address {
 }
 
 impl Address {
-    fn is_wildcard(&self) -> bool {
+    pub(super) fn is_wildcard(&self) -> bool {
         self.host.parse::<IpAddr>().is_ok_and(|ip| ip.is_unspecified())
     }
 }
@@ -48,6 +48,25 @@ impl Value for Address {
 
     fn show(&self) -> Option<String> {
         Some(self.to_string())
+    }
+}
+
+impl Value for Vec<Address> {
+    const KIND: Kind = Kind::List;
+
+    fn parse(text: &str) -> Result<Self, Expected> {
+        const ADDRESSES_MAX: usize = 64;
+        let addresses: Self =
+            list_items(text).filter(|item| !item.is_empty()).map(Address::parse).collect::<Result<_, _>>()?;
+        if addresses.len() > ADDRESSES_MAX || addresses.iter().any(|address| address.port == 0 || address.is_wildcard())
+        {
+            return Err(format!("up to {ADDRESSES_MAX} addresses that can be connected to"));
+        }
+        Ok(addresses)
+    }
+
+    fn show(&self) -> Option<String> {
+        Some(Vec::from_iter(self.iter().map(Address::to_string)).join(","))
     }
 }
 

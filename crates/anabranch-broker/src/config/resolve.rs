@@ -114,7 +114,6 @@ fn under_main_name(given: Given) -> Result<Given, ConfigError> {
             let address = Address::parse(given.value.trim()).map_err(|expected| invalid(&given, expected))?;
             ("listeners", format!("PLAINTEXT://{address}"))
         }
-        "rpc.addr" | "seeds" => return Err(ConfigError::SingleNode { origin: given.origin }),
         name => (Settings::main_name(name), given.value),
     };
     Ok(Given { key: key.into(), value, origin: given.origin })

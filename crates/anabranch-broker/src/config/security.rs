@@ -104,6 +104,12 @@ impl TlsSettings {
     pub(crate) fn serving(files: Vec<impl AsRef<Path>>) -> Self {
         Self { keystore_files: files.iter().map(|it| it.as_ref().display().to_string()).collect(), ..Self::default() }
     }
+
+    /// For both sides of a connection, each of which must show a certificate of these authorities.
+    pub(crate) fn mutual(keystore_files: &[String], truststore_files: &[String]) -> Self {
+        let truststore_files = truststore_files.into();
+        Self { client_auth: ClientAuth::Required, truststore_files, ..Self::serving(keystore_files.to_vec()) }
+    }
 }
 
 pub(super) fn keys() -> impl Iterator<Item = &'static Key> {

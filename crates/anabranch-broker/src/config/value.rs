@@ -186,6 +186,15 @@ impl<T: PartialOrd + Display> Rule<T> for RangeInclusive<T> {
     }
 }
 
+/// Whatever the rule admits, for a setting that may be unset.
+pub(super) struct IfSet<R>(pub(super) R);
+
+impl<T, R: Rule<T>> Rule<Option<T>> for IfSet<R> {
+    fn check(&self, value: &Option<T>) -> Result<(), Expected> {
+        value.as_ref().map_or(Ok(()), |value| self.0.check(value))
+    }
+}
+
 /// One special value, or whatever the rule admits.
 pub(super) struct Or<T, R>(pub(super) T, pub(super) R);
 

@@ -73,6 +73,9 @@ pub(super) struct NewPartitions {
     pub(super) topic: StoredTopicId,
     #[prost(int32, repeated, tag = 2)]
     pub(super) indexes: Vec<i32>,
+    /// One for each index. A partition that exists takes it if it is higher than its own.
+    #[prost(sint64, repeated, tag = 3)]
+    pub(super) epoch_bases: Vec<i64>,
 }
 
 #[derive(Message)]

@@ -19,7 +19,7 @@ use super::command::{self, Action, Append, Create, Trim};
 use super::copy::Shadow;
 use super::state::{PartitionState, StoredPartition};
 use super::{AppendError, Outcomes, Replica};
-use crate::replication::{Change, Committed, Machine, Term, Unreadable};
+use crate::replication::{Change, Committed, Machine, Unreadable};
 
 /// A lane's partitions, by topic and index.
 pub(super) type Directory = RwLock<HashMap<TopicId, BTreeMap<i32, Arc<Replica>>>>;
@@ -117,16 +117,20 @@ impl LaneMachine {
         Ok(outcomes)
     }
 
-    fn create(&mut self, create: Create, term: Term) {
+    fn create(&mut self, create: Create) {
         for new in create.topics {
             let topic = new.topic.get();
-            for index in new.indexes {
-                if self.directory.read().get(&topic).is_none_or(|replicas| !replicas.contains_key(&index)) {
-                    let key = PartitionKey(self.next_key);
+            for (index, epoch_base) in new.indexes.into_iter().zip(new.epoch_bases) {
+                let present = self.directory.read().get(&topic).and_then(|replicas| replicas.get(&index)).cloned();
+                let key = present.as_ref().map_or(PartitionKey(self.next_key), |replica| replica.key);
+                if let Some(replica) = present {
+                    let mut state = replica.lock();
+                    state.epoch_base = state.epoch_base.max(epoch_base);
+                } else {
                     self.next_key += 1;
-                    self.insert(key, PartitionState::new(topic, index, create.created_in, term));
-                    self.changed.insert(key);
+                    self.insert(key, PartitionState::new(topic, index, create.created_in, epoch_base));
                 }
+                self.changed.insert(key);
             }
         }
     }
@@ -206,7 +210,7 @@ impl Machine for LaneMachine {
         match action {
             Action::Append(append) => return self.append(append, entry),
             Action::Shadow(shadow) => return self.shadow(shadow, entry),
-            Action::Create(create) => self.create(create, entry.term),
+            Action::Create(create) => self.create(create),
             Action::Delete(delete) => delete.topics.into_iter().for_each(|topic| self.delete(topic.get())),
             Action::Trim(trim) => self.trim(trim),
             Action::Clean(clean) => self.clean(clean),

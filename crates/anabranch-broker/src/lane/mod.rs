@@ -33,8 +33,8 @@ use self::machine::{Directory, LaneMachine};
 pub(crate) use self::marker::{Incarnation, Marker};
 pub(crate) use self::producers::{SequenceError, Standing, Verified};
 pub(crate) use self::replica::Replica;
-pub(crate) use self::state::{AppendError, Appended, PartitionState, Watermarks};
-use crate::replication::{Durability, Group, GroupError, GroupOptions, ProposeError, Term};
+pub(crate) use self::state::{AppendError, Appended, PartitionState, Watermarks, leader_epoch};
+use crate::replication::{Control, Durability, Group, GroupError, GroupOptions, ProposeError, Term};
 
 /// What became of each batch of an entry.
 pub(crate) type Outcomes = Vec<Result<Appended, AppendError>>;
@@ -49,6 +49,10 @@ impl Lane {
         let directory = Arc::new(Directory::default());
         let group = Group::open(options, |log| LaneMachine::new(log.clone(), directory.clone())).await?;
         Ok(Self { group, directory })
+    }
+
+    pub(crate) fn group(&self) -> &Control {
+        &self.group
     }
 
     pub(crate) fn log(&self) -> &Log {
@@ -86,9 +90,18 @@ impl Lane {
         self.group.propose(term, command::encode(Action::Append(append), batches), durability)
     }
 
-    /// Makes those of these partitions that do not exist, as version `created_in` of the metadata asks.
-    pub(crate) async fn create(&self, topics: Vec<(TopicId, Vec<i32>)>, created_in: u64) -> Result<(), ProposeError> {
-        let topics = topics.into_iter().map(|(id, indexes)| NewPartitions { topic: id.into(), indexes }).collect();
+    /// Makes those of these partitions that do not exist, as version `created_in` of the metadata asks. Each is an index
+    /// and the base of its leader epoch, to which that of one that exists is raised.
+    pub(crate) async fn create(
+        &self,
+        topics: Vec<(TopicId, Vec<(i32, i64)>)>,
+        created_in: u64,
+    ) -> Result<(), ProposeError> {
+        let new = |(id, partitions): (TopicId, Vec<_>)| {
+            let (indexes, epoch_bases) = partitions.into_iter().unzip();
+            NewPartitions { topic: id.into(), indexes, epoch_bases }
+        };
+        let topics = topics.into_iter().map(new).collect();
         self.command(Action::Create(Create { created_in, topics })).await
     }
 

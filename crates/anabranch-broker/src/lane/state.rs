@@ -90,7 +90,7 @@ pub(crate) struct PartitionState {
     /// The version of the metadata that asked for it.
     pub(super) created_in: u64,
     /// Its leader epoch is its lane's term plus this.
-    epoch_base: i64,
+    pub(crate) epoch_base: i64,
     pub(crate) watermarks: Watermarks,
     pub(crate) epochs: Epochs,
     pub(crate) cleaning: Cleaning,
@@ -99,14 +99,17 @@ pub(crate) struct PartitionState {
     pub(crate) shadowing: Shadowing,
 }
 
+pub(crate) fn leader_epoch(term: Term, base: i64) -> LeaderEpoch {
+    LeaderEpoch(i32::try_from(term.0 as i64 + base).unwrap_or(i32::MAX))
+}
+
 impl PartitionState {
-    /// An empty partition, whose epoch is 0 in `term`.
-    pub(super) fn new(topic: TopicId, index: i32, created_in: u64, term: Term) -> Self {
+    pub(super) fn new(topic: TopicId, index: i32, created_in: u64, epoch_base: i64) -> Self {
         Self {
             topic,
             index,
             created_in,
-            epoch_base: -(term.0 as i64),
+            epoch_base,
             watermarks: Watermarks { start: Offset(0), stable: Offset(0), end: Offset(0) },
             epochs: Epochs::default(),
             cleaning: Cleaning::default(),
@@ -117,7 +120,7 @@ impl PartitionState {
     }
 
     pub(crate) fn leader_epoch(&self, term: Term) -> LeaderEpoch {
-        LeaderEpoch(i32::try_from(term.0 as i64 + self.epoch_base).unwrap_or(i32::MAX))
+        leader_epoch(term, self.epoch_base)
     }
 
     pub(super) fn append(

@@ -7,7 +7,8 @@ use bytes::BytesMut;
 
 use super::producers::SequenceError;
 use super::*;
-use crate::replication::RaftId;
+use crate::raft_id::RaftId;
+use crate::replication::IfEmpty;
 
 const TOPIC: TopicId = TopicId(Uuid::from_u128(1));
 const PARTITIONS: usize = 3;
@@ -15,12 +16,13 @@ const PARTITIONS: usize = 3;
 fn options(disk: &SimulatedDisk, directory: u64, founded: bool) -> GroupOptions {
     let log = Options { segment_bytes: 16 << 10, ballast_bytes: 0, ..Options::default() };
     let id = RaftId { node: NodeId(0), directory };
-    GroupOptions { id, disk: Arc::new(disk.clone()), directory: "/lane".into(), log, founded }
+    let options = GroupOptions::lone(id, Arc::new(disk.clone()), log);
+    if founded { GroupOptions { if_empty: IfEmpty::Refuse, ..options } } else { options }
 }
 
 async fn open(disk: &SimulatedDisk) -> Lane {
     let lane = Lane::open(options(disk, 1, false)).await.unwrap();
-    lane.create(vec![(TOPIC, (0..PARTITIONS as i32).collect())], 1).await.unwrap();
+    lane.create(vec![(TOPIC, (0..PARTITIONS as i32).map(|index| (index, -1)).collect())], 1).await.unwrap();
     lane
 }
 

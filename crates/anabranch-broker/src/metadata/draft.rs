@@ -1,34 +1,26 @@
 //! A change to the metadata that is being decided. It reads as the image that it would give.
 //!
-//! A draft places partitions on lanes. Whether a user may make a change is for its caller to check.
+//! Whether a user may make a change is for its caller to check.
 
-use std::num::NonZero;
 use std::ops::{Deref, Range};
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 
 use anabranch_protocol::{NodeId, TopicId};
 
+use super::nodes::LaneRecord;
 use super::policy::RoleRecord;
 use super::quota::QuotaRecord;
-use super::record::{BrokerConfigsRecord, Command, Fact, GroupConfigsRecord, LaneRecord, Record, TopicRecord};
+use super::record::{BrokerConfigsRecord, Command, Fact, GroupConfigsRecord, Record, TopicRecord};
 use super::users::UserRecord;
-use super::{Configs, Image, LaneId, Topic};
+use super::{Conditions, Configs, Image, LaneId, LaneInfo, NodeInfo, Topic};
 use crate::access::{Acl, Identity, Members};
 use crate::config::TopicSettings;
 use crate::login::Credential;
 use crate::throttle::{Entity, Rates};
 
-/// A lane applies on one thread, which keeps about this many cores busy with requests.
-const CORES_PER_LANE: usize = 4;
-/// Of each durability. More lanes mean more, and smaller, syncs.
-const LANES_MAX: usize = 8;
-
-static LANES_WANTED: LazyLock<usize> = LazyLock::new(|| {
-    (std::thread::available_parallelism().map_or(1, NonZero::get) / CORES_PER_LANE).clamp(1, LANES_MAX)
-});
-
 pub(crate) struct Draft {
     image: Arc<Image>,
+    pub(super) conditions: Arc<Conditions>,
     records: Vec<Record>,
 }
 
@@ -41,22 +33,28 @@ impl Deref for Draft {
 }
 
 impl Draft {
-    pub(crate) fn new(image: Arc<Image>) -> Self {
-        Self { image, records: Vec::new() }
+    pub(super) fn under(image: Arc<Image>, conditions: Arc<Conditions>) -> Self {
+        Self { image, conditions, records: Vec::new() }
     }
 
-    pub(super) fn into_command(self) -> Option<Command> {
-        (!self.records.is_empty()).then(|| Command { based_on: self.version(), records: self.records })
+    pub(super) fn into_command(self, process: u64, change: u64) -> Option<Command> {
+        (!self.records.is_empty()).then(|| Command { based_on: self.version(), records: self.records, process, change })
     }
 
-    /// Creates a topic, unless one has that name already. Returns the id of whichever has it now.
+    /// Creates a topic with the default number of copies, unless one has that name. Returns the id of whichever has it.
     pub(crate) fn create_topic(&mut self, name: &str, partitions: i32, configs: Configs) -> TopicId {
+        let replicas = self.spread(partitions.max(0) as usize, self.default_copies());
+        self.create_topic_on(name, &replicas, configs)
+    }
+
+    /// The same, with these replicas for each partition.
+    pub(crate) fn create_topic_on(&mut self, name: &str, replicas: &[Vec<NodeId>], configs: Configs) -> TopicId {
         if let Some(topic) = self.topic(name) {
             return topic.id;
         }
         let (id, cached) = (TopicId::random(), TopicSettings::resolve(self.settings(), &configs).write_caching);
-        let lanes = self.place(partitions, cached);
-        self.write(Fact::Topic(TopicRecord { id: id.into(), name: name.into(), configs, lanes }));
+        let empty = TopicRecord { id: id.into(), name: name.into(), configs, ..TopicRecord::default() };
+        self.extend(empty, replicas, cached);
         id
     }
 
@@ -65,11 +63,15 @@ impl Draft {
         self.write(Fact::TopicDeleted(topic.id.into()));
     }
 
-    /// Grows `topic`, as the draft has it now, to `total` partitions.
+    /// Grows `topic`, as the draft has it now, to `total` partitions with as many copies as its first has.
     pub(crate) fn add_partitions(&mut self, topic: &Topic, total: i32) {
-        let mut record = TopicRecord::from(topic);
-        record.lanes.extend(self.place(total - topic.partition_count(), topic.settings.write_caching));
-        self.write(Fact::Topic(record));
+        let copies = topic.lane(0).map_or(1, |lane| self.replicas(lane).len());
+        self.add_partitions_on(topic, &self.spread((total - topic.partition_count()).max(0) as usize, copies));
+    }
+
+    /// The same, with these replicas for each new partition.
+    pub(crate) fn add_partitions_on(&mut self, topic: &Topic, replicas: &[Vec<NodeId>]) {
+        self.extend(topic.into(), replicas, topic.settings.write_caching);
     }
 
     /// Replaces the own settings of `topic`, as the draft has it now.
@@ -130,28 +132,26 @@ impl Draft {
         self.write(Fact::DecoyKey(key));
     }
 
+    pub(crate) fn set_node(&mut self, info: NodeInfo) {
+        self.write(Fact::Node(info));
+    }
+
+    pub(crate) fn set_lane(&mut self, id: LaneId, lane: &LaneInfo) {
+        self.write(Fact::Lane(LaneRecord::new(id, lane)));
+    }
+
     pub(crate) fn mark_founded(&mut self, id: LaneId) {
-        if let Some(lane) = self.lanes().get(&id).filter(|lane| !lane.founded) {
-            let replicas = lane.replicas.iter().map(|node| node.0).collect();
-            self.write(Fact::Lane(LaneRecord { id: id.0, replicas, cached: lane.cached, founded: true }));
+        if let Some(lane) = self.lanes().get(&id).filter(|lane| !lane.is_founded()) {
+            self.set_lane(id, &LaneInfo { founders: Vec::new(), ..lane.clone() });
         }
     }
 
-    /// A lane for each of `count` new partitions, in turn, making lanes as they are needed.
-    fn place(&mut self, count: i32, cached: bool) -> Vec<u32> {
-        let mut ring: Vec<_> = self.lanes().iter().filter(|(_, it)| it.cached == cached).map(|(id, _)| id.0).collect();
-        let wanted = ring.len().max(*LANES_WANTED);
-        let turns = (self.partition_count()..).take(count.max(0) as usize);
-        let lane_for = |turn: usize| {
-            if turn % wanted >= ring.len() {
-                let id = self.lanes().last_key_value().map_or(0, |(last, _)| last.0 + 1);
-                let replicas = vec![self.settings().node_id.0];
-                self.write(Fact::Lane(LaneRecord { id, replicas, cached, founded: false }));
-                ring.push(id);
-            }
-            ring[(turn % wanted).min(ring.len() - 1)]
-        };
-        turns.map(lane_for).collect()
+    fn extend(&mut self, mut topic: TopicRecord, replicas: &[Vec<NodeId>], cached: bool) {
+        for lane in self.place(replicas, cached) {
+            topic.lanes.push(lane.0);
+            topic.epoch_bases.push(self.first_epoch_base(lane));
+        }
+        self.write(Fact::Topic(topic));
     }
 
     pub(super) fn write(&mut self, fact: Fact) {
@@ -163,6 +163,10 @@ impl Draft {
 /// Lets a test make images without a log.
 #[cfg(test)]
 impl Draft {
+    pub(crate) fn new(image: Arc<Image>) -> Self {
+        Self::under(image, Arc::default())
+    }
+
     pub(crate) fn blank(settings: crate::config::Settings) -> Self {
         Self::new(Arc::new(Image::new(settings)))
     }
@@ -176,6 +180,7 @@ impl Draft {
 impl From<&Topic> for TopicRecord {
     fn from(topic: &Topic) -> Self {
         let lanes = topic.lanes.iter().map(|lane| lane.0).collect();
-        Self { id: topic.id.into(), name: topic.name.to_string(), configs: topic.configs.clone(), lanes }
+        let (configs, epoch_bases) = (topic.configs.clone(), topic.epoch_bases.clone());
+        Self { id: topic.id.into(), name: topic.name.to_string(), configs, lanes, epoch_bases }
     }
 }

@@ -3,20 +3,20 @@
 //! **Invariant:** it changes only by [`Image::replay`].
 
 use std::collections::BTreeMap;
-use std::fmt;
 use std::ops::Bound;
 use std::sync::Arc;
 
 use anabranch_protocol::{NodeId, ProducerId, TopicId};
 use foldhash::HashMap;
 
-use super::policy;
 use super::record::{Fact, TopicRecord};
 use super::shadows::Shadows;
+use super::{LaneId, LaneInfo, NodeInfo, policy};
 use crate::access::{Acls, Policy};
 use crate::config::{GroupSettings, Settings, TopicSettings};
 use crate::login::Users;
 use crate::metrics::Traffic;
+use crate::raft_id::RaftId;
 use crate::throttle::Quotas;
 
 /// Settings as a user gave them.
@@ -28,25 +28,6 @@ pub(crate) const AUDIT_TOPIC: &str = "_redpanda.audit_log";
 const INTERNAL_TOPICS: [&str; 3] = [OFFSETS_TOPIC, TRANSACTIONS_TOPIC, "__share_group_state"];
 static NO_CONFIGS: Configs = Configs::new();
 
-/// Names a lane for ever.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(crate) struct LaneId(pub(crate) u32);
-
-impl fmt::Display for LaneId {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.fmt(formatter)
-    }
-}
-
-#[derive(Clone, Debug)]
-pub(crate) struct LaneInfo {
-    pub(crate) replicas: Vec<NodeId>,
-    /// Whether it is for topics with `write.caching`.
-    pub(crate) cached: bool,
-    /// Whether its log was made. From then on, a missing log is lost data.
-    pub(crate) founded: bool,
-}
-
 #[derive(Clone, Debug)]
 pub(crate) struct Topic {
     pub(crate) id: TopicId,
@@ -57,6 +38,8 @@ pub(crate) struct Topic {
     pub(crate) settings: TopicSettings,
     /// The lane of each partition.
     pub(crate) lanes: Vec<LaneId>,
+    /// Each partition's leader epoch is its lane's term plus this. On one lane it only rises.
+    pub(crate) epoch_bases: Vec<i64>,
     /// This node's counters, which last as long as the topic.
     pub(crate) traffic: Arc<Traffic>,
 }
@@ -69,6 +52,10 @@ impl Topic {
     /// The lane of partition `index`, if the topic has such a partition.
     pub(crate) fn lane(&self, index: i32) -> Option<LaneId> {
         self.lanes.get(usize::try_from(index).ok()?).copied()
+    }
+
+    pub(crate) fn epoch_base(&self, index: i32) -> Option<i64> {
+        self.epoch_bases.get(usize::try_from(index).ok()?).copied()
     }
 
     /// Whether it is a coordinator's or the audit log, which clients may read but not write.
@@ -92,6 +79,7 @@ pub(crate) struct Image {
     topics_by_name: BTreeMap<Arc<str>, Arc<Topic>>,
     topics_by_id: HashMap<TopicId, Arc<Topic>>,
     partition_count: usize,
+    nodes: Arc<BTreeMap<NodeId, NodeInfo>>,
     lanes: BTreeMap<LaneId, LaneInfo>,
     broker_configs: BTreeMap<Option<NodeId>, Configs>,
     group_configs: Arc<BTreeMap<String, Configs>>,
@@ -114,6 +102,7 @@ impl Image {
             partition_count: 0,
             quotas: Arc::default(),
             shadows: Arc::default(),
+            nodes: Arc::default(),
             lanes: BTreeMap::new(),
             broker_configs: BTreeMap::new(),
             group_configs: Arc::default(),
@@ -154,11 +143,20 @@ impl Image {
         self.partition_count
     }
 
+    /// Every node of the cluster, alive or not.
+    pub(crate) fn nodes(&self) -> &BTreeMap<NodeId, NodeInfo> {
+        &self.nodes
+    }
+
+    pub(crate) fn raft_id(&self, node: NodeId) -> Option<RaftId> {
+        self.nodes.get(&node).map(NodeInfo::raft_id)
+    }
+
     pub(crate) fn lanes(&self) -> &BTreeMap<LaneId, LaneInfo> {
         &self.lanes
     }
 
-    /// The nodes that hold the partitions of `lane`.
+    /// The nodes that should hold the partitions of `lane`.
     pub(crate) fn replicas(&self, lane: LaneId) -> &[NodeId] {
         self.lanes.get(&lane).map_or(&[], |lane| &lane.replicas)
     }
@@ -206,17 +204,16 @@ impl Image {
     pub(super) fn replay(&mut self, fact: Fact) {
         match fact {
             Fact::Version(version) => self.version = version,
-            Fact::Topic(TopicRecord { id, name, configs, lanes }) => {
+            Fact::Topic(TopicRecord { id, name, configs, lanes, epoch_bases }) => {
                 let traffic = self.remove_topic(id.get()).map(|topic| topic.traffic.clone()).unwrap_or_default();
                 let settings = TopicSettings::resolve(&self.settings, &configs);
                 let lanes = lanes.into_iter().map(LaneId).collect();
-                self.insert_topic(Topic { id: id.get(), name: name.into(), configs, settings, lanes, traffic });
+                let (id, name) = (id.get(), name.into());
+                self.insert_topic(Topic { id, name, configs, settings, lanes, epoch_bases, traffic });
             }
             Fact::TopicDeleted(id) => drop(self.remove_topic(id.get())),
-            Fact::Lane(lane) => {
-                let replicas = lane.replicas.into_iter().map(NodeId).collect();
-                self.lanes.insert(LaneId(lane.id), LaneInfo { replicas, cached: lane.cached, founded: lane.founded });
-            }
+            Fact::Node(info) => drop(Arc::make_mut(&mut self.nodes).insert(info.raft_id().node, info)),
+            Fact::Lane(lane) => drop(self.lanes.insert(LaneId(lane.id), lane.into_lane())),
             Fact::BrokerConfigs(record) => {
                 self.broker_configs.insert(record.node.map(NodeId), record.configs);
                 self.resolve_settings();

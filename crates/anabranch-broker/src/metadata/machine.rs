@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use bytes::Bytes;
 use prost::Message;
@@ -11,20 +12,20 @@ use super::Image;
 use super::record::{Command, Fact, Record};
 use crate::replication::{Change, Committed, Machine, Unreadable};
 
-pub(super) enum Verdict {
-    Applied,
-    /// Another change came first.
-    Stale,
-}
+/// The command was applied, or dropped because another came first.
+pub(super) struct Decided;
 
 pub(super) struct MetadataMachine {
     image: watch::Sender<Arc<Image>>,
     changes: BTreeMap<Bytes, Option<Bytes>>,
+    process: u64,
+    /// The last change of that process to be applied.
+    applied_change: Arc<AtomicU64>,
 }
 
 impl MetadataMachine {
-    pub(super) fn new(image: watch::Sender<Arc<Image>>) -> Self {
-        Self { image, changes: BTreeMap::new() }
+    pub(super) fn new(image: watch::Sender<Arc<Image>>, process: u64, applied_change: Arc<AtomicU64>) -> Self {
+        Self { image, changes: BTreeMap::new(), process, applied_change }
     }
 
     fn publish(&self, facts: impl IntoIterator<Item = Fact>) {
@@ -45,17 +46,17 @@ fn known(record: Record) -> Result<Fact, Unreadable> {
 }
 
 impl Machine for MetadataMachine {
-    type Outcome = Verdict;
+    type Outcome = Decided;
 
     fn restore(&mut self, value: Bytes) -> Result<(), Unreadable> {
         self.publish([known(Record::decode(value)?)?]);
         Ok(())
     }
 
-    fn apply(&mut self, mut entry: Committed) -> Result<Verdict, Unreadable> {
-        let Command { based_on, records } = Command::decode(entry.payload.take_all()?)?;
+    fn apply(&mut self, mut entry: Committed) -> Result<Decided, Unreadable> {
+        let Command { based_on, records, process, change } = Command::decode(entry.payload.take_all()?)?;
         if based_on != self.image.borrow().version() {
-            return Ok(Verdict::Stale);
+            return Ok(Decided);
         }
         let mut facts = records.into_iter().map(known).collect::<Result<Vec<_>, _>>()?;
         facts.push(Fact::Version(based_on + 1));
@@ -63,8 +64,11 @@ impl Machine for MetadataMachine {
             let value = (!fact.is_removal()).then(|| Record { fact: Some(fact.clone()) }.encode_to_vec().into());
             self.changes.insert(fact.key(), value);
         }
+        if process == self.process {
+            self.applied_change.store(change, Ordering::Release);
+        }
         self.publish(facts);
-        Ok(Verdict::Applied)
+        Ok(Decided)
     }
 
     fn changes(&mut self) -> Vec<Change> {

@@ -1,11 +1,14 @@
-//! The cluster's metadata: topics, lanes and dynamic settings, kept by a Raft group of their own.
+//! The cluster's metadata: nodes, topics, lanes and dynamic settings, kept by a Raft group of their own.
 //!
-//! Readers take an immutable [`Image`]. A writer decides on a [`Draft`] of one, and its records take effect only if no
-//! other change came between, so checks are plain code with no races to think about.
+//! Readers take an immutable [`Image`]. A writer on any node decides on a [`Draft`] of one, and its records take effect
+//! only if no other change came between, so checks are plain code with no races to think about.
 
 mod draft;
+mod forwarding;
 mod image;
 mod machine;
+mod nodes;
+mod placing;
 mod policy;
 mod quota;
 mod record;
@@ -13,32 +16,50 @@ mod shadows;
 mod users;
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
 
 use anabranch_protocol::ErrorCode;
 use prost::Message;
 use tokio::sync::{Mutex, watch};
 
 pub(crate) use self::draft::Draft;
-pub(crate) use self::image::{AUDIT_TOPIC, Configs, Image, LaneId, OFFSETS_TOPIC, TRANSACTIONS_TOPIC, Topic};
-use self::machine::{MetadataMachine, Verdict};
+use self::forwarding::Reservation;
+pub(crate) use self::image::{AUDIT_TOPIC, Configs, Image, OFFSETS_TOPIC, TRANSACTIONS_TOPIC, Topic};
+use self::machine::{Decided, MetadataMachine};
+pub(crate) use self::nodes::{Endpoint, LaneId, LaneInfo, NodeInfo};
+pub(crate) use self::placing::{Conditions, LANES_PER_NODE_MAX};
 pub(crate) use self::shadows::{Link, ShadowTopic, TopicState};
 use crate::config::Settings;
-use crate::replication::{Durability, Group, GroupError, GroupOptions, ProposeError};
+use crate::replication::{Control, Group, GroupError, GroupOptions};
+use crate::rpc::Peers;
 
-/// Changes on one node take turns, so a draft is stale only after a change that was abandoned midway.
-const ATTEMPTS_MAX: usize = 16;
+/// How long a change may take to find a controller and become durable.
+const CHANGE_WAIT_MAX: Duration = Duration::from_secs(20);
 
 pub(crate) struct Metadata {
-    group: Group<Verdict>,
+    group: Group<Decided>,
+    peers: Arc<Peers>,
     image: watch::Receiver<Arc<Image>>,
+    conditions: parking_lot::Mutex<Arc<Conditions>>,
+    /// This node's changes take turns.
     turn: Mutex<()>,
+    /// The last of them that was applied.
+    applied_change: Arc<AtomicU64>,
+    /// On the controller, the changes of all nodes take turns.
+    floor: Arc<Mutex<()>>,
+    reservation: parking_lot::Mutex<Option<Reservation>>,
 }
 
 impl Metadata {
-    pub(crate) async fn open(options: GroupOptions, settings: Settings) -> Result<Self, GroupError> {
+    /// Its image may be stale until it has [caught up](Self::catch_up).
+    pub(crate) async fn open(options: GroupOptions, peers: Arc<Peers>, settings: Settings) -> Result<Self, GroupError> {
         let (publisher, image) = watch::channel(Arc::new(Image::new(settings)));
-        let group = Group::open(options, |_| MetadataMachine::new(publisher)).await?;
-        Ok(Self { group, image, turn: Mutex::new(()) })
+        let applied_change = Arc::new(AtomicU64::new(0));
+        let machine = MetadataMachine::new(publisher, peers.process(), applied_change.clone());
+        let group = Group::open(options, |_| machine).await?;
+        let (conditions, turn, floor, reservation) = Default::default();
+        Ok(Self { group, peers, image, conditions, turn, applied_change, floor, reservation })
     }
 
     pub(crate) fn image(&self) -> Arc<Image> {
@@ -49,24 +70,45 @@ impl Metadata {
         self.image.clone()
     }
 
+    /// A draft of this node's image, for what is only to be tried.
+    pub(crate) fn draft(&self) -> Draft {
+        Draft::under(self.image(), self.conditions.lock().clone())
+    }
+
+    pub(crate) fn set_conditions(&self, conditions: Conditions) {
+        *self.conditions.lock() = Arc::new(conditions);
+    }
+
+    /// Whether this is the one node that does the chores of the whole cluster.
+    pub(crate) fn is_controller(&self) -> bool {
+        self.group.serving_term().is_some()
+    }
+
+    pub(crate) fn group(&self) -> &Control {
+        &self.group
+    }
+
     /// Lets `decide` change a draft of the newest image, and returns what it returned once those changes are durable
-    /// and in the image. It may run more than once. A draft that it leaves alone costs no write.
+    /// and in this node's image. It may run more than once. A draft that it leaves alone costs no write.
     pub(crate) async fn change<T>(&self, mut decide: impl FnMut(&mut Draft) -> T) -> Result<T, ErrorCode> {
-        let _turn = self.turn.lock().await;
-        for _ in 0..ATTEMPTS_MAX {
-            let term = self.group.serving_term().ok_or(ErrorCode::NOT_CONTROLLER)?;
-            let mut draft = Draft::new(self.image());
-            let decision = decide(&mut draft);
-            let Some(command) = draft.into_command() else { return Ok(decision) };
-            let payload = vec![command.encode_to_vec().into()].into();
-            match self.group.propose(term, payload, Durability::Synced).await {
-                Ok(Verdict::Applied) => return Ok(decision),
-                Ok(Verdict::Stale) => {}
-                Err(ProposeError::NotLeader) => return Err(ErrorCode::NOT_CONTROLLER),
-                Err(ProposeError::Overloaded) => break,
+        let change = async {
+            let (_turn, change) = (self.turn.lock().await, fastrand::u64(1..));
+            self.catch_up().await;
+            loop {
+                let mut draft = self.draft();
+                let decision = decide(&mut draft);
+                let Some(command) = draft.into_command(self.peers.process(), change) else { return decision };
+                self.submit(command.encode_to_vec().into(), change).await;
+                if self.applied_change.load(Ordering::Acquire) == change {
+                    return decision;
+                }
+                self.catch_up_and_reserve(change).await;
             }
+        };
+        tokio::select! {
+            decision = tokio::time::timeout(CHANGE_WAIT_MAX, change) => decision.map_err(|_| ErrorCode::REQUEST_TIMED_OUT),
+            _ = self.closed() => Err(ErrorCode::NOT_CONTROLLER),
         }
-        Err(ErrorCode::REQUEST_TIMED_OUT)
     }
 
     /// Resolves once the group has stopped, with the reason if it failed.

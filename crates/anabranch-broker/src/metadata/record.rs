@@ -7,6 +7,7 @@ use std::collections::BTreeMap;
 use bytes::Bytes;
 use prost::{Message, Oneof};
 
+use super::nodes::{LaneRecord, NodeInfo};
 use super::policy::{AclRecord, RoleRecord};
 use super::quota::QuotaRecord;
 use super::shadows::{LinkRecord, ShadowTopic};
@@ -21,11 +22,16 @@ pub(super) struct Command {
     pub(super) based_on: u64,
     #[prost(message, repeated, tag = 2)]
     pub(super) records: Vec<Record>,
+    /// Who decided it, and under which number, so that it can tell whether the command was applied.
+    #[prost(fixed64, tag = 3)]
+    pub(super) process: u64,
+    #[prost(fixed64, tag = 4)]
+    pub(super) change: u64,
 }
 
 #[derive(Clone, Message)]
 pub(super) struct Record {
-    #[prost(oneof = "Fact", tags = "1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 16, 20, 40, 41, 42, 43")]
+    #[prost(oneof = "Fact", tags = "1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 16, 20, 24, 40, 41, 42, 43")]
     pub(super) fact: Option<Fact>,
 }
 
@@ -65,6 +71,8 @@ pub(super) enum Fact {
     Quota(QuotaRecord),
     #[prost(message, tag = 20)]
     GroupConfigs(GroupConfigsRecord),
+    #[prost(message, tag = 24)]
+    Node(NodeInfo),
     #[prost(message, tag = 40)]
     Link(LinkRecord),
     #[prost(string, tag = 41)]
@@ -86,18 +94,8 @@ pub(super) struct TopicRecord {
     /// The lane of each partition.
     #[prost(uint32, repeated, tag = 4)]
     pub(super) lanes: Vec<u32>,
-}
-
-#[derive(Clone, Message)]
-pub(super) struct LaneRecord {
-    #[prost(uint32, tag = 1)]
-    pub(super) id: u32,
-    #[prost(int32, repeated, tag = 2)]
-    pub(super) replicas: Vec<i32>,
-    #[prost(bool, tag = 3)]
-    pub(super) cached: bool,
-    #[prost(bool, tag = 4)]
-    pub(super) founded: bool,
+    #[prost(sint64, repeated, tag = 5)]
+    pub(super) epoch_bases: Vec<i64>,
 }
 
 #[derive(Clone, Message)]
@@ -123,6 +121,7 @@ impl Fact {
         let key = match self {
             Self::Version(_) => "version".to_owned(),
             Self::Topic(TopicRecord { id, .. }) | Self::TopicDeleted(id) => format!("topic/{}", id.get()),
+            Self::Node(info) => format!("node/{}", info.raft_id().node),
             Self::Lane(lane) => format!("lane/{}", lane.id),
             Self::BrokerConfigs(BrokerConfigsRecord { node: Some(node), .. }) => format!("configs/{node}"),
             Self::BrokerConfigs(_) => "configs".to_owned(),

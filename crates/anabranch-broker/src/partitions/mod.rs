@@ -10,7 +10,6 @@ mod timestamps;
 mod transactional;
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
 use std::sync::Arc;
 
 use anabranch_protocol::{ErrorCode, LeaderEpoch};
@@ -46,8 +45,7 @@ impl Partitions {
     /// Partition `index` of `topic`, if this node leads it.
     pub(crate) fn leader(&self, topic: &Topic, index: i32) -> Result<Partition, ErrorCode> {
         let lane = topic.lane(index).ok_or(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION)?;
-        let lane = self.lanes.read().get(&lane).cloned();
-        lane.and_then(|lane| Partition::led(lane, topic.id, index)).ok_or(ErrorCode::NOT_LEADER_OR_FOLLOWER)
+        self.lane(lane).and_then(|lane| Partition::led(lane, topic.id, index)).ok_or(ErrorCode::NOT_LEADER_OR_FOLLOWER)
     }
 
     /// The same, for a client that believes the leader's epoch to be `believed`, or has no belief if that is negative.
@@ -74,10 +72,15 @@ impl Partitions {
         self.disk.spare_bytes(image.settings().storage_min_free_bytes)
     }
 
-    /// Resolves once the partitions of `image` exist here, and those that it lacks are gone.
-    pub(crate) async fn reconciled(&self, image: &Image) {
+    /// Resolves once the lanes that this node leads have the partitions of this version of the metadata, and no others.
+    pub(crate) async fn reconciled(&self, version: u64) {
         // The sender lives as long as `self`.
-        let _ = self.reconciled.subscribe().wait_for(|&version| version >= image.version()).await;
+        let _ = self.reconciled.subscribe().wait_for(|&reconciled| reconciled >= version).await;
+    }
+
+    /// This node's replica of a lane, whether it leads or not.
+    pub(crate) fn lane(&self, id: LaneId) -> Option<Arc<Lane>> {
+        self.lanes.read().get(&id).cloned()
     }
 
     pub(crate) fn lanes(&self) -> Vec<(LaneId, Arc<Lane>)> {
@@ -87,9 +90,5 @@ impl Partitions {
     pub(crate) async fn close(&self) -> Result<(), GroupError> {
         let lanes = self.lanes();
         futures_util::future::join_all(lanes.iter().map(|(_, lane)| lane.close())).await.into_iter().collect()
-    }
-
-    fn lane_directory(&self, id: LaneId) -> PathBuf {
-        self.storage.lanes_directory().join(id.to_string())
     }
 }

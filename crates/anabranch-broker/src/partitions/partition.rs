@@ -5,7 +5,7 @@
 use std::sync::Arc;
 
 use anabranch_log::{Located, ReadError};
-use anabranch_protocol::{ErrorCode, LeaderEpoch, Offset, TopicId};
+use anabranch_protocol::{ErrorCode, LeaderEpoch, NodeId, Offset, TopicId};
 use bytes::{Bytes, BytesMut};
 use tokio::sync::Notify;
 
@@ -34,6 +34,11 @@ impl Partition {
 
     pub(crate) fn leader_epoch(&self) -> LeaderEpoch {
         self.replica.lock().leader_epoch(self.term)
+    }
+
+    /// The nodes whose replicas keep up.
+    pub(crate) fn in_sync(&self) -> Vec<NodeId> {
+        self.lane.group().in_sync().iter().map(|id| id.node).collect()
     }
 
     pub(crate) fn watermarks(&self) -> Watermarks {

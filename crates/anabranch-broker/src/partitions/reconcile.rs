@@ -1,4 +1,4 @@
-//! Makes the lanes match the metadata: opens them, and creates and deletes their partitions by lane commands.
+//! Makes this node's lanes match the metadata: opens and drops them, and where it leads, creates and deletes partitions.
 //!
 //! It compares states and does not follow events, so a crash at any step is mended by the next pass.
 
@@ -8,90 +8,168 @@ use std::time::Duration;
 
 use anabranch_protocol::TopicId;
 use futures_util::StreamExt;
+use futures_util::future::join_all;
 use futures_util::stream::FuturesUnordered;
+use tokio::time::Instant;
 
 use super::Partitions;
 use crate::lane::Lane;
-use crate::metadata::{Image, LaneId, Metadata};
-use crate::replication::{GroupError, ProposeError};
+use crate::metadata::{Image, LaneId, LaneInfo, Metadata};
+use crate::replication::{GroupError, IfEmpty, ProposeError, Term};
 
 const RETRY_DELAY: Duration = Duration::from_millis(100);
 /// A new lane that cannot be made, as on a full disk, holds nothing yet: the node goes on and tries again.
 const FOUNDING_RETRY_DELAY: Duration = Duration::from_secs(1);
+/// How long changes to the metadata wait for a new lane's first leader.
+const FIRST_ELECTION_WAIT_MAX: Duration = Duration::from_secs(3);
+
+/// The indexes of partitions, each with the base of its leader epoch.
+type Wanted = BTreeMap<TopicId, Vec<(i32, i64)>>;
+
+/// How far one lane has been brought.
+struct Progress {
+    seen_at: Instant,
+    /// The image that it matches, and the term in which that was made sure of.
+    done: Option<(Term, Arc<Image>)>,
+}
 
 impl Partitions {
-    /// Opens every lane that has data. One that does not open fails the start.
+    /// Opens every lane that has data. One that does not open fails the start. `image` must be the newest.
     pub(crate) async fn recover(&self, image: &Image) -> Result<(), GroupError> {
-        let founded = image.lanes().iter().filter(|(_, lane)| lane.founded);
-        futures_util::future::join_all(founded.map(|(&id, _)| self.open_lane(id, true))).await.into_iter().collect()
+        let founded = self.held(image).filter(|(_, lane)| lane.is_founded());
+        join_all(founded.map(|(id, lane)| self.open_lane(image, id, lane))).await.into_iter().collect()
     }
 
     /// Follows the metadata until a lane fails.
     pub(crate) async fn follow(&self, metadata: &Metadata) -> GroupError {
-        let mut images = metadata.watch();
-        let mut done: Option<Arc<Image>> = None;
+        let (mut images, mut groups) = (metadata.watch(), self.storage.mesh().watch());
+        let mut progress = BTreeMap::new();
         loop {
             let image = images.borrow_and_update().clone();
-            let retry_delay = self.reconcile(metadata, &image, done.as_deref()).await.err();
+            groups.mark_unchanged();
+            let opened = self.open_and_drop(&image).await;
+            let retry_delay = opened.and(self.reconcile(metadata, &image, &mut progress).await).err();
             if retry_delay.is_none() {
                 self.reconciled.send_replace(image.version());
-                done = Some(image);
             }
             let mut closures: FuturesUnordered<_> = self.lanes().iter().map(|(_, lane)| lane.closed()).collect();
             tokio::select! {
                 Some(Err(failure)) = closures.next() => return failure,
                 Ok(()) = images.changed() => {}
+                Ok(()) = groups.changed() => {}
                 () = tokio::time::sleep(retry_delay.unwrap_or(Duration::MAX)) => {}
             }
         }
     }
 
-    /// One pass over the topics that differ from those of `done`. On failure, says when to try again.
-    async fn reconcile(&self, metadata: &Metadata, image: &Image, done: Option<&Image>) -> Result<(), Duration> {
-        let mut result = Ok(());
-        for (&id, _) in image.lanes().iter().filter(|(_, lane)| !lane.founded) {
-            if let Err(cause) = self.found_lane(metadata, id).await {
-                tracing::error!(lane = %id, cause, "cannot make a new lane");
+    fn held<'a>(&self, image: &'a Image) -> impl Iterator<Item = (LaneId, &'a LaneInfo)> + use<'a> {
+        let own = self.storage.mesh().id().node;
+        image.lanes().iter().filter(move |(_, lane)| lane.holders().any(|it| it == own)).map(|(&id, lane)| (id, lane))
+    }
+
+    /// On failure, says when to try again.
+    async fn open_and_drop(&self, image: &Image) -> Result<(), Duration> {
+        let (own, mut result) = (self.storage.mesh().id().node, Ok(()));
+        for (id, lane) in self.held(image) {
+            if let Err(cause) = self.open_lane(image, id, lane).await {
+                tracing::error!(lane = %id, %cause, "cannot make a new lane");
                 result = Err(FOUNDING_RETRY_DELAY);
             }
         }
-        let mut wanted: BTreeMap<LaneId, BTreeMap<TopicId, Vec<i32>>> = BTreeMap::new();
-        for topic in image.topics() {
-            if done.and_then(|done| done.topic_by_id(topic.id)).is_none_or(|before| !Arc::ptr_eq(before, topic)) {
-                for (index, &lane) in (0..).zip(&topic.lanes) {
-                    wanted.entry(lane).or_default().entry(topic.id).or_default().push(index);
-                }
+        // A directory of a lane that the metadata does not know is left alone.
+        for (&id, _) in image.lanes().iter().filter(|(_, lane)| lane.holders().all(|holder| holder != own)) {
+            let lane = self.lanes.write().remove(&id);
+            if let Some(lane) = &lane {
+                tracing::info!(lane = %id, "dropping a replica that has moved elsewhere");
+                // Whatever is wrong with its log goes with it.
+                let _ = lane.close().await;
             }
-        }
-        let newest = metadata.image();
-        for (id, lane) in self.lanes().into_iter().filter(|(id, _)| newest.lanes().get(id).is_some_and(|it| it.founded))
-        {
-            if reconcile_lane(&lane, image, wanted.remove(&id).unwrap_or_default()).await.is_err() {
-                result = result.and(Err(RETRY_DELAY));
+            if let Err(cause) = self.storage.remove_lane(id).await {
+                tracing::error!(lane = %id, %cause, "cannot delete the files of a replica that has moved elsewhere");
             }
         }
         result
     }
 
-    async fn found_lane(&self, metadata: &Metadata, id: LaneId) -> Result<(), String> {
-        self.open_lane(id, false).await.map_err(|error| error.to_string())?;
-        metadata.change(|draft| draft.mark_founded(id)).await.map_err(|error| error.to_string())
+    async fn open_lane(&self, image: &Image, id: LaneId, info: &LaneInfo) -> Result<(), GroupError> {
+        let own = self.storage.mesh().id();
+        let rank = info.holders().take_while(|holder| *holder != own.node).count();
+        if let Some(lane) = self.lane(id) {
+            lane.group().set_rank(rank);
+            return Ok(());
+        }
+        let if_empty = match info.founders.contains(&own) {
+            true => IfEmpty::Found(info.founders.clone()),
+            false if image.nodes().len() > 1 => IfEmpty::Join,
+            false => IfEmpty::Refuse,
+        };
+        let lane = Lane::open(self.storage.lane(id, if_empty, rank)).await?;
+        self.lanes.write().insert(id, Arc::new(lane));
+        Ok(())
     }
 
-    async fn open_lane(&self, id: LaneId, founded: bool) -> Result<(), GroupError> {
-        if !self.lanes.read().contains_key(&id) {
-            let lane = Lane::open(self.storage.lane(self.lane_directory(id), founded)).await?;
-            self.lanes.write().insert(id, Arc::new(lane));
+    /// One pass over the lanes that this node leads. On failure, says when to try again.
+    async fn reconcile(
+        &self,
+        metadata: &Metadata,
+        image: &Arc<Image>,
+        progress: &mut BTreeMap<LaneId, Progress>,
+    ) -> Result<(), Duration> {
+        let (own, mut former) = (self.storage.mesh().id(), std::mem::take(progress));
+        let passes = self.lanes().into_iter().map(|(id, lane)| {
+            let mut progress = former.remove(&id).unwrap_or(Progress { seen_at: Instant::now(), done: None });
+            async move {
+                let is_done = match lane.serving_term() {
+                    Some(term) => lead(metadata, image, (id, &lane), term, &mut progress).await,
+                    None => {
+                        let is_new = image.lanes().get(&id).is_some_and(|lane| !lane.is_founded());
+                        let has_other_leader = lane.group().leader().is_some_and(|leader| leader != own);
+                        !is_new || has_other_leader || progress.seen_at.elapsed() > FIRST_ELECTION_WAIT_MAX
+                    }
+                };
+                (id, progress, is_done)
+            }
+        });
+        let mut result = Ok(());
+        for (id, lane, is_done) in join_all(passes).await {
+            progress.insert(id, lane);
+            result = result.and(if is_done { Ok(()) } else { Err(RETRY_DELAY) });
         }
-        Ok(())
+        result
     }
 }
 
-async fn reconcile_lane(
-    lane: &Lane,
-    image: &Image,
-    mut wanted: BTreeMap<TopicId, Vec<i32>>,
-) -> Result<(), ProposeError> {
+/// Says whether the lane matches `image` now.
+async fn lead(
+    metadata: &Metadata,
+    image: &Arc<Image>,
+    (id, lane): (LaneId, &Lane),
+    term: Term,
+    progress: &mut Progress,
+) -> bool {
+    let done = progress.done.as_ref().filter(|(done_in, _)| *done_in == term).map(|(_, done)| done);
+    if done.is_some_and(|done| done.version() == image.version()) {
+        return true;
+    }
+    let is_new = metadata.image().lanes().get(&id).is_some_and(|lane| !lane.is_founded());
+    if is_new && metadata.change(|draft| draft.mark_founded(id)).await.is_err() {
+        return false;
+    }
+    let mut wanted = Wanted::new();
+    for topic in image.topics() {
+        if done.and_then(|done| done.topic_by_id(topic.id)).is_none_or(|before| !Arc::ptr_eq(before, topic)) {
+            let partitions = (0..).zip(&topic.lanes).zip(&topic.epoch_bases).filter(|((_, lane), _)| **lane == id);
+            wanted.insert(topic.id, partitions.map(|((index, _), &base)| (index, base)).collect());
+        }
+    }
+    let is_done = reconcile_lane(lane, image, wanted).await.is_ok();
+    if is_done {
+        progress.done = Some((term, image.clone()));
+    }
+    is_done
+}
+
+async fn reconcile_lane(lane: &Lane, image: &Image, mut wanted: Wanted) -> Result<(), ProposeError> {
     // An image that is older than a topic lacks it too, and must not be taken for its deletion.
     let is_deleted =
         |&(id, created_in): &(TopicId, u64)| created_in <= image.version() && image.topic_by_id(id).is_none();
@@ -99,9 +177,9 @@ async fn reconcile_lane(
     if !deleted.is_empty() {
         lane.delete(deleted).await?;
     }
-    wanted.retain(|&topic, indexes| {
-        indexes.retain(|&index| lane.replica(topic, index).is_none());
-        !indexes.is_empty()
+    wanted.retain(|&topic, partitions| {
+        partitions.retain(|&(index, base)| lane.replica(topic, index).is_none_or(|it| it.lock().epoch_base < base));
+        !partitions.is_empty()
     });
     if !wanted.is_empty() {
         lane.create(wanted.into_iter().collect(), image.version()).await?;

@@ -7,29 +7,24 @@
 use std::collections::BTreeSet;
 
 use anabranch_log::{EntryId, NewEntry, StoredEntry};
-use anabranch_protocol::NodeId;
 use bytes::Bytes;
 use openraft::EntryPayload;
 use openraft::type_config::alias::{StoredMembershipOf, VoteOf};
 use prost::Message;
 
-use super::types::{Entry, Membership, Proposal, RaftId, Types, entry_id, log_id};
+use super::tenure::Ticket;
+use super::types::{Entry, Membership, Proposal, Types, entry_id, log_id};
 use super::{Durability, Payload, Unreadable};
+use crate::raft_id::{RaftId, StoredId};
 
 const BLANK: &[u8] = &[0];
 const PROPOSAL: &[u8] = &[1];
 const MEMBERSHIP: &[u8] = &[2];
+/// A proposal that a replica acknowledges before it is synced.
+const CACHED_PROPOSAL: &[u8] = &[3];
 
-#[derive(Clone, Message)]
-struct StoredId {
-    #[prost(int32, tag = 1)]
-    node: i32,
-    #[prost(fixed64, tag = 2)]
-    directory: u64,
-}
-
-#[derive(Message)]
-struct StoredVote {
+#[derive(Clone, Copy, Message)]
+pub(super) struct StoredVote {
     #[prost(uint64, tag = 1)]
     term: u64,
     #[prost(message, required, tag = 2)]
@@ -67,7 +62,9 @@ struct StoredHeader {
 pub(super) fn encode_entry(entry: Entry) -> NewEntry {
     let (kind, mut payload, durability) = match entry.content {
         EntryPayload::Blank => (BLANK, Payload::default(), Durability::Synced),
-        EntryPayload::Normal(proposal) => (PROPOSAL, proposal.payload, proposal.durability),
+        EntryPayload::Normal(Proposal { payload, durability, .. }) => {
+            (if durability == Durability::Synced { PROPOSAL } else { CACHED_PROPOSAL }, payload, durability)
+        }
         EntryPayload::Membership(membership) => {
             let bytes = Bytes::from(StoredMembership::from(&membership).encode_to_vec());
             (MEMBERSHIP, vec![bytes].into(), Durability::Synced)
@@ -77,26 +74,37 @@ pub(super) fn encode_entry(entry: Entry) -> NewEntry {
     NewEntry { id: entry_id(&entry.id), payload: payload.into_chunks(), sync: durability == Durability::Synced }
 }
 
+/// The first entry of every founder's log.
+pub(super) fn founding_entry(founders: Vec<RaftId>) -> NewEntry {
+    let content = EntryPayload::Membership(Membership::new_with_defaults(vec![founders.into_iter().collect()], []));
+    encode_entry(Entry { id: log_id(EntryId { term: 0, index: 0 }), content, place: None })
+}
+
 pub(super) fn decode_entry(stored: StoredEntry) -> Result<Entry, Unreadable> {
-    let mut payload = Payload::from(stored.payload);
+    let entry = decode_content(stored.id, stored.payload.into())?;
+    Ok(Entry { place: Some(stored.place.advanced(PROPOSAL.len())), ..entry })
+}
+
+/// An entry that has no place in this node's log yet.
+pub(super) fn decode_content(id: EntryId, mut payload: Payload) -> Result<Entry, Unreadable> {
+    let proposal =
+        |payload, durability| EntryPayload::Normal(Proposal { payload, durability, ticket: Ticket::default() });
     let content = match &payload.take(1)?[..] {
         BLANK => EntryPayload::Blank,
-        PROPOSAL => EntryPayload::Normal(Proposal { payload, durability: Durability::Synced }),
+        PROPOSAL => proposal(payload, Durability::Synced),
+        CACHED_PROPOSAL => proposal(payload, Durability::Cached),
         MEMBERSHIP => EntryPayload::Membership(StoredMembership::decode(payload.take_all()?)?.into()),
-        kind => return Err(Unreadable(format!("entry {} is of the unknown kind {kind:?}", stored.id.index))),
+        kind => return Err(Unreadable(format!("entry {} is of the unknown kind {kind:?}", id.index))),
     };
-    Ok(Entry { id: log_id(stored.id), content, place: Some(stored.place.advanced(PROPOSAL.len())) })
+    Ok(Entry { id: log_id(id), content, place: None })
 }
 
 pub(super) fn encode_vote(vote: &VoteOf<Types>) -> Vec<u8> {
-    let leader = vote.leader_id();
-    StoredVote { term: leader.term, candidate: leader.voted_for.into(), elected: vote.is_committed() }.encode_to_vec()
+    StoredVote::from(vote).encode_to_vec()
 }
 
 pub(super) fn decode_vote(bytes: Bytes) -> Result<VoteOf<Types>, Unreadable> {
-    let StoredVote { term, candidate, elected } = StoredVote::decode(bytes)?;
-    let vote = if elected { VoteOf::<Types>::new_committed } else { VoteOf::<Types>::new };
-    Ok(vote(term, candidate.into()))
+    Ok(StoredVote::decode(bytes)?.into())
 }
 
 pub(super) fn encode_header(membership: &StoredMembershipOf<Types>) -> Bytes {
@@ -109,15 +117,17 @@ pub(super) fn decode_header(bytes: Bytes) -> Result<StoredMembershipOf<Types>, U
     Ok(StoredMembershipOf::<Types>::new(Some(log_id(EntryId { term, index })), membership.into()))
 }
 
-impl From<RaftId> for StoredId {
-    fn from(id: RaftId) -> Self {
-        Self { node: id.node.0, directory: id.directory }
+impl From<&VoteOf<Types>> for StoredVote {
+    fn from(vote: &VoteOf<Types>) -> Self {
+        let leader = vote.leader_id();
+        Self { term: leader.term, candidate: leader.voted_for.into(), elected: vote.is_committed() }
     }
 }
 
-impl From<StoredId> for RaftId {
-    fn from(id: StoredId) -> Self {
-        Self { node: NodeId(id.node), directory: id.directory }
+impl From<StoredVote> for VoteOf<Types> {
+    fn from(StoredVote { term, candidate, elected }: StoredVote) -> Self {
+        let vote = if elected { Self::new_committed } else { Self::new };
+        vote(term, candidate.into())
     }
 }
 

@@ -1,10 +1,10 @@
-//! One running Raft group: opening it, proposing to it, keeping it tidy and closing it.
+//! One running Raft group: opening it, proposing to it and closing it.
 
-use std::collections::BTreeSet;
 use std::marker::PhantomData;
+use std::ops::Deref;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::sync::atomic::{AtomicU32, Ordering};
 
 use anabranch_log::{Disk, Log};
 use futures_util::FutureExt;
@@ -12,29 +12,44 @@ use openraft::async_runtime::WatchReceiver;
 use openraft::impls::OneshotResponder;
 use openraft::type_config::TypeConfigExt;
 use openraft::type_config::alias::CommittedLeaderIdOf;
-use openraft::{Config, Raft, ServerState, SnapshotPolicy};
-use tokio::sync::watch;
+use openraft::{Config, Raft, SnapshotPolicy, StepDownPolicy};
+use parking_lot::RwLock;
+use tokio::sync::{oneshot, watch};
 use tokio::task::coop::unconstrained;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::applier::Applier;
-use super::network::NoPeers;
+use super::leadership::LEASE;
+use super::network::Network;
 use super::storage::Storage;
+use super::tenure::{Tenure, Ticket};
 use super::types::{Proposal, Types};
-use super::{Durability, Machine, Payload, ProposeError, RaftId, Term};
+use super::{Durability, GroupId, Machine, Mesh, Payload, ProposeError, RaftId, Term, format, upkeep};
 use crate::blocking;
 
 const PROPOSALS_WAITING_MAX: u64 = 65_536;
-const UPKEEP_INTERVAL: Duration = Duration::from_secs(1);
+const ENTRIES_PER_APPEND_MAX: u64 = 4096;
 
 /// Where a group's log is, and who holds it.
 pub(crate) struct GroupOptions {
-    pub(crate) id: RaftId,
+    pub(crate) id: GroupId,
+    pub(crate) mesh: Arc<Mesh>,
     pub(crate) disk: Arc<dyn Disk>,
     pub(crate) directory: PathBuf,
     pub(crate) log: anabranch_log::Options,
-    /// Whether the group is known to have existed, so that an empty log means that it is lost.
-    pub(crate) founded: bool,
+    pub(crate) if_empty: IfEmpty,
+    /// See [`Control::set_rank`].
+    pub(crate) rank: usize,
+}
+
+/// What it means if a replica's log is empty.
+pub(crate) enum IfEmpty {
+    /// The group is new, and these are its first voters. Each of them must be given the same.
+    Found(Vec<RaftId>),
+    /// A leader will fill it.
+    Join,
+    /// It was the only copy.
+    Refuse,
 }
 
 /// Why a group did not open, or stopped.
@@ -51,94 +66,78 @@ impl GroupError {
     }
 }
 
-#[derive(Clone, Debug)]
-enum Status {
+#[derive(Clone)]
+pub(super) enum Status {
     Waiting,
-    Serving(Term),
+    Serving(Arc<Tenure>),
     Closed(Result<(), GroupError>),
 }
 
-/// A handle on a group whose machine answers proposals with an `O`. Dropping it closes the group in the background.
-pub(crate) struct Group<O> {
-    raft: Raft<Types, Applier>,
-    applier: Applier,
-    log: Log,
-    status: watch::Receiver<Status>,
-    stop: CancellationToken,
-    _stop_on_drop: DropGuard,
-    outcome: PhantomData<fn() -> O>,
+/// What a group's handle, its task and its peers' messages share.
+pub(super) struct Core {
+    pub(super) group: GroupId,
+    pub(super) mesh: Arc<Mesh>,
+    pub(super) raft: Raft<Types, Applier>,
+    pub(super) applier: Applier,
+    pub(super) log: Log,
+    pub(super) status: watch::Sender<Status>,
+    pub(super) rank: AtomicU32,
+    /// Whether it had a vote when it was opened.
+    pub(super) has_voted_before: bool,
+    in_sync: RwLock<Arc<[RaftId]>>,
 }
 
-impl<O: 'static> Group<O> {
-    /// Recovers the group, or founds it with this node as its one voter, and returns once it serves.
-    pub(crate) async fn open<M>(options: GroupOptions, machine: impl FnOnce(&Log) -> M) -> Result<Self, GroupError>
-    where
-        M: Machine<Outcome = O>,
-    {
-        let GroupOptions { id, disk, directory, log: log_options, founded } = options;
-        let failed = |cause: &dyn std::fmt::Display| GroupError::new(&directory, cause);
-        let path = directory.clone();
-        let (log, checkpoint) =
-            blocking::run(move || Log::open(disk, &path, log_options)).await.map_err(|error| failed(&error))?;
-        if founded && log.last_id().is_none() {
-            return Err(failed(&"its files are gone"));
+impl Core {
+    pub(super) fn set_status(&self, status: Status) {
+        if let Status::Serving(tenure) = self.status.send_replace(status) {
+            tenure.abandon();
         }
-        // Only the entry that founds a group is written before any vote.
-        if log.vote().is_none() && log.last_id().is_some_and(|last| last.term > 0) {
-            return Err(failed(&"its file \"vote\" is missing"));
-        }
-        let storage = Storage::new(log.clone());
-        let applier =
-            Applier::new(machine(&log), checkpoint, log.clone(), storage.written()).map_err(|error| failed(&error))?;
-        let raft = start_raft(id, storage, applier.clone()).await.map_err(|error| failed(&error))?;
-
-        let (status_sender, mut status) = watch::channel(Status::Waiting);
-        let stop = CancellationToken::new();
-        let guard = stop.clone().drop_guard();
-        let upkeep =
-            Upkeep { raft: raft.clone(), applier: applier.clone(), log: log.clone(), directory, status: status_sender };
-        tokio::spawn(upkeep.run(stop.clone()));
-        if let Ok(Status::Closed(Err(error))) = status.wait_for(|it| !matches!(it, Status::Waiting)).await.as_deref() {
-            return Err(error.clone());
-        }
-        Ok(Self { raft, applier, log, status, stop, _stop_on_drop: guard, outcome: PhantomData })
+        self.mesh.announce_change();
     }
 
+    pub(super) fn set_in_sync(&self, in_sync: Vec<RaftId>) {
+        if **self.in_sync.read() != *in_sync {
+            *self.in_sync.write() = in_sync.into();
+            self.mesh.announce_change();
+        }
+    }
+}
+
+/// What can be asked of any group, whatever its machine.
+#[derive(Clone)]
+pub(crate) struct Control(pub(super) Arc<Core>);
+
+impl Control {
     pub(crate) fn log(&self) -> &Log {
-        &self.log
+        &self.0.log
     }
 
-    /// The term in which this node leads and is up to date, if it does.
+    /// The term in which this node leads and is up to date, if it does. No later term has begun anywhere.
     pub(crate) fn serving_term(&self) -> Option<Term> {
-        match *self.status.borrow() {
-            Status::Serving(term) => Some(term),
+        match &*self.0.status.borrow() {
+            Status::Serving(tenure) if tenure.lasts() => Some(tenure.term),
             _ => None,
         }
     }
 
-    /// Queues `payload` at once, so proposals are applied in the order of the calls, and only if `term` still lasts.
-    /// Dropping the future does not take it back.
-    pub(crate) fn propose(
-        &self,
-        term: Term,
-        payload: Payload,
-        durability: Durability,
-    ) -> impl Future<Output = Result<O, ProposeError>> + Send + use<O> {
-        let (responder, applied) = Types::oneshot();
-        let write = self.raft.write(Proposal { payload, durability });
-        let write = write.with_leader(CommittedLeaderIdOf::<Types> { term: term.0 });
-        let queued = unconstrained(write.responder(OneshotResponder::new(responder)).into_future()).now_or_never();
-        async move {
-            queued.ok_or(ProposeError::Overloaded)?.map_err(|_| ProposeError::NotLeader)?;
-            let response = applied.await.ok().and_then(Result::ok).ok_or(ProposeError::NotLeader)?;
-            // Any other type is the outcome of another leader's entry.
-            response.data.downcast().map(|outcome| *outcome).map_err(|_| ProposeError::NotLeader)
-        }
+    /// The last leader that this replica has heard of, unless an election has begun since.
+    pub(crate) fn leader(&self) -> Option<RaftId> {
+        self.0.raft.server_metrics().borrow_watched().current_leader
+    }
+
+    /// The replicas that keep up, this one included. It holds only while this one leads.
+    pub(crate) fn in_sync(&self) -> Arc<[RaftId]> {
+        self.0.in_sync.read().clone()
+    }
+
+    /// How many replicas get to stand for election before this one.
+    pub(crate) fn set_rank(&self, rank: usize) {
+        self.0.rank.store(rank as u32, Ordering::Relaxed);
     }
 
     /// Starts a checkpoint of all that is applied, and resolves once that is durable or the group has stopped.
     pub(crate) async fn checkpoint(&self) {
-        let (mut checkpointed, applied) = (self.applier.checkpointed(), self.applier.checkpoint());
+        let (mut checkpointed, applied) = (self.0.applier.checkpointed(), self.0.applier.checkpoint());
         tokio::select! {
             _ = checkpointed.wait_for(|checkpoint| checkpoint.last_log_id >= applied) => {}
             _ = self.closed() => {}
@@ -146,13 +145,93 @@ impl<O: 'static> Group<O> {
     }
 
     /// Resolves once the group has stopped, with the reason if nobody asked it to.
-    pub(crate) fn closed(&self) -> impl Future<Output = Result<(), GroupError>> + Send + use<O> {
-        let mut status = self.status.clone();
+    pub(crate) fn closed(&self) -> impl Future<Output = Result<(), GroupError>> + Send + use<> {
+        let mut status = self.0.status.subscribe();
         async move {
             match status.wait_for(|status| matches!(status, Status::Closed(_))).await.as_deref() {
                 Ok(Status::Closed(result)) => result.clone(),
                 _ => Ok(()),
             }
+        }
+    }
+}
+
+/// A handle on a group whose machine answers proposals with an `O`. Dropping it closes the group in the background.
+pub(crate) struct Group<O> {
+    control: Control,
+    stop: CancellationToken,
+    _stop_on_drop: DropGuard,
+    outcome: PhantomData<fn() -> O>,
+}
+
+impl<O> Deref for Group<O> {
+    type Target = Control;
+
+    fn deref(&self) -> &Control {
+        &self.control
+    }
+}
+
+impl<O: 'static> Group<O> {
+    /// Recovers this node's replica. If that is the group's one voter, it returns once it serves.
+    pub(crate) async fn open<M>(options: GroupOptions, machine: impl FnOnce(&Log) -> M) -> Result<Self, GroupError>
+    where
+        M: Machine<Outcome = O>,
+    {
+        let GroupOptions { id: group, mesh, disk, directory, log: log_options, if_empty, rank } = options;
+        let failed = |cause: &dyn std::fmt::Display| GroupError::new(&directory, cause);
+        let path = directory.clone();
+        let (log, checkpoint) =
+            blocking::run(move || Log::open(disk, &path, log_options)).await.map_err(|error| failed(&error))?;
+        prepare(&log, if_empty).await.map_err(|cause| failed(&cause))?;
+        let storage = Storage::new(log.clone());
+        let applier =
+            Applier::new(machine(&log), checkpoint, log.clone(), storage.written()).map_err(|error| failed(&error))?;
+        let (raft, is_alone) = start_raft(group, &mesh, storage, applier.clone()).await.map_err(|it| failed(&it))?;
+
+        let (status, rank) = (watch::Sender::new(Status::Waiting), AtomicU32::new(rank as u32));
+        let (has_voted_before, in_sync) = (log.vote().is_some(), RwLock::default());
+        let core = Arc::new(Core { group, mesh, raft, applier, log, status, rank, has_voted_before, in_sync });
+        let (stop, mut status) = (CancellationToken::new(), core.status.subscribe());
+        let guard = stop.clone().drop_guard();
+        core.mesh.insert(core.clone());
+        tokio::spawn(upkeep::run(core.clone(), directory, stop.clone()));
+        let is_open = |status: &Status| !is_alone || !matches!(status, Status::Waiting);
+        if let Ok(Status::Closed(Err(error))) = status.wait_for(is_open).await.as_deref() {
+            return Err(error.clone());
+        }
+        Ok(Self { control: Control(core), stop, _stop_on_drop: guard, outcome: PhantomData })
+    }
+
+    /// Queues `payload` at once, so proposals are applied in the order of the calls, and only if `term` still lasts.
+    /// It takes effect only if all do that were queued before it in that term. Dropping the future does not take it back.
+    pub(crate) fn propose(
+        &self,
+        term: Term,
+        payload: Payload,
+        durability: Durability,
+    ) -> impl Future<Output = Result<O, ProposeError>> + Send + use<O> {
+        let tenure = match &*self.0.status.borrow() {
+            Status::Serving(tenure) if tenure.term == term && tenure.lasts() => Ok(tenure.clone()),
+            _ => Err(ProposeError::NotLeader),
+        };
+        let (responder, applied) = Types::oneshot();
+        let queued = tenure.and_then(|tenure| {
+            let write = self.0.raft.write(Proposal { payload, durability, ticket: Ticket::new(tenure.clone()) });
+            let write = write.with_leader(CommittedLeaderIdOf::<Types> { term: term.0 });
+            let queued = unconstrained(write.responder(OneshotResponder::new(responder)).into_future()).now_or_never();
+            queued.ok_or(ProposeError::Overloaded)?.map(|()| tenure).map_err(|_| ProposeError::NotLeader)
+        });
+        async move {
+            let tenure = queued?;
+            let response = tokio::select! {
+                biased;
+                response = applied => response.ok().and_then(Result::ok),
+                () = tenure.abandoned.cancelled() => None,
+            };
+            // Any other type is the outcome of a proposal that was void, or of another leader's entry.
+            let outcome = response.and_then(|response| response.data.downcast().ok());
+            outcome.map(|outcome| *outcome).ok_or(ProposeError::NotLeader)
         }
     }
 
@@ -163,98 +242,68 @@ impl<O: 'static> Group<O> {
     }
 }
 
+/// Checks that `log` is whole, and gives an empty one of a new group the entry that founds it.
+async fn prepare(log: &Log, if_empty: IfEmpty) -> Result<(), String> {
+    match (log.last_id(), if_empty) {
+        // Only the entry that founds a group is written before any vote.
+        (Some(last), _) if last.term > 0 && log.vote().is_none() => Err("its file \"vote\" is missing".into()),
+        (Some(_), _) | (None, IfEmpty::Join) => Ok(()),
+        (None, IfEmpty::Refuse) => Err("its files are gone".into()),
+        (None, IfEmpty::Found(founders)) => {
+            let (done, written) = oneshot::channel();
+            let founding = vec![format::founding_entry(founders)];
+            log.append(founding, move |result| drop(done.send(result))).map_err(|error| error.to_string())?;
+            written.await.map_err(|error| error.to_string())?.map_err(|error| error.to_string())
+        }
+    }
+}
+
+/// Also says whether this replica is the one voter.
 async fn start_raft(
-    id: RaftId,
+    group: GroupId,
+    mesh: &Mesh,
     storage: Storage,
     applier: Applier,
-) -> Result<Raft<Types, Applier>, Box<dyn std::error::Error + Send + Sync>> {
+) -> Result<(Raft<Types, Applier>, bool), Box<dyn std::error::Error + Send + Sync>> {
+    let lease_ms = LEASE.as_millis() as u64;
     let config = Config {
         // A leader that resumes its term could give a new entry the id of one that it had not synced.
         enable_leader_restore: Some(false),
-        // A lone voter has nobody to hear from, and should cost nothing while idle.
+        // With its timers off, these three are only Raft's lease and how long it waits for a vote and a heartbeat.
         enable_tick: false,
+        election_timeout_max: lease_ms,
+        election_timeout_min: lease_ms - 1,
+        heartbeat_interval: lease_ms - 2,
+        removed_leader_step_down: StepDownPolicy::Never,
+        allow_log_reversion: Some(true),
+        backoff: "20ms 40ms ...250ms".into(),
+        max_payload_entries: ENTRIES_PER_APPEND_MAX,
         snapshot_policy: SnapshotPolicy::Never,
-        max_in_snapshot_log_to_keep: 0,
+        max_in_snapshot_log_to_keep: u64::MAX,
         purge_batch_size: 1,
         api_channel_size: Some(PROPOSALS_WAITING_MAX),
         ..Config::default()
     };
-    let raft = Raft::new(id, Arc::new(config.validate()?), NoPeers, storage, applier).await?;
-    let is_voter = move |state: &openraft::RaftState<Types>| state.membership_state.effective().voter_ids().eq([id]);
-    if !raft.is_initialized().await? {
-        raft.initialize(BTreeSet::from([id])).await?;
-    } else if raft.with_raft_state(is_voter).await? {
-        raft.trigger().elect(false).await?;
-    } else {
+    let (id, network) = (mesh.id(), Network { peers: mesh.peers.clone(), group });
+    let raft = Raft::new(id, Arc::new(config.validate()?), network, storage, applier).await?;
+    let voters = raft.with_raft_state(|state| Vec::from_iter(state.membership_state.effective().voter_ids())).await?;
+    if voters != [id] && mesh.peers.own().address.is_none() {
         raft.shutdown().await?;
-        return Err("it belongs to another data directory".into());
+        return Err(match voters.contains(&id) || voters.is_empty() || voters.iter().all(|it| it.node != id.node) {
+            true => "it has replicas on other nodes, so this node needs --rpc-addr".into(),
+            false => "it belongs to another data directory".into(),
+        });
     }
-    Ok(raft)
+    Ok((raft, voters == [id]))
 }
 
-/// The task that follows a group's state, frees its log and closes it.
-struct Upkeep {
-    raft: Raft<Types, Applier>,
-    applier: Applier,
-    log: Log,
-    directory: PathBuf,
-    status: watch::Sender<Status>,
-}
-
-impl Upkeep {
-    async fn run(self, stop: CancellationToken) {
-        let failure = stop.run_until_cancelled(self.until_failure()).await;
-        self.status.send_replace(Status::Waiting);
-        let raft_failure = self.raft.shutdown().await.err().map(|error| error.to_string());
-        self.applier.checkpoint();
-        let log = self.log.clone();
-        let log_failure = blocking::run(move || log.close()).await.err().map(|error| error.to_string());
-        // The log's own words name the file, so they come first.
-        let failure = log_failure.or(failure).or(raft_failure);
-        let result = failure.map_or(Ok(()), |cause| Err(GroupError::new(&self.directory, cause)));
-        self.status.send_replace(Status::Closed(result));
-    }
-
-    async fn until_failure(&self) -> String {
-        let mut server = self.raft.server_metrics();
-        let mut applied_term = self.applier.applied_term();
-        let mut checkpointed = self.applier.checkpointed();
-        checkpointed.mark_changed();
-        let mut ticks = tokio::time::interval(UPKEEP_INTERVAL);
-        ticks.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
-        loop {
-            let status = {
-                let (server, applied) = (server.borrow_watched(), *applied_term.borrow_and_update());
-                let serves = server.state == ServerState::Leader && server.vote.leader_id().term == applied.0;
-                if serves { Status::Serving(applied) } else { Status::Waiting }
-            };
-            self.status.send_replace(status);
-            tokio::select! {
-                changed = server.changed() => if changed.is_err() {
-                    let state = self.raft.metrics().borrow_watched().running_state.clone();
-                    return state.err().map_or_else(|| "Raft stopped".into(), |error| error.to_string());
-                },
-                _ = applied_term.changed() => {}
-                _ = checkpointed.changed() => self.purge().await,
-                _ = ticks.tick() => {
-                    if let Some(failure) = self.log.failure() {
-                        return failure.to_string();
-                    }
-                    if self.log.wants_roll(Instant::now()) {
-                        self.applier.checkpoint();
-                    }
-                    self.purge().await;
-                }
-            }
-        }
-    }
-
-    /// Shows openraft the newest checkpoint, after which it purges the log that far. It drops such a request while it
-    /// handles another, so each tick asks again until the log has followed.
-    async fn purge(&self) {
-        let Some(checkpointed) = self.log.checkpointed().filter(|id| Some(*id) > self.log.purged_id()) else { return };
-        // These fail only if Raft has stopped, which the caller sees next.
-        let _ = self.raft.trigger().snapshot().await;
-        let _ = self.raft.trigger().purge_log(checkpointed.index).await;
+#[cfg(test)]
+impl GroupOptions {
+    /// For a group of one on a node without peers.
+    pub(crate) fn lone(id: RaftId, disk: Arc<dyn Disk>, log: anabranch_log::Options) -> Self {
+        let own = crate::rpc::Introduction { id, address: None, seeds: Vec::new() };
+        let mesh = Mesh::new(Arc::new(crate::rpc::Peers::new(own, None)));
+        let if_empty = IfEmpty::Found(vec![id]);
+        Self { id: GroupId::Lane(0), mesh, disk, directory: "/lane".into(), log, if_empty, rank: 0 }
     }
 }

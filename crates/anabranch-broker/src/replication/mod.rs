@@ -1,25 +1,36 @@
 //! Raft groups. A [`Group`] orders proposals, keeps them in its log, and applies them to a [`Machine`].
 //!
 //! **Invariant:** openraft's types leave neither this module nor memory: `format.rs` says what is on disk.
-//! **Invariant:** a group serves only in a term of which it has applied an entry, so it never shows a stale state.
+//! **Invariant:** a group serves only in a term of which it has applied an entry, and only while a majority has
+//! promised to elect nobody else. So it never shows a stale state.
 //!
 //! This module does not know what a proposal means.
 
 mod applier;
+mod followers;
 mod format;
 mod group;
+mod inbound;
+mod leadership;
+mod membership;
+mod mesh;
+mod messages;
 mod network;
 mod payload;
 mod storage;
+mod tenure;
 mod types;
+mod upkeep;
 
 use anabranch_log::Place;
 use anabranch_protocol::ErrorCode;
 use bytes::Bytes;
 
-pub(crate) use self::group::{Group, GroupError, GroupOptions};
+pub(crate) use self::group::{Control, Group, GroupError, GroupOptions, IfEmpty};
+pub(crate) use self::membership::Members;
+pub(crate) use self::mesh::{GroupId, Mesh};
 pub(crate) use self::payload::Payload;
-pub(crate) use self::types::RaftId;
+use crate::raft_id::RaftId;
 
 /// A period in which a group has at most one leader.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]

@@ -1,42 +1,174 @@
-//! The network of a group whose only member is this node: there is nobody to reach.
+//! Sends a group's messages to one of its other replicas.
+//!
+//! Entries go on a connection of their own, several appends ahead of their receipts. Heartbeats and votes go on the
+//! connection for urgent calls, so that no amount of data can hold them up.
 
-use std::io;
+use std::sync::Arc;
+use std::time::Duration;
 
+use anabranch_protocol::NodeId;
+use futures_util::future::{BoxFuture, ready};
+use futures_util::stream::{self, BoxStream};
+use futures_util::{FutureExt, Stream, StreamExt};
 use openraft::errors::{RPCError, ReplicationClosed, StreamingError, Unreachable};
 use openraft::network::RPCOption;
-use openraft::raft::{AppendEntriesRequest, AppendEntriesResponse, SnapshotResponse, VoteRequest, VoteResponse};
+use openraft::raft::{
+    AppendEntriesRequest, AppendEntriesResponse, SnapshotResponse, StreamAppendResult, TransferLeaderRequest,
+    TransferLeaderResponse, VoteRequest, VoteResponse,
+};
 use openraft::type_config::alias::{SnapshotOf, VoteOf};
 use openraft::{EmptyNode, RaftNetworkFactory, RaftNetworkV2};
+use tokio::sync::mpsc;
+use tokio::time::timeout;
 
-use super::types::{RaftId, Types};
+use super::GroupId;
+use super::messages::{self, Addressee, AppendHeader, Canvass, ENTRIES_SERVICE, Handover, Heartbeat, Receipt};
+use super::types::Types;
+use crate::raft_id::RaftId;
+use crate::rpc::{Peers, RpcError, Wire};
 
-pub(super) struct NoPeers;
+/// How many appends may wait for their receipts. While all do, new entries gather into one larger append.
+const APPENDS_IN_FLIGHT_MAX: usize = 8;
+const RECEIPT_WAIT_MAX: Duration = Duration::from_secs(30);
 
-fn unreachable() -> Unreachable<Types> {
-    Unreachable::new(&io::Error::other("this node has no peers"))
+type Receipts = BoxStream<'static, Result<StreamAppendResult<Types>, RPCError<Types>>>;
+
+pub(super) struct Network {
+    pub(super) peers: Arc<Peers>,
+    pub(super) group: GroupId,
 }
 
-impl RaftNetworkFactory<Types> for NoPeers {
-    type Network = Self;
+#[derive(Clone)]
+pub(super) struct Channel {
+    peers: Arc<Peers>,
+    node: NodeId,
+    to: Addressee,
+    is_for_heartbeats: bool,
+}
 
-    async fn new_client(&mut self, _: RaftId, _: &EmptyNode) -> Self {
-        Self
+impl RaftNetworkFactory<Types> for Network {
+    type Network = Channel;
+
+    async fn new_client(&mut self, target: RaftId, _: &EmptyNode) -> Channel {
+        let to = Addressee::new(self.group, target);
+        Channel { peers: self.peers.clone(), node: target.node, to, is_for_heartbeats: false }
+    }
+
+    async fn new_heartbeat_client(&mut self, target: RaftId, node: &EmptyNode) -> Channel {
+        Channel { is_for_heartbeats: true, ..self.new_client(target, node).await }
     }
 }
 
-impl RaftNetworkV2<Types> for NoPeers {
+fn unreachable(cause: impl ToString) -> RPCError<Types> {
+    Unreachable::from_string(cause).into()
+}
+
+impl Channel {
+    async fn heartbeat(
+        self,
+        request: AppendEntriesRequest<Types>,
+    ) -> Result<StreamAppendResult<Types>, RPCError<Types>> {
+        let heartbeat = Heartbeat { to: self.to, header: AppendHeader::of(&request) };
+        let reply = self.peers.call(self.node, &heartbeat).await.map_err(unreachable)?;
+        reply.receipt.map(Receipt::into_result).ok_or_else(|| unreachable("it has no such replica"))
+    }
+
+    async fn canvass(
+        &self,
+        request: VoteRequest<Types>,
+        is_trial: bool,
+    ) -> Result<VoteResponse<Types>, RPCError<Types>> {
+        let ballot =
+            self.peers.call(self.node, &Canvass::new(self.to, &request, is_trial)).await.map_err(unreachable)?;
+        ballot.into_response().ok_or_else(|| unreachable("it does not vote"))
+    }
+
+    async fn replicate(
+        self,
+        mut appends: BoxStream<'static, AppendEntriesRequest<Types>>,
+    ) -> Result<Receipts, RpcError> {
+        // Raft backs off from a peer that is down inside this stream, so it is read before the peer is tried.
+        let Some(first) = appends.next().await else { return Ok(stream::empty().boxed()) };
+        let mut appends = stream::once(ready(first)).chain(appends);
+        let (Wire { reader, mut writer }, silent) = self.peers.stream(self.node, ENTRIES_SERVICE).await?;
+        writer.send_message(&self.to).await?;
+
+        let (sent, unanswered) = mpsc::channel(APPENDS_IN_FLIGHT_MAX - 1);
+        let sending = async move {
+            while let Ok(room) = sent.reserve().await
+                && let Some(append) = appends.next().await
+            {
+                room.send(());
+                writer.send(messages::encode_append(append)).await?;
+            }
+            Ok(())
+        };
+        let receipts = stream::unfold((reader, unanswered), |(mut reader, mut unanswered)| async move {
+            unanswered.recv().await?;
+            let receipt =
+                timeout(RECEIPT_WAIT_MAX, reader.message::<Receipt>()).await.unwrap_or(Err(RpcError::TimedOut));
+            Some((receipt.map(Receipt::into_result), (reader, unanswered)))
+        });
+        // A follower closes the stream after a conflict. Its receipt matters more than the failed write that follows.
+        let sending = sending.into_stream().filter_map(|_: Result<(), RpcError>| ready(None));
+        let until_silent = stream::select(sending, receipts).take_until(silent.clone().cancelled_owned());
+        let silence = stream::once(async move { silent.is_cancelled().then_some(Err(RpcError::TimedOut)) });
+        Ok(until_silent.chain(silence.filter_map(ready)).map(|receipt| receipt.map_err(unreachable)).boxed())
+    }
+}
+
+impl RaftNetworkV2<Types> for Channel {
     type SnapshotData = ();
+
+    fn stream_append<'s, S>(
+        &'s mut self,
+        appends: S,
+        _: RPCOption,
+    ) -> BoxFuture<'s, Result<BoxStream<'s, Result<StreamAppendResult<Types>, RPCError<Types>>>, RPCError<Types>>>
+    where
+        S: Stream<Item = AppendEntriesRequest<Types>> + Send + Unpin + 'static,
+    {
+        let this = self.clone();
+        Box::pin(async move {
+            match this.is_for_heartbeats {
+                true => Ok(appends.then(move |request| this.clone().heartbeat(request)).boxed()),
+                false => this.replicate(appends.boxed()).await.map_err(unreachable),
+            }
+        })
+    }
 
     async fn append_entries(
         &mut self,
-        _: AppendEntriesRequest<Types>,
-        _: RPCOption,
+        request: AppendEntriesRequest<Types>,
+        option: RPCOption,
     ) -> Result<AppendEntriesResponse<Types>, RPCError<Types>> {
-        Err(unreachable().into())
+        let mut receipts = RaftNetworkV2::stream_append(self, stream::iter([request]), option).await?;
+        receipts.next().await.ok_or_else(|| unreachable(RpcError::closed()))?.map(Into::into)
     }
 
-    async fn vote(&mut self, _: VoteRequest<Types>, _: RPCOption) -> Result<VoteResponse<Types>, RPCError<Types>> {
-        Err(unreachable().into())
+    async fn vote(
+        &mut self,
+        request: VoteRequest<Types>,
+        _: RPCOption,
+    ) -> Result<VoteResponse<Types>, RPCError<Types>> {
+        self.canvass(request, false).await
+    }
+
+    async fn pre_vote(
+        &mut self,
+        request: VoteRequest<Types>,
+        _: RPCOption,
+    ) -> Result<VoteResponse<Types>, RPCError<Types>> {
+        self.canvass(request, true).await
+    }
+
+    async fn transfer_leader(
+        &mut self,
+        request: TransferLeaderRequest<Types>,
+        _: RPCOption,
+    ) -> Result<TransferLeaderResponse<Types>, RPCError<Types>> {
+        // A successor that cannot take over leaves it to an ordinary election, so its answer would change nothing.
+        self.peers.call(self.node, &Handover::new(self.to, &request)).await.map(Ok).map_err(unreachable)
     }
 
     async fn full_snapshot(
@@ -46,6 +178,6 @@ impl RaftNetworkV2<Types> for NoPeers {
         _: impl Future<Output = ReplicationClosed> + Send + 'static,
         _: RPCOption,
     ) -> Result<SnapshotResponse<Types>, StreamingError<Types>> {
-        Err(unreachable().into())
+        Err(Unreachable::from_string("the replica is too far behind").into())
     }
 }

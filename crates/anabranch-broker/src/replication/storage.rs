@@ -17,8 +17,10 @@ use super::format;
 use super::types::{Entry, LogId, Types, entry_id, log_id};
 use crate::blocking;
 
-/// How much of the log is in memory at once while it is replayed or sent.
+/// How much of the log is in memory at once while it is replayed.
 const READ_BYTES_MAX: usize = 8 << 20;
+/// How much of it goes to a follower in one append.
+const APPEND_BYTES_MAX: usize = 2 << 20;
 
 #[derive(Clone)]
 pub(super) struct Storage {
@@ -69,7 +71,7 @@ impl RaftLogReader<Types> for Storage {
     }
 
     async fn limited_get_log_entries(&mut self, start: u64, end: u64) -> io::Result<Vec<Entry>> {
-        self.read(start..end, READ_BYTES_MAX).await
+        self.read(start..end, APPEND_BYTES_MAX).await
     }
 
     async fn entries_stream<R>(&mut self, range: R) -> impl Stream<Item = io::Result<Entry>> + Send

@@ -4,13 +4,13 @@ use std::any::Any;
 use std::fmt;
 
 use anabranch_log::{EntryId, Place};
-use anabranch_protocol::NodeId;
 use openraft::entry::RaftEntry;
 use openraft::impls::{BoxedErrorSource, InlineBatch, OneshotResponder, TokioRuntime, Vote, leader_id_std};
 use openraft::type_config::alias::{CommittedLeaderIdOf, EntryPayloadOf, LogIdOf};
 use openraft::{EmptyNode, EntryPayload};
 
-use super::{Durability, Payload};
+use super::tenure::Ticket;
+use super::{Durability, Payload, RaftId};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Types;
@@ -35,23 +35,11 @@ pub(super) type AnyOutcome = Box<dyn Any + Send + Sync>;
 pub(super) type LogId = LogIdOf<Types>;
 pub(super) type Membership = openraft::Membership<RaftId, EmptyNode>;
 
-/// A replica's name. A node whose directory was wiped has another, so it cannot vote for what it has forgotten.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(crate) struct RaftId {
-    pub(crate) node: NodeId,
-    pub(crate) directory: u64,
-}
-
-impl fmt::Display for RaftId {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(formatter, "{}/{:016x}", self.node, self.directory)
-    }
-}
-
 #[derive(Debug)]
 pub(super) struct Proposal {
     pub(super) payload: Payload,
     pub(super) durability: Durability,
+    pub(super) ticket: Ticket,
 }
 
 impl fmt::Display for Proposal {
@@ -78,7 +66,12 @@ impl RaftEntry for Entry {
     type CommittedLeaderId = CommittedLeaderIdOf<Types>;
     type Payload = EntryPayloadOf<Types>;
 
-    fn new(id: LogId, content: Self::Payload) -> Self {
+    fn new(id: LogId, mut content: Self::Payload) -> Self {
+        if let EntryPayload::Normal(proposal) = &mut content
+            && !proposal.ticket.redeem()
+        {
+            content = EntryPayload::Blank;
+        }
         Self { id, content, place: None }
     }
 

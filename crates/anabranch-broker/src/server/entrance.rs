@@ -18,7 +18,7 @@ use crate::node::Node;
 use crate::tls::{Acceptor, NameRules, subject_of};
 
 pub(crate) struct Entrance {
-    name: String,
+    pub(super) name: Arc<str>,
     tls: Option<(Acceptor, NameRules)>,
     sasl: Option<Arc<Offer>>,
 }
@@ -26,7 +26,7 @@ pub(crate) struct Entrance {
 impl Entrance {
     /// Loads the listener's keys, or says why they cannot be used.
     pub(crate) async fn open(listener: &Listener) -> Result<Self, String> {
-        let mut entrance = Self { name: listener.name.clone(), tls: None, sasl: None };
+        let mut entrance = Self { name: listener.name.as_str().into(), tls: None, sasl: None };
         if let Some(settings) = &listener.tls {
             let has_truststore = !settings.truststore_files.is_empty() || settings.truststore_text.expose().is_some();
             if has_truststore && settings.client_auth == ClientAuth::None {

@@ -38,8 +38,6 @@ const STRANGERS_BYTES_MAX: usize = 32 << 20;
 pub(crate) struct BoundListener {
     pub(crate) socket: TcpListener,
     pub(crate) local: SocketAddr,
-    /// What clients that come in here are told to connect to.
-    pub(crate) advertised: Address,
     pub(crate) entrance: Entrance,
 }
 
@@ -92,7 +90,7 @@ struct Server {
 
 impl Server {
     async fn accept(self: &Arc<Self>, listener: BoundListener) {
-        let BoundListener { socket, local, advertised, entrance } = listener;
+        let BoundListener { socket, local, entrance } = listener;
         let entrance = Arc::new(entrance);
         loop {
             let (stream, address) = match socket.accept().await {
@@ -104,15 +102,15 @@ impl Server {
                 }
             };
             let Some(seat) = self.admission.admit(address.ip(), &self.node) else { continue };
-            let (server, entrance, advertised) = (self.clone(), entrance.clone(), advertised.clone());
+            let (server, entrance) = (self.clone(), entrance.clone());
             self.connections.spawn(async move {
-                server.attend(&entrance, stream, address, advertised).await;
+                server.attend(&entrance, stream, address).await;
                 drop(seat);
             });
         }
     }
 
-    async fn attend(&self, entrance: &Entrance, stream: TcpStream, address: SocketAddr, advertised: Address) {
+    async fn attend(&self, entrance: &Entrance, stream: TcpStream, address: SocketAddr) {
         let login_by = Instant::now() + Duration::from_millis(self.node.settings().connections_max_login_ms.into());
         let leaving = self.stop.child_token();
         let admitting = timeout_at(login_by, entrance.admit(&self.node, stream, address));
@@ -127,7 +125,7 @@ impl Server {
             let (setting, budget) = ("sasl.server.max.receive.size, before a login", self.strangers.clone());
             (Allowance { frame_bytes_max, setting, budget }, login_by)
         });
-        let peer = Peer::new(self.node.clone(), address, advertised, leaving, identity, sasl);
+        let peer = Peer::new(self.node.clone(), address, entrance.name.clone(), leaving, identity, sasl);
         connection::serve(socket, Arc::new(peer), Terms { allowance: self.allowance.clone(), until_login }).await;
     }
 }

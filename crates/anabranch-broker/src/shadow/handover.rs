@@ -96,7 +96,7 @@ async fn hand_over(
         Ok((link, selected.iter().map(|(topic, _)| topic.id).collect::<Vec<_>>()))
     };
     let (link, ids) = match dry_run {
-        true => decide(&mut Draft::new(node.metadata.image()))?,
+        true => decide(&mut node.metadata.draft())?,
         false => links::change(node, decide).await?,
     };
     if topics.is_none() {

@@ -19,7 +19,7 @@ pub(super) async fn follow(node: &Node) {
     let mut done: Option<Arc<Image>> = None;
     loop {
         let image = images.borrow_and_update().clone();
-        node.partitions.reconciled(&image).await;
+        node.partitions.reconciled(image.version()).await;
         let mut steps = ShadowSteps::default();
         let mut is_complete = true;
         for topic in image.topics().filter(|topic| done.as_ref().is_none_or(|done| has_changed(topic, done, &image))) {

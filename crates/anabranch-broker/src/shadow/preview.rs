@@ -62,7 +62,7 @@ pub(super) async fn of(node: &Node, link: &mut Link, is_needed: bool) -> Result<
 async fn list(node: &Node, link: &Link, source: &Source) -> Result<Preview, Setback> {
     let (spec, image, mut preview) = (&link.spec, node.metadata.image(), Preview::default());
     let found = topic_sync::find(&image, link, source).await?;
-    let mut draft = Draft::new(image);
+    let mut draft = node.metadata.draft();
     for (name, found) in &found {
         let rights = found.listed.topic_authorized_operations;
         let made = topic_sync::apply(&mut draft, link, name, found, &mut preview.problems);

@@ -146,7 +146,7 @@ fn create(
     let configs = with_synced(draft, &Configs::new(), found.configs.as_ref()?, note);
     let follows_copies = link.spec.topics.synced().any(|key| key == REPLICATION_FACTOR);
     let copies = found.listed.partitions.iter().map(|partition| partition.replica_nodes.len()).min();
-    let copies = copies.unwrap_or(1).clamp(1, topics::node_count(draft).max(1));
+    let copies = copies.unwrap_or(1).clamp(1, draft.open_nodes().len().max(1));
     let wanted = CreatableTopic {
         name: name.into(),
         num_partitions: found.listed.partitions.len() as i32,

@@ -1,7 +1,8 @@
-//! The server's side of a TLS handshake, with keys and certificates that may be replaced while it runs.
+//! TLS handshakes, with keys and certificates that may be replaced while it runs.
 //!
 //! **Invariant:** files that cannot be used never take the place of those that could.
 
+mod connector;
 mod names;
 mod pem;
 
@@ -19,6 +20,7 @@ use tokio::sync::Mutex;
 use tokio_rustls::TlsAcceptor;
 use tokio_rustls::server::TlsStream;
 
+pub(crate) use self::connector::Connector;
 pub(crate) use self::names::{NameRules, subject_of};
 use self::pem::Stores;
 pub(crate) use self::pem::{CONVERT_KEYSTORE, CONVERT_TRUSTSTORE};
@@ -33,26 +35,41 @@ const REREAD_PAUSE: Duration = Duration::from_secs(1);
 #[error("{0}")]
 pub(crate) struct TlsError(String);
 
-pub(crate) struct Acceptor {
-    settings: Arc<TlsSettings>,
-    config: RwLock<Arc<ServerConfig>>,
-    /// When the files were last read, and what they held.
-    last_read: Mutex<(Instant, Result<Stores, TlsError>)>,
-}
+pub(crate) struct Acceptor(Reloading<ServerConfig>);
 
 impl Acceptor {
     pub(crate) async fn open(settings: TlsSettings) -> Result<Self, TlsError> {
-        let settings = Arc::new(settings);
-        let stores = read(settings.clone()).await?;
-        let config = RwLock::new(configure(&settings, &stores)?);
-        Ok(Self { settings, config, last_read: Mutex::new((Instant::now(), Ok(stores))) })
+        Reloading::open(settings, configure).await.map(Self)
     }
 
     /// It waits for as long as the client takes, so the caller sets a deadline.
     pub(crate) async fn accept(&self, stream: TcpStream) -> io::Result<TlsStream<TcpStream>> {
+        TlsAcceptor::from(self.0.config().await).accept(stream).await
+    }
+}
+
+type Configure<C> = fn(&TlsSettings, &Stores) -> Result<Arc<C>, TlsError>;
+
+/// A configuration that follows its files.
+struct Reloading<C> {
+    settings: Arc<TlsSettings>,
+    configure: Configure<C>,
+    config: RwLock<Arc<C>>,
+    /// When the files were last read, and what they held.
+    last_read: Mutex<(Instant, Result<Stores, TlsError>)>,
+}
+
+impl<C> Reloading<C> {
+    async fn open(settings: TlsSettings, configure: Configure<C>) -> Result<Self, TlsError> {
+        let settings = Arc::new(settings);
+        let stores = read(settings.clone()).await?;
+        let config = RwLock::new(configure(&settings, &stores)?);
+        Ok(Self { settings, configure, config, last_read: Mutex::new((Instant::now(), Ok(stores))) })
+    }
+
+    async fn config(&self) -> Arc<C> {
         self.reload().await;
-        let config = self.config.read().clone();
-        TlsAcceptor::from(config).accept(stream).await
+        self.config.read().clone()
     }
 
     async fn reload(&self) {
@@ -67,7 +84,7 @@ impl Acceptor {
             return;
         }
         last_read.1 = found.clone();
-        match found.and_then(|stores| configure(&self.settings, &stores)) {
+        match found.and_then(|stores| (self.configure)(&self.settings, &stores)) {
             Ok(config) => {
                 *self.config.write() = config;
                 tracing::info!(keystore = ?self.settings.keystore_files, "reloaded the TLS certificates");
@@ -106,16 +123,19 @@ fn configure(settings: &TlsSettings, stores: &Stores) -> Result<Arc<ServerConfig
         }
     };
     let (chain, key) = stores.identity()?;
-    let mut config = builder.with_client_cert_verifier(verifier).with_single_cert(chain, key).map_err(|cause| {
-        TlsError(match cause {
-            rustls::Error::InconsistentKeys(_) => "the private key is not that of the first certificate".into(),
-            cause => format!("the keystore cannot be used: {cause}"),
-        })
-    })?;
+    let mut config =
+        builder.with_client_cert_verifier(verifier).with_single_cert(chain, key).map_err(unusable_keystore)?;
     // A resumed session would skip the check of the client's certificate, which may have expired since.
     config.session_storage = Arc::new(NoServerSessionStorage {});
     config.send_tls13_tickets = 0;
     Ok(Arc::new(config))
+}
+
+fn unusable_keystore(cause: rustls::Error) -> TlsError {
+    TlsError(match cause {
+        rustls::Error::InconsistentKeys(_) => "the private key is not that of the first certificate".into(),
+        cause => format!("the keystore cannot be used: {cause}"),
+    })
 }
 
 fn iana_name(suite: &SupportedCipherSuite) -> String {

@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
-use anabranch_protocol::ErrorCode;
 use anabranch_protocol::messages::create_topics_request::CreatableTopic;
+use anabranch_protocol::{ErrorCode, NodeId};
 
-use super::{assignment, check_room, find_by_id, name, nodes};
-use crate::config::{Edit, Scope};
+use super::{assignment, check_copies, check_lanes, check_room, find_by_id, name};
+use crate::config::{Edit, Scope, TopicSettings};
 use crate::decisions::{ItemError, decide_each};
 use crate::metadata::{Configs, Draft, Image, OFFSETS_TOPIC, TRANSACTIONS_TOPIC, Topic};
 use crate::node::Node;
@@ -19,16 +19,15 @@ const UNSPECIFIED: i16 = -1;
 pub(crate) fn create(draft: &mut Draft, wanted: &CreatableTopic) -> Result<Arc<Topic>, ItemError> {
     check_name(draft, &wanted.name)?;
     let configs = configs(draft, wanted)?;
-    let partitions = partitions(draft, wanted)?;
-    check_room(draft, partitions as usize)?;
-    let id = draft.create_topic(&wanted.name, partitions, configs);
+    let replicas = replicas(draft, wanted)?;
+    check_lanes(draft, &replicas, TopicSettings::resolve(draft.settings(), &configs).write_caching)?;
+    let id = draft.create_topic_on(&wanted.name, &replicas, configs);
     find_by_id(draft, id)
 }
 
 /// Creates with the defaults those of `names` that are missing and can be created.
 pub(crate) async fn create_on_demand(node: &Node, mut names: Vec<&str>) {
-    let image = node.metadata.image();
-    names.retain(|name| image.topic(name).is_none() && name::validate(name).is_ok());
+    names.retain(|name| name::validate(name).is_ok());
     if names.is_empty() {
         return;
     }
@@ -56,15 +55,21 @@ fn with_defaults(draft: &mut Draft, name: &str) -> Result<Arc<Topic>, ItemError>
     }
     let settings = draft.settings();
     let internal = match name {
-        OFFSETS_TOPIC => Some((settings.offsets_topic_num_partitions, settings.offsets_topic_segment_bytes)),
-        TRANSACTIONS_TOPIC => {
-            Some((settings.transaction_state_log_num_partitions, settings.transaction_state_log_segment_bytes))
-        }
+        OFFSETS_TOPIC => Some((
+            settings.offsets_topic_num_partitions,
+            settings.offsets_topic_replication_factor,
+            settings.offsets_topic_segment_bytes,
+        )),
+        TRANSACTIONS_TOPIC => Some((
+            settings.transaction_state_log_num_partitions,
+            settings.transaction_state_log_replication_factor,
+            settings.transaction_state_log_segment_bytes,
+        )),
         _ => None,
     };
-    if let Some((partitions, segment_bytes)) = internal {
+    if let Some((partitions, copies, segment_bytes)) = internal {
         // No limit and no similar name may keep a coordinator from working.
-        let id = draft.create_topic(name, partitions, compacted(segment_bytes));
+        let id = draft.create_topic_on(name, &draft.spread(partitions as usize, copies), compacted(segment_bytes));
         return find_by_id(draft, id);
     }
     let (num_partitions, replication_factor) = (UNSPECIFIED.into(), UNSPECIFIED);
@@ -100,11 +105,10 @@ fn configs(image: &Image, wanted: &CreatableTopic) -> Result<Configs, ItemError>
     image.settings().edited(Scope::Topic, &Configs::new(), &edits).map_err(|error| invalid(error.to_string()))
 }
 
-/// How many partitions the topic gets, once its counts or its assignments are found sound.
-fn partitions(image: &Image, wanted: &CreatableTopic) -> Result<i32, ItemError> {
+/// The replicas of each partition, once the topic's counts or its assignments are found sound.
+fn replicas(draft: &Draft, wanted: &CreatableTopic) -> Result<Vec<Vec<NodeId>>, ItemError> {
     let given = |count: i32| (count != i32::from(UNSPECIFIED)).then_some(count);
     let (partitions, copies) = (given(wanted.num_partitions), given(wanted.replication_factor.into()));
-    let nodes = nodes(image);
     if let Some(first) = wanted.assignments.first() {
         if partitions.is_some() || copies.is_some() {
             return Err(ItemError::invalid_request(
@@ -112,20 +116,20 @@ fn partitions(image: &Image, wanted: &CreatableTopic) -> Result<i32, ItemError> 
             ));
         }
         let lists = assignment::in_order(&wanted.assignments)?;
-        assignment::validate(&lists, lists.len(), first.broker_ids.len(), &nodes)?;
-        return Ok(lists.len() as i32);
+        assignment::validate(&lists, lists.len(), first.broker_ids.len(), &draft.open_nodes())?;
+        check_room(draft, lists.len(), first.broker_ids.len())?;
+        return Ok(lists.into_iter().map(Vec::from).collect());
     }
-    let partitions = partitions.unwrap_or(image.settings().num_partitions);
-    let copies = copies.unwrap_or(image.settings().default_replication_factor);
+    let partitions = partitions.unwrap_or(draft.settings().num_partitions);
+    let copies = copies.unwrap_or(draft.default_copies() as i32);
     let (code, message) = if copies < 1 {
         (ErrorCode::INVALID_REPLICATION_FACTOR, format!("the replication factor must be positive or -1, not {copies}"))
     } else if partitions < 1 {
         (ErrorCode::INVALID_PARTITIONS, format!("the number of partitions must be positive or -1, not {partitions}"))
-    } else if copies as usize > nodes.len() {
-        let message = format!("a replication factor of {copies} needs as many brokers, and there is {}", nodes.len());
-        (ErrorCode::INVALID_REPLICATION_FACTOR, message)
     } else {
-        return Ok(partitions);
+        check_copies(draft, copies as usize)?;
+        check_room(draft, partitions as usize, copies as usize)?;
+        return Ok(draft.spread(partitions as usize, copies as usize));
     };
     Err(ItemError::new(code, message))
 }

@@ -13,9 +13,9 @@ use anabranch_protocol::{ErrorCode, NodeId, TopicId};
 
 pub(crate) use self::create::{create, create_on_demand, ensure};
 pub(crate) use self::name::{NAME_BYTES_MAX, validate as validate_name};
-pub(crate) use self::placement::Placement;
+pub(crate) use self::placement::{Atlas, Placement};
 use crate::decisions::ItemError;
-use crate::metadata::{Draft, Image, Topic};
+use crate::metadata::{Draft, Image, LANES_PER_NODE_MAX, Topic};
 
 pub(crate) fn find(image: &Image, name: &str) -> Result<Arc<Topic>, ItemError> {
     let missing = || ItemError::new(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION, format!("there is no topic {name:?}"));
@@ -58,31 +58,49 @@ pub(crate) fn grow(
         return Err(ItemError::new(ErrorCode::INVALID_PARTITIONS, message));
     }
     let added = (total - present) as usize;
+    let copies = replication_factor(draft, &topic);
     if let Some(assignments) = assignments {
-        assignment::validate(assignments, added, replication_factor(draft, &topic), &nodes(draft))?;
+        assignment::validate(assignments, added, copies, &draft.open_nodes())?;
     }
-    check_room(draft, added)?;
-    draft.add_partitions(&topic, total);
+    check_copies(draft, copies)?;
+    check_room(draft, added, copies)?;
+    match assignments {
+        Some(lists) => {
+            let lists: Vec<_> = lists.iter().map(|list| list.to_vec()).collect();
+            check_lanes(draft, &lists, topic.settings.write_caching)?;
+            draft.add_partitions_on(&topic, &lists);
+        }
+        None => draft.add_partitions(&topic, total),
+    }
     Ok(())
 }
 
-/// The nodes that can hold a replica.
-fn nodes(image: &Image) -> [NodeId; 1] {
-    [image.settings().node_id]
+fn check_copies(draft: &Draft, copies: usize) -> Result<(), ItemError> {
+    let nodes = draft.open_nodes().len();
+    if copies > nodes {
+        let there_are = if nodes == 1 { "there is" } else { "there are" };
+        let message = format!("a replication factor of {copies} needs as many brokers, and {there_are} {nodes}");
+        return Err(ItemError::new(ErrorCode::INVALID_REPLICATION_FACTOR, message));
+    }
+    Ok(())
 }
 
-pub(crate) fn node_count(image: &Image) -> usize {
-    nodes(image).len()
-}
-
-fn check_room(image: &Image, added: usize) -> Result<(), ItemError> {
-    let (present, limit) = (image.partition_count(), image.settings().max_partitions_per_node);
-    if present + added > limit {
+/// The nodes are taken to share the replicas evenly.
+fn check_room(draft: &Draft, added: usize, copies: usize) -> Result<(), ItemError> {
+    let (present, limit) = (draft.partition_count(), draft.settings().max_partitions_per_node);
+    if (present + added).saturating_mul(copies) > limit.saturating_mul(draft.open_nodes().len()) {
         let message =
             format!("{added} partitions more than the present {present} exceed max.partitions.per.node ({limit})");
         return Err(ItemError::new(ErrorCode::POLICY_VIOLATION, message));
     }
     Ok(())
+}
+
+fn check_lanes(draft: &Draft, lists: &[Vec<NodeId>], cached: bool) -> Result<(), ItemError> {
+    draft.crowded_node(lists, cached).map_or(Ok(()), |node| {
+        let message = format!("broker {node} would be in more than {LANES_PER_NODE_MAX} different lists of replicas");
+        Err(ItemError::new(ErrorCode::POLICY_VIOLATION, message))
+    })
 }
 
 fn refuse_internal(topic: &Topic, why: &str) -> Result<(), ItemError> {

@@ -4,12 +4,14 @@
 mod admin;
 mod audit;
 mod authorization;
+mod cluster;
 mod connections;
 mod durability;
 mod harness;
 mod logins;
 mod metrics;
 mod records;
+mod test_cluster;
 mod throttling;
 mod tls;
 mod tokens;

@@ -41,9 +41,11 @@ pub(crate) struct Args {
     /// This node's id [default: 0]
     #[arg(long, value_name = "N")]
     node_id: Option<u32>,
-    #[arg(long, value_name = "HOST:PORT", hide = true)]
+    /// Where the other nodes of a cluster connect [default: nowhere]
+    #[arg(long, value_name = "HOST:PORT")]
     rpc_addr: Option<String>,
-    #[arg(long, value_name = "HOST:PORT,...", hide = true)]
+    /// The RPC addresses of the cluster's founders, the same on every node
+    #[arg(long, value_name = "HOST:PORT,...")]
     seeds: Option<String>,
     /// A file of settings, such as Kafka's server.properties
     #[arg(long, value_name = "FILE", env = OWN_VARIABLES[0])]

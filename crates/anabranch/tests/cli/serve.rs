@@ -56,8 +56,7 @@ fn a_wrong_setting_stops_the_start_before_anything_is_written() {
     let dir = tempdir().unwrap();
     for (args, expected) in [
         (["--set", "num.partitons=2"], "unknown setting \"num.partitons\"\n  help: did you mean num.partitions?"),
-        (["--seeds", "a:1"], "this release runs as a single node\n  help: leave out --rpc-addr and --seeds"),
-        (["--rpc-addr", "a:1"], "this release runs as a single node\n  help: leave out --rpc-addr and --seeds"),
+        (["--seeds", "a:1"], "--seeds needs --rpc-addr, where the other nodes reach this one"),
         (["--config", "no\x1bne"], "cannot read no\\u{1b}ne: No such file or directory (os error 2)"),
     ] {
         assert_eq!(Server::refusal(serve(dir.path()).args(args)), format!("error: {expected}\n"));

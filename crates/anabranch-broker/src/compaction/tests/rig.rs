@@ -12,7 +12,8 @@ use crate::compaction::plan::Subject;
 use crate::compaction::round::{Budget, Cleaner, RoundError};
 use crate::config::{Settings, TopicSettings};
 use crate::lane::{AppendError, Incarnation, Lane, Marker, Replica};
-use crate::replication::{Durability, GroupOptions, RaftId};
+use crate::raft_id::RaftId;
+use crate::replication::{Durability, GroupOptions};
 
 const TOPIC: TopicId = TopicId(Uuid::from_u128(1));
 pub(super) const PARTITIONS: usize = 2;
@@ -45,8 +46,8 @@ pub(super) struct Rig {
 async fn open(disk: &SimulatedDisk) -> Lane {
     let log = Options { segment_bytes: 4 << 10, ballast_bytes: 0, ..Options::default() };
     let (id, disk) = (RaftId { node: NodeId(0), directory: 1 }, Arc::new(disk.clone()));
-    let lane = Lane::open(GroupOptions { id, disk, directory: "/lane".into(), log, founded: false }).await.unwrap();
-    lane.create(vec![(TOPIC, (0..PARTITIONS as i32).collect())], 1).await.unwrap();
+    let lane = Lane::open(GroupOptions::lone(id, disk, log)).await.unwrap();
+    lane.create(vec![(TOPIC, (0..PARTITIONS as i32).map(|index| (index, -1)).collect())], 1).await.unwrap();
     lane
 }
 

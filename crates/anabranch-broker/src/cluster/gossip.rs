@@ -1,0 +1,163 @@
+//! Exchanges reports with every other node: at once when there is news, and otherwise a few times a second.
+
+use std::collections::BTreeSet;
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use anabranch_protocol::NodeId;
+use futures_util::future::join_all;
+use prost::Message;
+use tokio::time::{Instant, sleep};
+
+use super::view::{Claim, Heard, Report};
+use crate::metadata::Conditions;
+use crate::node::Node;
+use crate::replication::Control;
+use crate::rpc::{Call, RpcError};
+
+const REPORT_INTERVAL: Duration = Duration::from_millis(250);
+/// A node is down once it has been silent for this long, or at once if it takes no connection.
+const SILENCE_MAX: Duration = Duration::from_millis(1500);
+
+impl Call for Report {
+    const SERVICE: u16 = 7;
+    const WAIT_MAX: Duration = SILENCE_MAX;
+    const IS_URGENT: bool = true;
+    type Response = Self;
+}
+
+/// Asks for a report once the node's lanes show this version of the metadata.
+#[derive(Message)]
+pub(super) struct Settle {
+    #[prost(uint64, tag = 1)]
+    version: u64,
+}
+
+impl Call for Settle {
+    const SERVICE: u16 = 8;
+    const WAIT_MAX: Duration = Duration::from_secs(5);
+    type Response = Report;
+}
+
+/// Runs for ever.
+pub(crate) async fn gossip(node: &Node) -> Infallible {
+    let mut images = node.metadata.watch();
+    loop {
+        let others = |image: &crate::metadata::Image| BTreeSet::from_iter(image.nodes().keys().copied());
+        let nodes = others(&images.borrow_and_update());
+        node.cluster.heard.lock().retain(|id, _| nodes.contains(id));
+        tokio::select! {
+            _ = join_all(nodes.iter().map(|&other| keep_in_touch(node, other))), if !nodes.is_empty() => {}
+            _ = async { images.wait_for(|image| others(image) != nodes).await.map(drop) } => {}
+        }
+    }
+}
+
+async fn keep_in_touch(node: &Node, other: NodeId) -> Infallible {
+    let (mut groups, mut news) = (node.mesh.watch(), node.cluster.news.subscribe());
+    loop {
+        exchange(node, other).await;
+        tokio::select! {
+            Ok(()) = groups.changed() => {}
+            Ok(()) = news.changed() => {}
+            () = sleep(REPORT_INTERVAL), if other != node.id => {}
+        }
+    }
+}
+
+pub(super) async fn exchange(node: &Node, other: NodeId) {
+    if other == node.id {
+        return note(node, report(node));
+    }
+    let began = Instant::now();
+    match node.peers.call(other, &report(node)).await {
+        Ok(report) => note(node, report),
+        Err(error) => {
+            if error == RpcError::TimedOut {
+                node.peers.hang_up(other);
+            }
+            note_failure(node, other, began, &error);
+        }
+    }
+}
+
+/// Resolves once every node that is alive shows `version` of the metadata, or has been waited for long enough.
+pub(crate) async fn settle(node: &Node, version: u64) {
+    let settle_on = async |other: NodeId| {
+        if let Ok(report) = node.peers.call(other, &Settle { version }).await {
+            note(node, report);
+        }
+    };
+    let view = node.cluster.view();
+    let others = view.alive().iter().filter(|&&other| other != node.id && view.takes_clients(other));
+    tokio::join!(join_all(others.map(|&other| settle_on(other))), node.partitions.reconciled(version));
+    note(node, report(node));
+}
+
+pub(super) async fn answer_report(node: Arc<Node>, theirs: Report) -> Report {
+    note(&node, theirs);
+    report(&node)
+}
+
+pub(super) async fn answer_settle(node: Arc<Node>, Settle { version }: Settle) -> Report {
+    let _ = tokio::time::timeout(Settle::WAIT_MAX, node.partitions.reconciled(version)).await;
+    report(&node)
+}
+
+/// Has the other nodes send clients here from now on, or no longer.
+pub(super) fn set_takes_clients(node: &Node, takes_clients: bool) {
+    node.cluster.takes_clients.store(takes_clients, Ordering::Relaxed);
+    note(node, report(node));
+    node.cluster.news.send_replace(());
+}
+
+fn report(node: &Node) -> Report {
+    let claim = |group: &Control| {
+        let in_sync = group.in_sync().iter().map(|id| id.node.0).collect();
+        Some(Claim { term: group.serving_term()?.0, in_sync })
+    };
+    let number = node.cluster.reports.fetch_add(1, Ordering::Relaxed);
+    let lanes = node.partitions.lanes().into_iter().filter_map(|(id, lane)| Some((id.0, claim(lane.group())?)));
+    Report {
+        node: node.id.0,
+        process: node.peers.process(),
+        number,
+        takes_clients: node.cluster.takes_clients.load(Ordering::Relaxed),
+        metadata: claim(node.metadata.group()),
+        lanes: lanes.collect(),
+    }
+}
+
+fn note(node: &Node, report: Report) {
+    let (from, mut heard) = (NodeId(report.node), node.cluster.heard.lock());
+    let last = heard.get(&from);
+    let is_stale = last.is_some_and(|it| it.report.process == report.process && it.report.number > report.number);
+    if is_stale || !node.metadata.image().nodes().contains_key(&from) {
+        return;
+    }
+    if from != node.id && last.is_none_or(|last| last.at.is_none()) {
+        tracing::info!(node = %from, "a node is up");
+    }
+    heard.insert(from, Heard { report, at: Some(Instant::now()) });
+    publish(node, &heard);
+}
+
+fn note_failure(node: &Node, other: NodeId, since: Instant, error: &RpcError) {
+    let mut heard = node.cluster.heard.lock();
+    // Its own calls may still arrive.
+    let is_silent =
+        |at: &mut Instant| *at < since && (*error == RpcError::TimedOut || at.elapsed() > REPORT_INTERVAL * 2);
+    if heard.get_mut(&other).and_then(|heard| heard.at.take_if(is_silent)).is_some() {
+        tracing::warn!(node = %other, %error, "a node is down");
+        publish(node, &heard);
+    }
+}
+
+fn publish(node: &Node, heard: &std::collections::BTreeMap<NodeId, Heard>) {
+    let view = node.cluster.view().next(heard);
+    let down = node.metadata.image().nodes().keys().copied().filter(|&other| !view.is_alive(other)).collect();
+    node.metadata.set_conditions(Conditions { terms: view.terms(), down });
+    node.cluster.view.send_if_modified(|present| **present != view && (*present = Arc::new(view), true).1);
+}

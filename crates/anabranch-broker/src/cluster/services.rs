@@ -1,0 +1,17 @@
+//! The list of all that this node answers its peers.
+
+use std::sync::Arc;
+
+use super::{gossip, registration};
+use crate::node::Node;
+use crate::rpc::Services;
+
+pub(crate) fn offer_services(node: &Arc<Node>) {
+    let mut services = Services::default();
+    node.mesh.add_services(&mut services);
+    node.metadata.add_services(&mut services);
+    services.answer(node, gossip::answer_report);
+    services.answer(node, gossip::answer_settle);
+    services.answer(node, registration::answer_register);
+    node.peers.offer(services);
+}

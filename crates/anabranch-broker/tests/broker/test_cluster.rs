@@ -1,0 +1,177 @@
+//! Several brokers in this process, as one cluster.
+
+use std::net::TcpListener;
+use std::sync::atomic::{AtomicU16, Ordering};
+
+use anabranch_broker::{Broker, Config};
+use anabranch_protocol::ErrorCode;
+use anabranch_protocol::messages::create_topics_request::{CreatableTopic, CreatableTopicConfig};
+use anabranch_protocol::messages::metadata_request::MetadataRequestTopic;
+use anabranch_protocol::messages::metadata_response::MetadataResponsePartition;
+use anabranch_protocol::messages::{CreateTopicsRequest, MetadataRequest};
+use futures_util::future::join_all;
+use tokio::time::timeout;
+
+use crate::harness::{Connection, PATIENCE, eventually};
+use crate::records::{BY_NAME, batch, fetch, produce, sole, values};
+
+/// An address that is free, and below the ports that the system hands out, so that it stays free across a restart.
+pub(crate) fn free_address() -> String {
+    const PORTS: std::ops::Range<u16> = 10_000..20_000;
+    static TAKEN: AtomicU16 = AtomicU16::new(0);
+    let first = (std::process::id() % 25) as u16 * 400;
+    loop {
+        let port = PORTS.start + (first + TAKEN.fetch_add(1, Ordering::Relaxed)) % PORTS.len() as u16;
+        if let Ok(listener) = TcpListener::bind(("127.0.0.1", port)) {
+            return listener.local_addr().unwrap().to_string();
+        }
+    }
+}
+
+/// A node's id is its position.
+pub(crate) struct TestCluster {
+    pub(crate) nodes: Vec<TestNode>,
+    seeds: String,
+    settings: Vec<(String, String)>,
+}
+
+pub(crate) struct TestNode {
+    /// None while it is stopped.
+    pub(crate) broker: Option<Broker>,
+    pub(crate) config: Config,
+    pub(crate) rpc_addr: String,
+}
+
+impl TestCluster {
+    pub(crate) async fn start(size: usize) -> Self {
+        Self::start_with(size, &[]).await
+    }
+
+    pub(crate) async fn start_with(size: usize, settings: &[(&str, &str)]) -> Self {
+        let mut cluster = Self::plan(size, settings);
+        cluster.start_all().await;
+        cluster
+    }
+
+    /// Founders that are not started yet.
+    pub(crate) fn plan(size: usize, settings: &[(&str, &str)]) -> Self {
+        let addresses: Vec<_> = (0..size).map(|_| free_address()).collect();
+        let settings = settings.iter().map(|&(key, value)| (key.into(), value.into())).collect();
+        let mut cluster = Self { nodes: Vec::new(), seeds: addresses.join(","), settings };
+        for (id, rpc_addr) in addresses.into_iter().enumerate() {
+            cluster.nodes.push(TestNode { broker: None, config: cluster.config(id, &rpc_addr), rpc_addr });
+        }
+        cluster
+    }
+
+    /// For a node of this cluster with a new, empty directory.
+    pub(crate) fn config(&self, id: usize, rpc_addr: &str) -> Config {
+        let config =
+            Config::temporary().unwrap().set("node.id", id).set("rpc.addr", rpc_addr).set("seeds", &self.seeds);
+        self.settings.iter().fold(config, |config, (key, value)| config.set(key, value))
+    }
+
+    /// Starts the nodes that are stopped, together, and waits until each is ready.
+    pub(crate) async fn start_all(&mut self) {
+        let stopped = self.nodes.iter_mut().filter(|node| node.broker.is_none());
+        join_all(stopped.map(TestNode::start)).await;
+    }
+
+    /// Starts one more node, and gives its id.
+    pub(crate) async fn add(&mut self) -> usize {
+        let (id, rpc_addr) = (self.nodes.len(), free_address());
+        self.nodes.push(TestNode { broker: None, config: self.config(id, &rpc_addr), rpc_addr });
+        self.nodes[id].start().await;
+        id
+    }
+
+    pub(crate) async fn stop(&mut self, id: usize) {
+        self.nodes[id].broker.take().unwrap().shutdown().await.unwrap();
+    }
+
+    /// Stops a node and gives it an empty directory.
+    pub(crate) async fn wipe(&mut self, id: usize) {
+        self.stop(id).await;
+        self.nodes[id].config = self.config(id, &self.nodes[id].rpc_addr);
+    }
+
+    pub(crate) fn broker(&self, id: usize) -> &Broker {
+        self.nodes[id].broker.as_ref().unwrap()
+    }
+
+    pub(crate) async fn connect(&self, id: usize) -> Connection {
+        Connection::to(self.broker(id).kafka_addr()).await
+    }
+
+    /// To the first node that runs.
+    pub(crate) async fn connect_any(&self) -> Connection {
+        self.connect(self.nodes.iter().position(|node| node.broker.is_some()).unwrap()).await
+    }
+
+    /// With the default number of copies.
+    pub(crate) async fn make_topic(&self, name: &str, num_partitions: i32, configs: &[(&str, &str)]) {
+        let config =
+            |&(name, value): &(&str, &str)| CreatableTopicConfig { name: name.into(), value: Some(value.into()) };
+        let configs = configs.iter().map(config).collect();
+        let topic =
+            CreatableTopic { name: name.into(), num_partitions, replication_factor: -1, configs, ..Default::default() };
+        let response =
+            self.connect_any().await.ask(CreateTopicsRequest { topics: vec![topic], ..Default::default() }).await;
+        assert_eq!(response.topics[0].error_code, ErrorCode::NONE, "{response:?}");
+    }
+
+    pub(crate) async fn partitions(&self, topic: &str) -> Vec<MetadataResponsePartition> {
+        self.connect_any().await.partitions(topic).await
+    }
+
+    /// The node that leads a partition, once one that runs does.
+    pub(crate) async fn leader(&self, topic: &str, index: usize) -> usize {
+        let mut leader = None;
+        eventually("the partition has a leader", async || {
+            let named = self.partitions(topic).await.get(index).and_then(|it| usize::try_from(it.leader_id.0).ok());
+            leader = named.filter(|&id| self.nodes[id].broker.is_some());
+            leader.is_some()
+        })
+        .await;
+        leader.unwrap()
+    }
+
+    /// Writes a record to partition 0, and tries again after an error as a client does. So it may be stored twice.
+    pub(crate) async fn write(&self, topic: &str, value: &[u8]) {
+        eventually("a write is acknowledged", async || {
+            let mut connection = self.connect(self.leader(topic, 0).await).await;
+            let response = connection.ask_at(BY_NAME, produce(topic, batch(value))).await;
+            response.responses[0].partition_responses[0].error_code == ErrorCode::NONE
+        })
+        .await;
+    }
+
+    /// What the leader of partition 0 gives for one fetch from `offset`.
+    pub(crate) async fn read(&self, topic: &str, offset: i64) -> Vec<Vec<u8>> {
+        let mut read = None;
+        eventually("a fetch is answered", async || {
+            let mut connection = self.connect(self.leader(topic, 0).await).await;
+            let partition = sole(connection.ask_at(BY_NAME, fetch(topic, offset)).await);
+            read = (partition.error_code != ErrorCode::NOT_LEADER_OR_FOLLOWER).then(|| values(partition));
+            read.is_some()
+        })
+        .await;
+        read.unwrap()
+    }
+}
+
+impl TestNode {
+    pub(crate) async fn start(&mut self) {
+        let started = timeout(PATIENCE, Broker::start(self.config.clone())).await;
+        self.broker = Some(started.expect("the node never became ready").unwrap());
+    }
+}
+
+impl Connection {
+    /// Empty if there is no such topic.
+    pub(crate) async fn partitions(&mut self, topic: &str) -> Vec<MetadataResponsePartition> {
+        let topics = Some(vec![MetadataRequestTopic { name: Some(topic.into()), ..Default::default() }]);
+        let request = MetadataRequest { topics, allow_auto_topic_creation: false, ..Default::default() };
+        self.ask(request).await.topics.remove(0).partitions
+    }
+}
