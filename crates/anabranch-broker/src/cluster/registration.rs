@@ -11,6 +11,7 @@ use super::founding::locate_seeds;
 use super::{JoinError, View, gossip};
 use crate::metadata::{Draft, Image, LaneId, NodeInfo};
 use crate::node::Node;
+use crate::raft_id::RaftId;
 use crate::rpc::Call;
 
 const RETRY_DELAY: Duration = Duration::from_millis(50);
@@ -144,15 +145,19 @@ pub(crate) async fn await_readiness(node: &Node) {
     let image = node.metadata.image();
     join_all(image.nodes().keys().map(|&other| gossip::exchange(node, other))).await;
 
-    let mut views = node.cluster.watch();
+    let (mut views, mut groups) = (node.cluster.watch(), node.mesh.watch());
     loop {
         let (view, image) = (views.borrow_and_update().clone(), images.borrow_and_update().clone());
-        if node.partitions.lanes().iter().all(|(id, _)| is_caught_up(node, &view, &image, *id)) {
+        // A node that was wiped must have taken its former self's seat.
+        let is_former_self = |voter: &RaftId| voter.node == node.id && *voter != node.mesh.id();
+        let is_seated = !node.metadata.group().members().voters.iter().any(is_former_self);
+        if is_seated && node.partitions.lanes().iter().all(|(id, _)| is_caught_up(node, &view, &image, *id)) {
             return;
         }
         tokio::select! {
             _ = views.changed() => {}
             _ = images.changed() => {}
+            _ = groups.changed() => {}
         }
     }
 }
@@ -164,8 +169,7 @@ fn is_caught_up(node: &Node, view: &View, image: &Image, id: LaneId) -> bool {
             && node.partitions.lane(id).is_none_or(|it| it.group().leader().is_some());
     }
     let voters = node.partitions.lane(id).map(|lane| lane.group().members().voters).unwrap_or_default();
-    let is_up =
-        |voter: &&crate::raft_id::RaftId| view.is_alive(voter.node) && image.raft_id(voter.node) == Some(**voter);
+    let is_up = |voter: &&RaftId| view.is_alive(voter.node) && image.raft_id(voter.node) == Some(**voter);
     match voters.is_empty() {
         // This replica is empty, so the others must do without it.
         true => lane.holders().filter(|&it| it != node.id && view.is_alive(it)).count() * 2 <= lane.holders().count(),

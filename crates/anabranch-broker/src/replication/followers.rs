@@ -1,18 +1,26 @@
 //! Which replicas a leader counts as in sync.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use openraft::{Instant as _, RaftMetrics};
 use tokio::time::Instant;
 
 use super::RaftId;
-use super::types::Types;
+use super::types::{LogId, Types};
 
 /// A follower is out of sync once it has not answered for this long,
 const SILENCE_MAX: Duration = Duration::from_millis(1500);
 /// or lacks an entry that the leader had this long ago.
 const LAG_MAX: Duration = Duration::from_secs(5);
+
+/// The leader is among them.
+#[derive(Default, PartialEq, Eq)]
+pub(super) struct KeepingUp {
+    pub(super) all: Vec<RaftId>,
+    pub(super) voters: Arc<[RaftId]>,
+}
 
 #[derive(Default)]
 pub(super) struct Followers(BTreeMap<RaftId, Chase>);
@@ -26,11 +34,12 @@ struct Chase {
 }
 
 impl Followers {
-    /// The leader is among them.
-    pub(super) fn in_sync(&mut self, metrics: &RaftMetrics<Types>, now: Instant) -> Vec<RaftId> {
-        let (Some(matched), Some(heard)) = (&metrics.replication, &metrics.heartbeat) else { return Vec::new() };
+    pub(super) fn keeping_up(&mut self, metrics: &RaftMetrics<Types>, now: Instant) -> KeepingUp {
+        let (Some(matched), Some(heard)) = (&metrics.replication, &metrics.heartbeat) else {
+            return KeepingUp::default();
+        };
         self.0.retain(|id, _| matched.contains_key(id));
-        let is_in_sync = |(id, matched): &(&RaftId, &Option<super::types::LogId>)| {
+        let is_in_sync = |(id, matched): &(&RaftId, &Option<LogId>)| {
             let (end, matched) = (metrics.last_log_index, matched.map(|id| id.index));
             let chase = self.0.entry(**id).or_insert(Chase { goal: end, set_at: now, reached: None });
             if matched >= chase.goal {
@@ -40,6 +49,7 @@ impl Followers {
             let answers = heard.get(id).copied().flatten().is_some_and(|at| at.elapsed() < SILENCE_MAX);
             **id == metrics.id || (answers && matched.is_some() && chase.reached.is_some_and(|at| now - at < LAG_MAX))
         };
-        matched.iter().filter(is_in_sync).map(|(id, _)| *id).collect()
+        let all: Vec<_> = matched.iter().filter(is_in_sync).map(|(id, _)| *id).collect();
+        KeepingUp { voters: metrics.membership_config.voter_ids().filter(|id| all.contains(id)).collect(), all }
     }
 }

@@ -19,6 +19,7 @@ use tokio::task::coop::unconstrained;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::applier::Applier;
+use super::followers::KeepingUp;
 use super::leadership::LEASE;
 use super::network::Network;
 use super::storage::Storage;
@@ -84,7 +85,7 @@ pub(super) struct Core {
     pub(super) rank: AtomicU32,
     /// Whether it had a vote when it was opened.
     pub(super) has_voted_before: bool,
-    in_sync: RwLock<Arc<[RaftId]>>,
+    keeping_up: RwLock<KeepingUp>,
 }
 
 impl Core {
@@ -95,9 +96,9 @@ impl Core {
         self.mesh.announce_change();
     }
 
-    pub(super) fn set_in_sync(&self, in_sync: Vec<RaftId>) {
-        if **self.in_sync.read() != *in_sync {
-            *self.in_sync.write() = in_sync.into();
+    pub(super) fn set_keeping_up(&self, keeping_up: KeepingUp) {
+        if *self.keeping_up.read() != keeping_up {
+            *self.keeping_up.write() = keeping_up;
             self.mesh.announce_change();
         }
     }
@@ -125,9 +126,14 @@ impl Control {
         self.0.raft.server_metrics().borrow_watched().current_leader
     }
 
-    /// The replicas that keep up, this one included. It holds only while this one leads.
+    /// The voters that keep up, this one included. It holds only while this one leads.
     pub(crate) fn in_sync(&self) -> Arc<[RaftId]> {
-        self.0.in_sync.read().clone()
+        self.0.keeping_up.read().voters.clone()
+    }
+
+    /// The same with the learners.
+    pub(super) fn keeping_up(&self) -> Vec<RaftId> {
+        self.0.keeping_up.read().all.clone()
     }
 
     /// How many replicas get to stand for election before this one.
@@ -190,8 +196,8 @@ impl<O: 'static> Group<O> {
         let (raft, is_alone) = start_raft(group, &mesh, storage, applier.clone()).await.map_err(|it| failed(&it))?;
 
         let (status, rank) = (watch::Sender::new(Status::Waiting), AtomicU32::new(rank as u32));
-        let (has_voted_before, in_sync) = (log.vote().is_some(), RwLock::default());
-        let core = Arc::new(Core { group, mesh, raft, applier, log, status, rank, has_voted_before, in_sync });
+        let (has_voted_before, keeping_up) = (log.vote().is_some(), RwLock::default());
+        let core = Arc::new(Core { group, mesh, raft, applier, log, status, rank, has_voted_before, keeping_up });
         let (stop, mut status) = (CancellationToken::new(), core.status.subscribe());
         let guard = stop.clone().drop_guard();
         core.mesh.insert(core.clone());
@@ -289,9 +295,9 @@ async fn start_raft(
     let voters = raft.with_raft_state(|state| Vec::from_iter(state.membership_state.effective().voter_ids())).await?;
     if voters != [id] && mesh.peers.own().address.is_none() {
         raft.shutdown().await?;
-        return Err(match voters.contains(&id) || voters.is_empty() || voters.iter().all(|it| it.node != id.node) {
-            true => "it has replicas on other nodes, so this node needs --rpc-addr".into(),
-            false => "it belongs to another data directory".into(),
+        return Err(match voters[..] {
+            [other] if other.node == id.node => "it belongs to another data directory".into(),
+            _ => "it has replicas on other nodes, so this node needs --rpc-addr".into(),
         });
     }
     Ok((raft, voters == [id]))

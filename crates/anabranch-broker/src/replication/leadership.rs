@@ -127,17 +127,17 @@ async fn lead(core: &Core, server: &mut Server, term: Term) -> Result<(), Fatal<
     let (mut tenure, mut beat_at) = (None::<Arc<Tenure>>, elected);
     loop {
         let now = Instant::now();
-        let (leads, has_lease, members, in_sync) = {
+        let (leads, has_lease, members, keeping_up) = {
             let metrics = metrics.borrow_watched();
             let leads = metrics.state == ServerState::Leader && metrics.current_term == term.0;
             let members = metrics.membership_config.nodes().count();
-            (leads, lease_left(&metrics, term).is_some(), members, followers.in_sync(&metrics, now))
+            (leads, lease_left(&metrics, term).is_some(), members, followers.keeping_up(&metrics, now))
         };
         if !leads {
             return Ok(());
         }
-        let is_complete = in_sync.len() == members;
-        core.set_in_sync(in_sync);
+        let is_complete = keeping_up.all.len() == members;
+        core.set_keeping_up(keeping_up);
         if tenure.is_none() && has_lease && *applied_term.borrow_and_update() == term {
             core.set_status(Status::Serving(tenure.insert(Arc::new(Tenure::new(term, metrics.clone()))).clone()));
             if members > 1 {

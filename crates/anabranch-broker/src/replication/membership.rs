@@ -47,7 +47,7 @@ impl Control {
     /// As the leader, takes one step toward `wanted`. It takes none while it waits for a replica to catch up.
     pub(crate) async fn step_toward(&self, wanted: &Members) -> Result<(), ProposeError> {
         self.serving_term().ok_or(ProposeError::NotLeader)?;
-        let (own, present, in_sync) = (self.0.mesh.id(), self.members(), self.in_sync());
+        let (own, present, in_sync) = (self.0.mesh.id(), self.members(), self.keeping_up());
         let is_joint = self.0.raft.server_metrics().borrow_watched().membership_config.get_joint_config().len() > 1;
         let (missing, unwanted) = (&wanted.all() - &present.all(), &present.learners - &wanted.all());
         // The leader stays a voter until it has handed over.
@@ -78,7 +78,7 @@ impl Control {
     /// If it is not elected, an ordinary election follows. Dropping the future does not take that back.
     pub(crate) async fn hand_over(&self, successor: RaftId) -> Result<(), ProposeError> {
         let core = self.0.clone();
-        let is_fit = self.in_sync().contains(&successor) && self.members().voters.contains(&successor);
+        let is_fit = self.in_sync().contains(&successor);
         let Status::Serving(tenure) = core.status.borrow().clone() else { return Err(ProposeError::NotLeader) };
         if !is_fit || successor == core.mesh.id() || !tenure.end() {
             return Err(ProposeError::NotLeader);

@@ -133,14 +133,9 @@ async fn a_wiped_seed_joins_again_and_becomes_a_voter() {
     cluster.write("orders", b"first").await;
     cluster.wipe(0).await;
     cluster.start_all().await;
-    // A change of members is complete once the cluster can do without another node.
-    eventually("the wiped node votes", async || {
-        cluster.stop(1).await;
-        let survives = timeout(PATIENCE / 6, cluster.write("orders", b"later")).await.is_ok();
-        cluster.start_all().await;
-        survives
-    })
-    .await;
+    cluster.stop(1).await;
+    cluster.write("orders", b"later").await;
+    cluster.make_topic("other", 1, &[]).await;
     assert_eq!(cluster.read("orders", 0).await[0], b"first");
 }
 

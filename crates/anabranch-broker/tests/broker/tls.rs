@@ -14,6 +14,7 @@ use tokio_rustls::TlsConnector;
 
 use crate::harness::{Connection, TestBroker, eventually};
 use crate::records::{BY_NAME, batch, fetch, produce, sole, values};
+use crate::test_cluster::{TestCluster, free_address};
 
 const TLS: [(&str, &str); 2] = [("listeners", "SSL://127.0.0.1:0"), ("connections.max.login.ms", "600000")];
 
@@ -22,7 +23,11 @@ struct Party(KeyPair, rcgen::Certificate);
 
 impl Party {
     fn new(name: &str) -> Self {
-        let (key, mut params) = (KeyPair::generate().unwrap(), CertificateParams::new(["localhost".into()]).unwrap());
+        Self::named(name, "localhost")
+    }
+
+    fn named(name: &str, host: &str) -> Self {
+        let (key, mut params) = (KeyPair::generate().unwrap(), CertificateParams::new([host.into()]).unwrap());
         params.distinguished_name.push(DnType::CommonName, name);
         let certificate = params.self_signed(&key).unwrap();
         Self(key, certificate)
@@ -180,4 +185,29 @@ async fn a_keystore_that_cannot_be_used_stops_the_start_before_any_data_is_made(
         assert!(error.contains(expected) && !error.contains(key.lines().nth(1).unwrap()), "{expected}: {error}");
     }
     assert!(!data_dir.exists());
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn nodes_with_mutual_tls_form_a_cluster_that_a_node_with_another_certificate_cannot_join() {
+    let (directory, party) = (tempfile::tempdir().unwrap(), Party::named("node", "127.0.0.1"));
+    let file = |name: &str, pem: String| {
+        std::fs::write(directory.path().join(name), pem).unwrap();
+        directory.path().join(name).display().to_string()
+    };
+    let (keystore, truststore) = (file("node.pem", party.pem()), file("trusted.pem", party.1.pem()));
+    let settings = [("rpc.ssl.keystore.location", &*keystore), ("rpc.ssl.truststore.location", &*truststore)];
+    let mut cluster = TestCluster::start_with(2, &settings).await;
+    let other = file("other.pem", Party::named("other", "127.0.0.1").pem());
+    let stranger = Broker::start(cluster.config(7, &free_address()).set("rpc.ssl.keystore.location", other));
+    let in_the_meantime = async {
+        cluster.add().await;
+        cluster.make_topic("orders", 1, &[]).await;
+        cluster.write("orders", &[7; 100_000]).await;
+    };
+    tokio::select! {
+        started = stranger => panic!("{started:?}"),
+        () = in_the_meantime => {}
+    }
+    let brokers = cluster.connect_any().await.ask(DescribeClusterRequest::default()).await.brokers;
+    assert_eq!(Vec::from_iter(brokers.iter().map(|broker| broker.broker_id.0)), [0, 1, 2]);
 }
