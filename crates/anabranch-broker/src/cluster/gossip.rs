@@ -14,6 +14,7 @@ use tokio::time::{Instant, sleep};
 use super::view::{Claim, Heard, Report};
 use crate::metadata::Conditions;
 use crate::node::Node;
+use crate::raft_id::RaftId;
 use crate::replication::Control;
 use crate::rpc::{Call, RpcError};
 
@@ -114,8 +115,11 @@ pub(super) fn set_takes_clients(node: &Node, takes_clients: bool) {
 }
 
 fn report(node: &Node) -> Report {
+    let image = node.metadata.image();
     let claim = |group: &Control| {
-        let in_sync = group.in_sync().iter().map(|id| id.node.0).collect();
+        // A node that has just been wiped is not what its former self was.
+        let is_present = |id: &&RaftId| image.raft_id(id.node) == Some(**id);
+        let in_sync = group.in_sync().iter().filter(is_present).map(|id| id.node.0).collect();
         Some(Claim { term: group.serving_term()?.0, in_sync })
     };
     let number = node.cluster.reports.fetch_add(1, Ordering::Relaxed);

@@ -12,6 +12,7 @@ use super::{JoinError, View, gossip};
 use crate::metadata::{Draft, Image, LaneId, NodeInfo};
 use crate::node::Node;
 use crate::raft_id::RaftId;
+use crate::replication::Members;
 use crate::rpc::Call;
 
 const RETRY_DELAY: Duration = Duration::from_millis(50);
@@ -149,8 +150,9 @@ pub(crate) async fn await_readiness(node: &Node) {
     loop {
         let (view, image) = (views.borrow_and_update().clone(), images.borrow_and_update().clone());
         // A node that was wiped must have taken its former self's seat.
-        let is_former_self = |voter: &RaftId| voter.node == node.id && *voter != node.mesh.id();
-        let is_seated = !node.metadata.group().members().voters.iter().any(is_former_self);
+        let Members { voters, learners } = node.metadata.group().members();
+        let is_seated = (&voters | &learners).contains(&node.mesh.id())
+            && voters.iter().all(|voter| voter.node != node.id || *voter == node.mesh.id());
         if is_seated && node.partitions.lanes().iter().all(|(id, _)| is_caught_up(node, &view, &image, *id)) {
             return;
         }
@@ -164,11 +166,11 @@ pub(crate) async fn await_readiness(node: &Node) {
 
 fn is_caught_up(node: &Node, view: &View, image: &Image, id: LaneId) -> bool {
     let Some(lane) = image.lanes().get(&id).filter(|lane| !lane.joining.contains(&node.id)) else { return true };
-    if let Some(leadership) = view.leader(id) {
-        return leadership.in_sync.contains(&node.id)
-            && node.partitions.lane(id).is_none_or(|it| it.group().leader().is_some());
-    }
     let voters = node.partitions.lane(id).map(|lane| lane.group().members().voters).unwrap_or_default();
+    if let Some(leadership) = view.leader(id) {
+        let is_seated = voters.iter().filter(|voter| voter.node == node.id).eq([&node.mesh.id()]);
+        return is_seated && leadership.in_sync.contains(&node.id);
+    }
     let is_up = |voter: &&RaftId| view.is_alive(voter.node) && image.raft_id(voter.node) == Some(**voter);
     match voters.is_empty() {
         // This replica is empty, so the others must do without it.

@@ -50,6 +50,8 @@ impl Followers {
             **id == metrics.id || (answers && matched.is_some() && chase.reached.is_some_and(|at| now - at < LAG_MAX))
         };
         let all: Vec<_> = matched.iter().filter(is_in_sync).map(|(id, _)| *id).collect();
-        KeepingUp { voters: metrics.membership_config.voter_ids().filter(|id| all.contains(id)).collect(), all }
+        // While the voters change, a majority is needed of both the old and the new.
+        let votes = |id: &RaftId| metrics.membership_config.get_joint_config().iter().all(|voters| voters.contains(id));
+        KeepingUp { voters: all.iter().copied().filter(votes).collect(), all }
     }
 }
