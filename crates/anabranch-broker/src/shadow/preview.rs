@@ -12,7 +12,7 @@ use super::source::{Source, check_cluster};
 use super::tasks::Setback;
 use super::topic_sync;
 use crate::access::Acl;
-use crate::metadata::{Draft, Link};
+use crate::metadata::Link;
 use crate::node::Node;
 
 /// Well within the life of a connection to the admin API.
