@@ -295,7 +295,7 @@ async fn serve(
         never = cluster::gossip(node) => match never {},
         () = enforce_retention(&node.partitions, &node.metadata) => None,
         () = compaction::run(&node.partitions, &node.metadata) => None,
-        () = Box::pin(shadow::run(node)) => None,
+        () = shadow::run(node) => None,
         () = node.transactions.tend(node) => None,
         () = node.groups.tend(node.metadata.watch()) => None,
     };

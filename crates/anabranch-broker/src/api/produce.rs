@@ -114,6 +114,10 @@ fn writable(cx: &Context, image: &Image, topic: &Topic, index: i32, acks: i16) -
         return Err(Rejection::new(ErrorCode::INVALID_TOPIC_EXCEPTION, "only the broker writes to an internal topic"));
     }
     shadow::refuse_records(image, topic).map_err(|refusal| Rejection::new(refusal.code, refusal.message))?;
+    // A topic that has just taken over writes nothing of its own under an epoch that its source may have used.
+    if image.shadows().topic(topic.id).is_some() && Some(partition.state().epoch_base) < topic.epoch_base(index) {
+        return Err(ErrorCode::NOT_LEADER_OR_FOLLOWER.into());
+    }
     Ok(partition)
 }
 

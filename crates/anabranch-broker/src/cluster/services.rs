@@ -13,5 +13,6 @@ pub(crate) fn offer_services(node: &Arc<Node>) {
     services.answer(node, gossip::answer_report);
     services.answer(node, gossip::answer_settle);
     services.answer(node, registration::answer_register);
+    services.answer(node, crate::shadow::survey::answer);
     node.peers.offer(services);
 }

@@ -11,8 +11,8 @@ use prost::{Enumeration, Message};
 use serde::Serialize;
 use utoipa::ToSchema;
 
-use super::Draft;
-use super::record::Fact;
+use super::record::{Fact, TopicRecord};
+use super::{Draft, Topic};
 use crate::lane::Fork;
 use crate::shadow::Spec;
 use crate::stored::StoredTopicId;
@@ -187,6 +187,13 @@ impl Draft {
         if self.shadows().topic(id).is_some() {
             self.write(Fact::ShadowTopicDeleted(id.into()));
         }
+    }
+
+    /// Raises the leader epoch of each partition of `topic`, as the draft has it now, by so much.
+    pub(crate) fn raise_epochs(&mut self, topic: &Topic, rises: impl Iterator<Item = i64>) {
+        let mut record = TopicRecord::from(topic);
+        record.epoch_bases.iter_mut().zip(rises).for_each(|(base, rise)| *base += rise);
+        self.write(Fact::Topic(record));
     }
 
     /// Gives up the producer ids below `first`.

@@ -19,7 +19,7 @@ use super::links::{self, LinkError};
 use super::status::TopicStatus;
 use super::survey::{PartitionReport, Survey};
 use super::topic_configs::READ_ONLY;
-use super::{is_controller, promotion, topics_of, until};
+use super::{polls, promotion, topics_of, until};
 use crate::lane::Fork;
 use crate::metadata::{Draft, Image, Link, ShadowTopic, Topic, TopicState};
 use crate::node::Node;
@@ -28,8 +28,6 @@ use crate::node::Node;
 pub(crate) const PRODUCER_ID_RANGE: i64 = 1 << 40;
 /// A call answers after this, done or not, since a connection to the admin API does not last.
 const ANSWER_WAIT_MAX: Duration = Duration::from_secs(10);
-const POLL_FIRST: Duration = Duration::from_millis(5);
-const POLL_MAX: Duration = Duration::from_millis(500);
 
 /// How far a failover or a promotion has come.
 #[derive(Serialize, ToSchema)]
@@ -134,11 +132,6 @@ pub(super) async fn await_writes(node: &Arc<Node>, link: &str, topics: &[TopicId
     timeout(ANSWER_WAIT_MAX, opened).await.is_ok()
 }
 
-/// Endless delays, short at first.
-pub(super) fn polls() -> impl Iterator<Item = Duration> {
-    std::iter::successors(Some(POLL_FIRST), |delay| Some((*delay * 3 / 2).min(POLL_MAX)))
-}
-
 /// The last step, for every topic that is released. Runs for ever.
 pub(super) async fn complete_all(node: &Arc<Node>) {
     let links_waiting = |image: &Image| -> BTreeSet<String> {
@@ -153,7 +146,7 @@ pub(super) async fn complete_all(node: &Arc<Node>) {
             if links.is_empty() {
                 break;
             }
-            for link in links.iter().filter(|_| is_controller(node)) {
+            for link in links.iter().filter(|_| node.metadata.is_controller()) {
                 let survey = Survey::of_cluster(node, link).await;
                 if let Err(error) = node.metadata.change(|draft| complete(draft, link, &survey)).await {
                     tracing::warn!(link, %error, "cannot yet open a link's topics to producers");
@@ -173,7 +166,11 @@ fn complete(draft: &mut Draft, link: &str, survey: &Survey) {
         let Some(forks) = reports.iter().map(fork).collect::<Option<Vec<_>>>() else { continue };
         let source_id_max = reports.iter().map(|report| report.producer_id_max).max().unwrap_or(0);
         draft.skip_producer_ids((source_id_max / PRODUCER_ID_RANGE + 1) * PRODUCER_ID_RANGE);
+        // A consumer that comes from the source has seen its epochs, and would wait for ever for a higher one.
+        let rise = |it: &&PartitionReport| (i64::from(it.source_epoch_max) - i64::from(it.leader_epoch)).max(0) + 1;
+        draft.raise_epochs(&topic, reports.iter().map(rise));
         // Left from when it was the source of a promotion.
+        let topic = draft.topic_by_id(topic.id).cloned().unwrap_or(topic);
         let mut configs = topic.configs.clone();
         if configs.remove(READ_ONLY).is_some() {
             draft.set_topic_configs(&topic, configs);

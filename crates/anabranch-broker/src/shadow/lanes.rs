@@ -1,47 +1,61 @@
 //! Makes the partitions that this node leads copies, releases them and fences them, as the metadata says.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::Duration;
 
 use anabranch_protocol::ErrorCode;
 
+use super::polls;
 use crate::clock;
 use crate::lane::Change;
-use crate::metadata::{Image, ShadowTopic, Topic};
+use crate::metadata::{Image, LaneId, ShadowTopic, Topic};
 use crate::node::Node;
 use crate::partitions::{Partition, ShadowSteps};
+use crate::replication::Term;
 
-const RETRY_DELAY: Duration = Duration::from_millis(20);
+/// The lanes that this node leads.
+type Led = BTreeMap<LaneId, Term>;
 
 /// Runs for ever.
 pub(super) async fn follow(node: &Node) {
-    let mut images = node.metadata.watch();
-    let mut done: Option<Arc<Image>> = None;
+    let (mut images, mut groups) = (node.metadata.watch(), node.mesh.watch());
+    let (mut done, mut delays) = (None::<(Led, Arc<Image>)>, polls());
     loop {
         let image = images.borrow_and_update().clone();
-        node.partitions.reconciled(image.version()).await;
-        let mut steps = ShadowSteps::default();
-        let mut is_complete = true;
-        for topic in image.topics().filter(|topic| done.as_ref().is_none_or(|done| has_changed(topic, done, &image))) {
-            let shadow = image.shadows().topic(topic.id);
-            for partition in (0..topic.partition_count()).filter_map(|index| node.partitions.leader(topic, index).ok())
-            {
-                is_complete &= align(&mut steps, &partition, topic, shadow, image.version()).is_ok();
-            }
-        }
-        if !steps.is_empty() {
-            is_complete &= steps.submit().await.iter().all(Result::is_ok);
-            node.links.aligned.send_replace(());
-        }
-        if !is_complete {
-            tokio::time::sleep(RETRY_DELAY).await;
-            continue;
-        }
-        done = Some(image);
-        if images.changed().await.is_err() {
-            return std::future::pending().await;
+        groups.mark_unchanged();
+        let led: Led = node.partitions.lanes().iter().filter_map(|(id, it)| Some((*id, it.serving_term()?))).collect();
+        let before = done.as_ref().filter(|(led_before, _)| *led_before == led).map(|(_, before)| &**before);
+        let delay = if pass(node, &led, before, &image).await {
+            (done, delays) = (Some((led, image)), polls());
+            None
+        } else {
+            delays.next()
+        };
+        tokio::select! {
+            Ok(()) = images.changed() => {}
+            Ok(()) = groups.changed() => {}
+            () = tokio::time::sleep(delay.unwrap_or(std::time::Duration::MAX)) => {}
         }
     }
+}
+
+/// Over the topics that differ from those of `before`. Says whether nothing is left to do.
+async fn pass(node: &Node, led: &Led, before: Option<&Image>, image: &Image) -> bool {
+    let (mut steps, mut is_complete, mut has_copies) = (ShadowSteps::default(), true, false);
+    for topic in image.topics().filter(|topic| before.is_none_or(|before| has_changed(topic, before, image))) {
+        let shadow = image.shadows().topic(topic.id);
+        has_copies |= shadow.is_some();
+        for (index, _) in (0..).zip(&topic.lanes).filter(|(_, lane)| led.contains_key(lane)) {
+            // It may not have been made yet.
+            let partition = node.partitions.leader(topic, index);
+            is_complete &= partition.and_then(|it| align(&mut steps, &it, topic, shadow, image.version())).is_ok();
+        }
+    }
+    is_complete &= steps.submit().await.iter().all(Result::is_ok);
+    if has_copies {
+        node.links.aligned.send_replace(());
+    }
+    is_complete
 }
 
 fn has_changed(topic: &Arc<Topic>, before: &Image, now: &Image) -> bool {

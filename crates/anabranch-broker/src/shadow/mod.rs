@@ -20,7 +20,7 @@ mod pull;
 mod source;
 mod spec;
 pub(crate) mod status;
-mod survey;
+pub(crate) mod survey;
 mod tasks;
 pub(crate) mod topic_configs;
 mod topic_sync;
@@ -31,7 +31,8 @@ use std::time::Duration;
 
 use anabranch_protocol::ErrorCode;
 use parking_lot::Mutex;
-use tokio::sync::{OnceCell, watch};
+use tokio::sync::watch;
+use tokio::task::JoinError;
 use tokio_util::task::AbortOnDropHandle;
 
 pub(crate) use self::file::{Attachments, parse as parse_file};
@@ -45,6 +46,8 @@ use crate::node::Node;
 
 /// Whoever waits for a condition looks again this often, whatever it has heard.
 const LOOK_AGAIN: Duration = Duration::from_secs(1);
+const POLL_FIRST: Duration = Duration::from_millis(5);
+const POLL_MAX: Duration = Duration::from_millis(500);
 
 /// What this node is doing for the links.
 #[derive(Default)]
@@ -57,7 +60,7 @@ pub(crate) struct Links {
 /// One link on this node, for as long as its file stays the same.
 pub(crate) struct Running {
     spec: Arc<Spec>,
-    source: OnceCell<Source>,
+    source: tokio::sync::Mutex<Option<Source>>,
     /// One for each of [`TASKS`].
     turns: Vec<tokio::sync::Mutex<()>>,
     reports: Mutex<BTreeMap<&'static str, TaskReport>>,
@@ -78,7 +81,11 @@ impl Running {
     }
 
     async fn source(&self) -> Result<Source, Setback> {
-        self.source.get_or_try_init(|| Source::new(&self.spec.name, &self.spec.client)).await.cloned()
+        let mut source = self.source.lock().await;
+        match &*source {
+            Some(source) => Ok(source.clone()),
+            None => Ok(source.insert(Source::new(&self.spec.name, &self.spec.client).await?).clone()),
+        }
     }
 
     async fn run(self: Arc<Self>, node: Arc<Node>) {
@@ -88,7 +95,12 @@ impl Running {
 
 /// Runs for ever.
 pub(crate) async fn run(node: &Arc<Node>) {
-    tokio::join!(run_links(node), lanes::follow(node), handover::complete_all(node));
+    let node = node.clone();
+    let all = async move { tokio::join!(run_links(&node), lanes::follow(&node), handover::complete_all(&node)) };
+    // A task of its own, since a pass may walk every partition.
+    if let Err(Ok(panic)) = AbortOnDropHandle::new(tokio::spawn(all)).await.map_err(JoinError::try_into_panic) {
+        std::panic::resume_unwind(panic);
+    }
 }
 
 async fn run_links(node: &Arc<Node>) {
@@ -149,13 +161,15 @@ pub(crate) fn refuse_settings(image: &Image, topic: &Topic, configs: &Configs) -
     })
 }
 
-fn is_controller(_node: &Node) -> bool {
-    true
+/// Endless delays, short at first.
+fn polls() -> impl Iterator<Item = Duration> {
+    std::iter::successors(Some(POLL_FIRST), |delay| Some((*delay * 3 / 2).min(POLL_MAX)))
 }
 
 /// Waits until `condition`, which rests on the metadata, on who leads or on which partitions are copies, gives a value.
 async fn until<T>(node: &Node, mut condition: impl FnMut() -> Option<T>) -> T {
     let (mut images, mut aligned) = (node.metadata.watch(), node.links.aligned.subscribe());
+    let mut groups = node.mesh.watch();
     images.mark_unchanged();
     loop {
         if let Some(value) = condition() {
@@ -164,6 +178,7 @@ async fn until<T>(node: &Node, mut condition: impl FnMut() -> Option<T>) -> T {
         tokio::select! {
             Ok(()) = images.changed() => {}
             Ok(()) = aligned.changed() => {}
+            Ok(()) = groups.changed() => {}
             () = tokio::time::sleep(LOOK_AGAIN) => {}
         }
     }

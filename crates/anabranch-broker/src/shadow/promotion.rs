@@ -22,7 +22,7 @@ use super::survey::Survey;
 use super::tasks::{Round, Setback, TASKS, TOPIC_TASK};
 use super::topic_configs::{READ_ONLY, final_offset};
 use super::topic_sync::check_identity;
-use super::{Running, handover, is_controller, topics_of, until};
+use super::{Running, polls, topics_of, until};
 use crate::metadata::{Draft, ShadowTopic, Topic, TopicState};
 use crate::node::Node;
 use crate::reconfigure::Resource;
@@ -116,7 +116,7 @@ async fn ends(source: &Source, copies: &[Copy], query: OffsetQuery) -> Ends {
 pub(super) async fn run(node: &Arc<Node>, running: &Running) {
     let copies = |wanted: fn(&ShadowTopic) -> bool| {
         let image = node.metadata.image();
-        image.shadows().link(&running.spec.name).filter(|link| !link.paused && is_controller(node))?;
+        image.shadows().link(&running.spec.name).filter(|link| !link.paused && node.metadata.is_controller())?;
         let copies = topics_of(&image, &running.spec.name).filter(|(_, shadow)| wanted(shadow));
         Some(copies.map(|(topic, shadow)| (topic.clone(), shadow.clone())).collect::<Vec<_>>())
             .filter(|it| !it.is_empty())
@@ -126,7 +126,7 @@ pub(super) async fn run(node: &Arc<Node>, running: &Running) {
         loop {
             until(node, promoting).await;
             let mut drain = Drain { node, running, still: BTreeMap::new() };
-            for delay in handover::polls() {
+            for delay in polls() {
                 let Some(copies) = promoting() else { break };
                 drain.advance(&copies).await;
                 sleep(delay).await;

@@ -142,7 +142,7 @@ impl LinkStatus {
     pub(crate) fn of_node(node: &Node, link: &Link) -> Self {
         let (image, survey) = (node.metadata.image(), Survey::of_node(node, link.name()));
         let mut status = Self::new(&image, link, &survey);
-        status.tasks.retain(|task| task.name != RECORDS && super::is_controller(node));
+        status.tasks.retain(|task| task.name != RECORDS && node.metadata.is_controller());
         status.topics.iter_mut().for_each(|topic| topic.partitions.retain(|it| it.end_offset.is_some()));
         status
     }

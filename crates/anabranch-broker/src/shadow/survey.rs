@@ -2,16 +2,19 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use anabranch_protocol::TopicId;
+use futures_util::future::join_all;
 use prost::Message;
 
 use super::tasks::TaskReport;
-use super::{Running, is_controller, topics_of};
+use super::{Running, topics_of};
 use crate::clock;
 use crate::lane::{Fork, OpenTransaction};
 use crate::metadata::{ShadowTopic, Topic};
 use crate::node::Node;
+use crate::rpc::Call;
 use crate::stored::StoredTopicId;
 
 /// A copy that has all is not behind while its next fetch is only this late.
@@ -22,6 +25,12 @@ pub(crate) struct SurveyRequest {
     /// Empty for the topics whose links are deleted.
     #[prost(string, tag = 1)]
     link: String,
+}
+
+impl Call for SurveyRequest {
+    const SERVICE: u16 = 60;
+    const WAIT_MAX: Duration = Duration::from_secs(2);
+    type Response = NodeReport;
 }
 
 #[derive(Clone, Message)]
@@ -81,7 +90,9 @@ pub(crate) struct Survey {
 impl Survey {
     /// From every node that answers.
     pub(crate) async fn of_cluster(node: &Arc<Node>, link: &str) -> Self {
-        Self::from_reports([answer(node.clone(), SurveyRequest { link: link.into() }).await])
+        let (request, view) = (SurveyRequest { link: link.into() }, node.cluster.view());
+        let answers = join_all(view.alive().iter().map(|&other| node.peers.call(other, &request))).await;
+        Self::from_reports(answers.into_iter().flatten())
     }
 
     pub(crate) fn of_node(node: &Node, link: &str) -> Self {
@@ -152,11 +163,13 @@ fn report(node: &Node, name: &str) -> NodeReport {
                 leader_epoch,
                 is_caught_up,
                 takes_writes: shadow.takes_writes()
+                    && Some(state.epoch_base) >= topic.epoch_base(index)
                     && !shadowing.is_copy()
                     && shadowing.fenced == topic.settings.read_only,
             });
         }
     }
-    let tasks = running.filter(|_| is_controller(node)).map(|it| it.reports.lock().values().cloned().collect());
+    let tasks =
+        running.filter(|_| node.metadata.is_controller()).map(|it| it.reports.lock().values().cloned().collect());
     NodeReport { partitions, tasks: tasks.unwrap_or_default() }
 }

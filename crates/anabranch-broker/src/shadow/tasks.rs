@@ -147,7 +147,7 @@ impl Running {
         let task = &TASKS[index];
         let due = || {
             let image = node.metadata.image();
-            let link = image.shadows().link(&self.spec.name).filter(|_| super::is_controller(node))?;
+            let link = image.shadows().link(&self.spec.name).filter(|_| node.metadata.is_controller())?;
             task.interval(&image, link).ok()
         };
         loop {
@@ -205,9 +205,12 @@ impl Running {
             link.filter(|link| link.spec == self.spec).ok_or_else(|| Setback::Faulted("the link has changed".into()))
         };
         let link = current()?;
+        if let Err(setback) = check_cluster(&link, &found).and(super::links::check_not_self(node, &found)) {
+            // This client has learnt the other cluster's brokers, and would go on asking them.
+            self.source.lock().await.take();
+            return Err(setback);
+        }
         if link.source_cluster_id.is_none() {
-            check_cluster(&link, &found)?;
-            super::links::check_not_self(node, &found)?;
             let pin = |draft: &mut Draft| {
                 if draft.shadows().link(link.name()) == Some(&link) {
                     draft.set_link(&Link { source_cluster_id: Some(found.clone()), ..Link::clone(&link) });

@@ -52,7 +52,7 @@ pub(super) async fn run(Round { node, link, source }: Round) -> Result<Notes, Se
         }
         notes
     };
-    Ok(node.change_metadata(apply_all).await?)
+    Ok(node.metadata.change(apply_all).await?)
 }
 
 /// The link's copy of this name, if it has one.

@@ -1,0 +1,78 @@
+//! A shadow link between two clusters of three, while their nodes come and go.
+
+use anabranch_protocol::ErrorCode;
+use serde_json::{Value, json};
+
+use crate::records::{BY_NAME, batch, produce};
+use crate::shadow_rig::{FOR_EVER, LINK, await_status, http, link_file, topic};
+use crate::test_cluster::TestCluster;
+
+const PARTITIONS: i32 = 6;
+
+async fn linked() -> (TestCluster, TestCluster) {
+    let (source, shadow) = tokio::join!(TestCluster::start(3), TestCluster::start(3));
+    source.make_topic("t", PARTITIONS, &[FOR_EVER]).await;
+    let servers = Vec::from_iter((0..3).map(|id| source.broker(id).kafka_addr().to_string())).join(",");
+    let body = json!({ "config": link_file(servers, "", "") });
+    let (code, answer) = http(shadow.broker(1).admin_addr(), "POST", "/v1/shadow-links", body).await;
+    assert_eq!(code, 201, "{answer}");
+    (source, shadow)
+}
+
+/// Waits until node `id` says that every partition has caught up, and that the first ends at `end`.
+async fn caught_up(shadow: &TestCluster, id: usize, end: usize) {
+    let has_all = |status: &Value| {
+        let partitions = &topic(status, "t")["partitions"];
+        partitions[0]["end_offset"] == end && partitions[5].is_object() && status["lag_seconds"] == 0.0
+    };
+    await_status(shadow.broker(id).admin_addr(), "the copy has caught up", has_all).await;
+}
+
+/// Once `action` says that it is done, every leader takes a write at the first attempt.
+async fn take_over(shadow: &TestCluster, id: usize, action: &str) {
+    let call = || http(shadow.broker(id).admin_addr(), "POST", action, json!({"all": true}));
+    crate::harness::eventually("it is done", async || call().await.1["done"] == true).await;
+    for index in 0..PARTITIONS {
+        let mut request = produce("t", batch(b"new"));
+        request.topic_data[0].partition_data[0].index = index;
+        let mut leader = shadow.connect(shadow.leader("t", index as usize).await).await;
+        let code = leader.ask_at(BY_NAME, request).await.responses[0].partition_responses[0].error_code;
+        assert!(matches!(code, ErrorCode::NONE | ErrorCode::NOT_LEADER_OR_FOLLOWER), "{code}");
+    }
+}
+
+#[tokio::test]
+async fn copying_outlasts_leaders_on_both_sides_and_fails_over_with_a_node_down() {
+    let (mut source, mut shadow) = linked().await;
+    source.write("t", b"first").await;
+    caught_up(&shadow, 0, source.read("t", 0).await.len()).await;
+    assert_eq!(shadow.partitions("t").await[0].replica_nodes.len(), 3);
+
+    let stopped = shadow.leader("t", 0).await;
+    let witness = (stopped + 1) % 3;
+    shadow.stop(stopped).await;
+    source.write("t", b"second").await;
+    source.stop(source.leader("t", 0).await).await;
+    source.write("t", b"third").await;
+    let written = source.read("t", 0).await;
+    caught_up(&shadow, witness, written.len()).await;
+
+    drop(source);
+    take_over(&shadow, witness, &format!("{LINK}/failover")).await;
+    shadow.start_all().await;
+    shadow.stop(witness).await;
+    shadow.write("t", b"last").await;
+    let read = shadow.read("t", 0).await;
+    assert!(read.starts_with(&written) && read.ends_with(&[b"last".into()]), "{read:?}");
+}
+
+#[tokio::test]
+async fn a_promotion_fences_every_leader_of_the_source() {
+    let (source, shadow) = linked().await;
+    source.write("t", b"first").await;
+    take_over(&shadow, 2, &format!("{LINK}/promote")).await;
+    let (written, read) = (source.read("t", 0).await, shadow.read("t", 0).await);
+    assert!(read.starts_with(&written), "{read:?}");
+    let mut leader = source.connect(source.leader("t", 0).await).await;
+    assert_eq!(leader.append("t", batch(b"late")).await.error_code, ErrorCode::POLICY_VIOLATION);
+}
