@@ -9,7 +9,7 @@ from pathlib import Path
 from harness.__main__ import setting
 from harness.brokers import Anabranch, Product
 from harness.installs import SetupError
-from suite import brokers, builds, clients, lint, quotas, roles
+from suite import brokers, builds, clients, clusters, lint, quotas, roles, shadow
 from suite.results import Results
 from suite.servers import KAFKA, serve
 
@@ -53,6 +53,9 @@ def parser() -> argparse.ArgumentParser:
     beside_kafka = suites.add_parser("brokers", help="beside Apache Kafka")
     add_options(beside_kafka, brokers.WORKLOADS, ["anabranch", "kafka"])
     beside_kafka.add_argument("--tls", action="store_true", help="send the load through TLS")
+    of_three = suites.add_parser("clusters", help="beside Apache Kafka, with three nodes each")
+    add_options(of_three, clusters.WORKLOADS, ["anabranch", "kafka"])
+    add_options(suites.add_parser("shadow", help="beside MirrorMaker 2"), shadow.WORKLOADS, shadow.CONTENDERS)
     add_options(suites.add_parser("clients", help="beside other clients"), clients.WORKLOADS, clients.CLIENTS)
     add_options(suites.add_parser("quotas", help="how closely limits hold"), quotas.WORKLOADS, ["anabranch"])
     add_options(suites.add_parser("roles", help="with and without ACLs and roles"), roles.WORKLOADS, roles.CONTENDERS)
@@ -74,7 +77,13 @@ def compare(options: argparse.Namespace) -> Results:
     if options.suite == "roles":
         costs = roles.Comparison(options.dir, dict(options.set), options.rounds, options.seconds, tls=False)
         return costs.run_on(anabranch(options), options.only, options.workloads)
+    if options.suite == "shadow":
+        copying = shadow.Comparison(options.dir, dict(options.set), options.rounds, options.seconds)
+        return copying.run(anabranch(options), options.only, options.workloads)
     products = [KAFKA if name == KAFKA.name else anabranch(options) for name in options.only]
+    if options.suite == "clusters":
+        replicating = clusters.Comparison(options.dir, dict(options.set), options.rounds, options.seconds)
+        return replicating.run(products, options.workloads)
     comparison = brokers.Comparison(options.dir, dict(options.set), options.rounds, options.seconds, tls=options.tls)
     return comparison.run(products, options.workloads)
 
@@ -82,7 +91,7 @@ def compare(options: argparse.Namespace) -> Results:
 def main() -> int:
     options = parser().parse_args()
     if options.lint == bool(options.suite):
-        parser().error("give one of brokers, clients, quotas, roles and --lint")
+        parser().error("give one of brokers, clusters, shadow, clients, quotas, roles and --lint")
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         if options.lint:

@@ -5,8 +5,8 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -38,9 +38,17 @@ READY_POLL_S = 0.002
 @dataclass(frozen=True)
 class Server:
     broker: Broker
-    process: Process
     ready_s: float
     name: str
+
+    @property
+    def process(self) -> Process:
+        assert self.broker.process is not None
+        return Process(self.broker.process.pid)
+
+    def restart(self) -> None:
+        self.broker.launch()
+        _await_ready(self.broker)
 
 
 def _is_ready(broker: Broker) -> bool:
@@ -66,26 +74,54 @@ def _await_ready(broker: Broker) -> None:
 
 
 @contextmanager
-def serve(product: Product, parent: Path | None, settings: Mapping[str, str], *, tls: bool = False) -> Iterator[Server]:
+def _running(brokers: Sequence[Broker], settings: Mapping[str, str]) -> Iterator[list[Server]]:
+    with ExitStack() as running:
+        for broker in brokers:
+            broker.peers = list(brokers)
+            broker.settings |= SHARED_SETTINGS | dict(KAFKA_SETTINGS if isinstance(broker.product, Kafka) else settings)
+            broker.product.command(broker)  # Formats Kafka's directory before the clock starts.
+        start = time.monotonic()
+        for broker in brokers:
+            running.callback(broker.kill)
+            broker.launch()
+        try:
+            for broker in brokers:
+                _await_ready(broker)
+            yield [Server(broker, time.monotonic() - start, broker.product.name) for broker in brokers]
+        except (SetupError, subprocess.SubprocessError, OSError):
+            for broker in brokers:
+                print(f"the last output of {broker.product.name}:\n{broker.output()[-2000:]}", file=sys.stderr)
+            raise
+
+
+@contextmanager
+def serve(
+    product: Product,
+    parent: Path | None,
+    settings: Mapping[str, str],
+    *,
+    tls: bool = False,
+    wrapper: Sequence[str] = (),
+) -> Iterator[Server]:
     """Runs a broker in a new directory, which goes with it. `settings` are for Anabranch."""
     with tempfile.TemporaryDirectory(prefix="anabranch-bench-", dir=parent) as directory:
         broker = Broker(product, Path(directory), 0, {"SSL": "SSL"} if tls else {})
-        broker.settings = SHARED_SETTINGS | dict(KAFKA_SETTINGS if isinstance(product, Kafka) else settings)
+        broker.wrapper = list(wrapper)
         if tls:
             make_keys(broker.directory)
-            broker.settings |= {"ssl.keystore.type": "PEM", "ssl.keystore.location": f"{directory}/broker.pem"}
-        product.command(broker)  # Formats Kafka's directory before the clock starts.
-        start = time.monotonic()
-        broker.launch()
-        try:
-            assert broker.process is not None
-            _await_ready(broker)
-            yield Server(broker, Process(broker.process.pid), time.monotonic() - start, product.name)
-        except (SetupError, subprocess.SubprocessError, OSError):
-            print(f"the last output of {product.name}:\n{broker.output()[-2000:]}", file=sys.stderr)
-            raise
-        finally:
-            broker.kill()
+            broker.settings = {"ssl.keystore.type": "PEM", "ssl.keystore.location": f"{directory}/broker.pem"}
+        with _running([broker], settings) as [server]:
+            yield server
+
+
+@contextmanager
+def serve_cluster(
+    product: Product, parent: Path | None, settings: Mapping[str, str], nodes: int
+) -> Iterator[list[Server]]:
+    with tempfile.TemporaryDirectory(prefix="anabranch-bench-", dir=parent) as directory:
+        brokers = [Broker(product, Path(directory) / str(node), node, {}) for node in range(nodes)]
+        with _running(brokers, settings) as servers:
+            yield servers
 
 
 @dataclass(frozen=True)
@@ -94,6 +130,7 @@ class Topic:
     frames: Path
     name: str
     partitions: int
+    copies: int = 1
 
     def place(self) -> list[str]:
         """The options by which every load finds its topic."""
@@ -105,18 +142,21 @@ class Topic:
 
     def command(self, *arguments: str) -> list[str]:
         """A command of the `frames` program."""
-        return [str(self.frames), *self.place(), *arguments]
+        return [str(self.frames), *self.place(), f"--copies={self.copies}", *arguments]
 
     def records(self) -> int:
         return int(installs.run(*self.command("count")))
 
-    @contextmanager
-    def created(self, *, fsync: bool) -> Iterator["Topic"]:
+    def create(self, *, fsync: bool) -> None:
         if isinstance(self.server.broker.product, Kafka):
             settings = ["flush.messages=1"] if fsync else []
         else:
             settings = [] if fsync else ["write.caching=true"]
-        installs.run(*self.command("create", *settings))
+        installs.run(*self.command("create", *settings, f"min.insync.replicas={self.copies // 2 + 1}"))
+
+    @contextmanager
+    def created(self, *, fsync: bool) -> Iterator["Topic"]:
+        self.create(fsync=fsync)
         yield self
         installs.run(*self.command("delete"))
         self.server.process.settle()

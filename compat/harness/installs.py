@@ -86,6 +86,11 @@ def _fetch_jars(project: Path, directory: Path) -> None:
     run(toolchain("mvn"), "--batch-mode", "dependency:copy-dependencies", f"-DoutputDirectory={directory}", cwd=project)
 
 
+def maven_jars(name: str, pom: Path) -> Path:
+    """The directory with the jars that `pom` depends on."""
+    return _installed(name, [pom], lambda directory: _fetch_jars(pom.parent, directory))
+
+
 @functools.cache
 def kafka_jars() -> Path:
     def install(directory: Path) -> None:
@@ -124,8 +129,7 @@ def streams_java() -> list[str]:
 
 def connect_worker() -> list[str]:
     """The command that runs a distributed Kafka Connect worker with the file connectors."""
-    pom = CLIENTS / "connect/pom.xml"
-    jars = _installed("connect", [pom], lambda directory: _fetch_jars(pom.parent, directory))
+    jars = maven_jars("connect", CLIENTS / "connect/pom.xml")
     options = [*JVM_OPTIONS, "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn", "-cp", f"{jars}/*"]
     return [toolchain("java"), *options, "org.apache.kafka.connect.cli.ConnectDistributed"]
 

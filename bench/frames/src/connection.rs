@@ -9,7 +9,7 @@ use std::time::Duration;
 use anabranch_protocol::messages::{
     CreateAclsRequest, CreateTopicsRequest, DeleteTopicsRequest, DescribeRedpandaRolesRequest, EndTxnRequest,
     FetchRequest, FindCoordinatorRequest, IncrementalAlterConfigsRequest, InitProducerIdRequest, ListOffsetsRequest,
-    ProduceRequest,
+    MetadataRequest, ProduceRequest,
 };
 use anabranch_protocol::{Request, decode_response, encode_request};
 use anyhow::{Context, Result, ensure};
@@ -31,6 +31,10 @@ impl Spoken for ProduceRequest {
 
 impl Spoken for FetchRequest {
     const VERSION: i16 = 12;
+}
+
+impl Spoken for MetadataRequest {
+    const VERSION: i16 = 9;
 }
 
 impl Spoken for ListOffsetsRequest {

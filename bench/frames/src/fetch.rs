@@ -30,8 +30,7 @@ impl Load {
     }
 
     fn drive(&self, topic: &Topic, ends: &[Offset], connection: usize, meter: &Meter) -> Result<()> {
-        let partitions = topic.share(connection, self.window.connections())?;
-        let mut connection = topic.connect()?;
+        let (mut connection, partitions) = topic.share(connection, self.window.connections())?;
         let mut positions = vec![Offset(0); ends.len()];
         while meter.is_open() {
             meter.add(advance(connection.call(&request(topic, &partitions, &positions))?, &mut positions)?);

@@ -1,4 +1,4 @@
-//! Drives one broker with ready-made frames, and checks every answer.
+//! Drives brokers with ready-made frames, and checks every answer.
 //!
 //! A measuring command prints `start` as its clock starts, and its figures as one line of JSON as the clock stops, so
 //! that the caller can read the broker's counters at the same moments.
@@ -7,6 +7,7 @@ mod access;
 mod compact;
 mod connection;
 mod fetch;
+mod lag;
 mod latency;
 mod produce;
 mod tls;
@@ -45,6 +46,8 @@ enum Command {
     Fetch(fetch::Load),
     /// Times single records from Produce to the answer of a Fetch that waits for them.
     Latency(latency::Load),
+    /// Produces at a fixed rate, and times each batch until a copy of the topic serves it.
+    Lag(lag::Load),
     /// Commits transactions of one record, one after another on each connection.
     Transact(transact::Load),
     /// Creates two ACLs for each of this many roles, one of them on the prefix that is the topic's name.
@@ -63,6 +66,7 @@ fn main() -> anyhow::Result<()> {
         Command::Produce(load) => load.run(&topic),
         Command::Fetch(load) => load.run(&topic),
         Command::Latency(load) => load.run(&topic),
+        Command::Lag(load) => load.run(&topic),
         Command::Transact(load) => load.run(&topic),
         Command::Grant { roles } => access::grant(&topic, roles),
         Command::Roles { roles } => access::describe_roles(&topic, roles),

@@ -53,16 +53,17 @@ impl Load {
     }
 
     fn drive(&self, topic: &Topic, batch: &Bytes, connection: usize, meter: &Meter) -> Result<()> {
-        let partitions = topic.share(connection, self.window.connections())?;
+        let (mut connection, partitions) = topic.share(connection, self.window.connections())?;
         let batches = self.batches_per_request.get();
         ensure!(batches <= partitions.len(), "a connection has fewer partitions than a request has batches");
-        // As many requests as partitions, so that a round of them gives each partition the same share.
+        // A round of the requests gives each partition the same share.
+        let count =
+            if partitions.len().is_multiple_of(batches) { partitions.len() / batches } else { partitions.len() };
         let mut turns = partitions.iter().copied().cycle();
-        let requests = (0..partitions.len() as i32)
+        let requests = (0..count as i32)
             .map(|id| Ready::new(&request(topic, turns.by_ref().take(batches), batch), id))
             .collect::<Result<Vec<_>>>()?;
 
-        let mut connection = topic.connect()?;
         let mut unsent = requests.iter().cycle();
         let mut in_flight = VecDeque::new();
         loop {

@@ -1,23 +1,27 @@
 //! The topic under load: making it, deleting it, and asking where its partitions end.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use anabranch_protocol::messages::create_topics_request::{CreatableTopic, CreatableTopicConfig};
 use anabranch_protocol::messages::list_offsets_request::{ListOffsetsPartition, ListOffsetsTopic};
-use anabranch_protocol::messages::{CreateTopicsRequest, DeleteTopicsRequest, ListOffsetsRequest};
+use anabranch_protocol::messages::metadata_request::MetadataRequestTopic;
+use anabranch_protocol::messages::{CreateTopicsRequest, DeleteTopicsRequest, ListOffsetsRequest, MetadataRequest};
 use anabranch_protocol::{NodeId, Offset};
 use anyhow::{Context, Result, ensure};
 
 use crate::connection::{Connection, WAIT_MAX};
 
 pub const TIMEOUT_MS: i32 = WAIT_MAX.as_millis() as i32;
+/// Kafka takes minutes to open thousands of logs.
+const OPENING_WAIT_MAX: Duration = Duration::from_secs(900);
 const LATEST: i64 = -1;
 
 #[derive(clap::Args)]
 pub struct Topic {
-    /// The broker that leads every partition.
+    /// A broker. With one copy, it must lead every partition.
     #[arg(long)]
     address: String,
     /// Speak TLS, and trust the authority in this PEM file.
@@ -27,6 +31,8 @@ pub struct Topic {
     pub name: String,
     #[arg(long, value_parser = clap::value_parser!(i32).range(1..))]
     pub partitions: i32,
+    #[arg(long, default_value_t = 1)]
+    copies: i16,
 }
 
 impl Topic {
@@ -42,19 +48,23 @@ impl Topic {
         let topic = CreatableTopic {
             name: self.name.clone(),
             num_partitions: self.partitions,
-            replication_factor: 1,
+            replication_factor: self.copies,
             configs: configs.collect::<Result<_>>()?,
             ..Default::default()
         };
-        let response = self.connect()?.call(&CreateTopicsRequest { topics: vec![topic], ..Default::default() })?;
+        let response = self.connect()?.call(&CreateTopicsRequest {
+            topics: vec![topic],
+            timeout_ms: TIMEOUT_MS,
+            ..Default::default()
+        })?;
         let topic = only(response.topics)?;
         ensure!(!topic.error_code.is_error(), "CreateTopics: {} {:?}", topic.error_code, topic.error_message);
 
         // Kafka answers before it has opened the logs.
-        let deadline = Instant::now() + WAIT_MAX;
+        let deadline = Instant::now() + OPENING_WAIT_MAX;
         while let Err(error) = self.ends() {
             ensure!(Instant::now() < deadline, error.context("the new topic is not served"));
-            sleep(Duration::from_millis(20));
+            sleep(Duration::from_millis(20.max(self.partitions as u64 / 20)));
         }
         Ok(())
     }
@@ -67,33 +77,54 @@ impl Topic {
         Ok(())
     }
 
+    /// The partitions that each broker leads, by its address.
+    fn leaders(&self) -> Result<BTreeMap<String, Vec<i32>>> {
+        if self.copies == 1 {
+            return Ok([(self.address.clone(), (0..self.partitions).collect())].into());
+        }
+        let topics = Some(vec![MetadataRequestTopic { name: Some(self.name.clone()), ..Default::default() }]);
+        let request = MetadataRequest { topics, allow_auto_topic_creation: false, ..Default::default() };
+        let (response, mut leaders) = (self.connect()?.call(&request)?, BTreeMap::<_, Vec<_>>::new());
+        for partition in only(response.topics)?.partitions {
+            let leader = response.brokers.iter().find(|broker| broker.node_id == partition.leader_id);
+            let leader = leader.context("a partition has no leader")?;
+            leaders.entry(format!("{}:{}", leader.host, leader.port)).or_default().push(partition.partition_index);
+        }
+        Ok(leaders)
+    }
+
     /// The end of each partition, by index.
     pub fn ends(&self) -> Result<Vec<Offset>> {
-        let partitions = (0..self.partitions).map(|partition_index| ListOffsetsPartition {
-            partition_index,
-            timestamp: LATEST,
-            ..Default::default()
-        });
-        let topics = vec![ListOffsetsTopic { name: self.name.clone(), partitions: partitions.collect() }];
-        let request = ListOffsetsRequest { replica_id: NodeId::NONE, topics, ..Default::default() };
-        let mut partitions = only(self.connect()?.call(&request)?.topics)?.partitions;
-        ensure!(partitions.len() == self.partitions as usize, "ListOffsets left partitions out");
-        partitions.sort_by_key(|partition| partition.partition_index);
-        let ends = partitions.into_iter().map(|partition| {
-            ensure!(!partition.error_code.is_error(), "ListOffsets: {}", partition.error_code);
-            Ok(partition.offset)
-        });
-        ends.collect()
+        let mut ends = BTreeMap::new();
+        for (address, indexes) in self.leaders()? {
+            let latest =
+                |partition_index| ListOffsetsPartition { partition_index, timestamp: LATEST, ..Default::default() };
+            let topics = vec![ListOffsetsTopic {
+                name: self.name.clone(),
+                partitions: indexes.into_iter().map(latest).collect(),
+            }];
+            let request = ListOffsetsRequest { replica_id: NodeId::NONE, topics, ..Default::default() };
+            for partition in only(Connection::open(&address, self.ca.as_deref())?.call(&request)?.topics)?.partitions {
+                ensure!(!partition.error_code.is_error(), "ListOffsets: {}", partition.error_code);
+                ends.insert(partition.partition_index, partition.offset);
+            }
+        }
+        ensure!(ends.len() == self.partitions as usize, "ListOffsets left partitions out");
+        Ok(ends.into_values().collect())
     }
 
     pub fn records(&self) -> Result<u64> {
         Ok(self.ends()?.iter().map(|end| end.0 as u64).sum())
     }
 
-    /// The partitions that fall to one of several connections.
-    pub fn share(&self, connection: usize, connections: usize) -> Result<Vec<i32>> {
-        ensure!(connections <= self.partitions as usize, "there are more connections than partitions");
-        Ok((0..self.partitions).skip(connection).step_by(connections).collect())
+    /// One of several connections, and the partitions that fall to it. The leaders take the connections in turn.
+    pub fn share(&self, connection: usize, connections: usize) -> Result<(Connection, Vec<i32>)> {
+        let leaders = Vec::from_iter(self.leaders()?);
+        ensure!(connections.is_multiple_of(leaders.len()), "{} leaders cannot share the connections", leaders.len());
+        let ((address, led), sharers) = (&leaders[connection % leaders.len()], connections / leaders.len());
+        ensure!(sharers <= led.len(), "there are more connections than partitions");
+        let share = led.iter().copied().skip(connection / leaders.len()).step_by(sharers).collect();
+        Ok((Connection::open(address, self.ca.as_deref())?, share))
     }
 }
 

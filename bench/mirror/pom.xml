@@ -1,0 +1,31 @@
+<!-- Names the jars of MirrorMaker 2, which must be of one release. -->
+<project>
+  <modelVersion>4.0.0</modelVersion>
+  <groupId>anabranch</groupId>
+  <artifactId>bench-mirror</artifactId>
+  <version>0</version>
+  <packaging>pom</packaging>
+  <properties>
+    <mirror.version>4.1.0</mirror.version>
+  </properties>
+  <dependencies>
+    <dependency>
+      <groupId>org.apache.kafka</groupId>
+      <artifactId>connect-mirror</artifactId>
+      <version>${mirror.version}</version>
+    </dependency>
+    <dependency>
+      <groupId>org.slf4j</groupId>
+      <artifactId>slf4j-simple</artifactId>
+      <version>1.7.36</version>
+    </dependency>
+  </dependencies>
+  <build>
+    <plugins>
+      <plugin>
+        <artifactId>maven-dependency-plugin</artifactId>
+        <version>2.8</version>
+      </plugin>
+    </plugins>
+  </build>
+</project>

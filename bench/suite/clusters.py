@@ -1,0 +1,155 @@
+"""Three nodes of Anabranch beside three of Apache Kafka: throughput, failover, and the cost of idle partitions."""
+
+import subprocess
+import sys
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from types import SimpleNamespace
+
+from confluent_kafka import KafkaError, Message, Producer
+
+from harness.brokers import Product
+from harness.installs import SetupError
+from harness.waiting import eventually
+from harness.wire import Wire, unique
+from suite import builds, usage
+from suite.brokers import BULK, SMALL, Shape
+from suite.results import Figures, Results, turns
+from suite.servers import Server, Topic, serve_cluster
+
+NODES = 3
+CONNECTIONS = 2 * NODES
+WARM_UP_S = 15.0
+IDLE_S = 10.0
+# Kafka takes minutes to open 30,000 logs.
+WAIT_S_MAX = 900.0
+SPINNERS = 2
+
+
+@dataclass(frozen=True)
+class Load:
+    shape: Shape
+    fsync: bool
+    spinners: int = 0
+
+
+LOADS = {
+    "bulk": Load(replace(BULK, partitions=24), fsync=False),
+    "bulk-fsync": Load(replace(BULK, partitions=24), fsync=True),
+    "small": Load(replace(SMALL, partitions=240), fsync=False),
+    "small-fsync": Load(replace(SMALL, partitions=240), fsync=True),
+    "saturated": Load(replace(BULK, partitions=24), fsync=True, spinners=SPINNERS),
+}
+FAILOVERS = {"failover-10": 10, "failover-10000": 10_000}
+WORKLOADS = [*LOADS, *FAILOVERS]
+
+
+def _partitions(topic: Topic) -> list[SimpleNamespace]:
+    with closing(Wire(topic.server.broker.address)) as wire:
+        return list(wire.metadata(topic.name).partitions)
+
+
+def _await_all_in_sync(topic: Topic) -> list[SimpleNamespace]:
+    def all_in_sync() -> list[SimpleNamespace] | None:
+        time.sleep(0.2)  # The answer is large.
+        partitions = _partitions(topic)
+        return partitions if all(len(each.isr_nodes) == NODES for each in partitions) else None
+
+    return eventually("every replica is in sync", all_in_sync, WAIT_S_MAX)
+
+
+@contextmanager
+def _spinning(count: int) -> Iterator[None]:
+    with ExitStack() as running:
+        for _ in range(count):
+            spinner = running.enter_context(subprocess.Popen([sys.executable, "-c", "while True: pass"]))
+            running.callback(spinner.kill)
+        yield
+
+
+def _write_to_each(producer: Producer, topic: Topic, indexes: Sequence[int]) -> None:
+    errors: list[KafkaError] = []
+
+    def note(error: KafkaError | None, _: Message) -> None:
+        errors.extend([error] if error else [])
+
+    for index in indexes:
+        producer.produce(topic.name, b"record", partition=index, on_delivery=note)
+    if producer.flush(WAIT_S_MAX) or errors:
+        raise SetupError(f"writes to {topic.server.name} failed: {errors[:1]}")
+
+
+class Comparison:
+    """The products run one after the other, since six brokers would disturb each other."""
+
+    def __init__(self, directory: Path | None, settings: Mapping[str, str], rounds: int, seconds: float) -> None:
+        self.directory = directory
+        self.settings = settings
+        self.rounds = rounds
+        self.seconds = seconds
+        self.frames = builds.frames()
+
+    def run(self, products: Sequence[Product], workloads: Sequence[str]) -> Results:
+        results = Results([product.name for product in products])
+        for product in turns(products, 1):
+            with serve_cluster(product, self.directory, self.settings, NODES) as servers:
+                if loads := [name for name in workloads if name in LOADS]:
+                    self._load(servers, LOADS["small"], WARM_UP_S if product.name == "kafka" else 1.0)
+                for name in loads:
+                    for _ in range(self.rounds):
+                        results.add(name, product.name, self._load(servers, LOADS[name], self.seconds))
+                for name in (name for name in workloads if name in FAILOVERS):
+                    self._failovers(servers, name, results)
+        return results
+
+    def _load(self, servers: Sequence[Server], load: Load, seconds: float) -> Figures:
+        topic = Topic(servers[0], self.frames, unique("load"), load.shape.partitions, copies=NODES)
+        with topic.created(fsync=load.fsync):
+            epochs = [each.leader_epoch for each in _await_all_in_sync(topic)]
+            for server in servers:
+                server.process.settle()
+            cpu_s = sum(server.process.cpu_s() for server in servers)
+            options = [f"--seconds={seconds}", f"--connections={CONNECTIONS}", *load.shape.arguments()]
+            with _spinning(load.spinners):
+                measured = usage.measure(topic.command("produce", *options), servers[0].process)
+            cpu_s = sum(server.process.cpu_s() for server in servers) - cpu_s
+            gigabytes = topic.records() / 1e6
+            after = [each.leader_epoch for each in _partitions(topic)]
+        figures = {"MB/s": measured["bytes"] / 1e6 / measured["seconds"], "CPU s/GB": cpu_s / gigabytes}
+        return figures | ({"elections": sum(after) - sum(epochs)} if load.spinners else {})
+
+    def _failovers(self, servers: Sequence[Server], name: str, results: Results) -> None:
+        """Each round kills the node that leads the most partitions, and ends once that is back in sync."""
+        topic = Topic(servers[0], self.frames, unique("failover"), FAILOVERS[name], copies=NODES)
+        topic.create(fsync=servers[0].name != "kafka")
+        servers = list(servers)
+        addresses = ",".join(server.broker.address for server in servers)
+        producer = Producer({"bootstrap.servers": addresses, "enable.idempotence": True, "log_level": 0})
+        _write_to_each(producer, topic, range(topic.partitions))
+        for server in servers:
+            server.process.settle()
+        results.add(name, servers[0].name, self._idle(servers))
+        for remaining in reversed(range(self.rounds)):
+            leaders = {each.partition_index: each.leader_id for each in _await_all_in_sync(topic)}
+            victim = max(range(NODES), key=list(leaders.values()).count)
+            orphans = [index for index, leader in leaders.items() if leader == victim]
+            _write_to_each(producer, topic, orphans)
+            start = time.monotonic()
+            servers[victim].broker.kill()
+            _write_to_each(producer, topic, orphans)
+            results.add(name, servers[0].name, {"s until writes resume": time.monotonic() - start})
+            if remaining or name != WORKLOADS[-1]:
+                servers[victim].restart()
+
+    def _idle(self, servers: Sequence[Server]) -> Figures:
+        """Of the busiest node, with a producer connected."""
+        before = [server.process.cpu_s() for server in servers]
+        time.sleep(IDLE_S)
+        cpu_s = max(server.process.cpu_s() - earlier for server, earlier in zip(servers, before, strict=True))
+        return {
+            "idle % of a core": 100 * cpu_s / IDLE_S,
+            "idle MiB": max(server.process.memory_mib() for server in servers),
+        }
