@@ -86,7 +86,10 @@ class Program:
         self._lock = threading.Lock()
         with (directory / f"{library.name}.log").open("ab") as log:
             pipe = subprocess.PIPE
-            self.process = subprocess.Popen(library.command, stdin=pipe, stdout=pipe, stderr=log, text=True, bufsize=1)
+            # A session of its own, as a node has. It ends with its input.
+            self.process = subprocess.Popen(
+                library.command, stdin=pipe, stdout=pipe, stderr=log, text=True, bufsize=1, start_new_session=True
+            )
         threading.Thread(target=self._read, daemon=True).start()
 
     def _read(self) -> None:

@@ -1,6 +1,7 @@
 """A cluster of machines on a network that the harness controls, and what an operator can ask of it."""
 
 import json
+import sys
 import time
 import urllib.error
 import urllib.request
@@ -20,6 +21,7 @@ from harness.wire import Configs, Wire, new_topic, only
 
 CALL_S_MAX = 10.0
 HEAL_S_MAX = 120.0
+TELL_INTERVAL_S = 15.0
 FOUNDERS = 3
 
 
@@ -120,7 +122,7 @@ class Cluster:
 
     def wait(self, what: str, lacking: Callable[[], str | None], wait_s_max: float = HEAL_S_MAX) -> None:
         """Waits until `lacking` has nothing to name, and raises no OSError."""
-        deadline = time.monotonic() + wait_s_max
+        start, told_s = time.monotonic(), 0.0
         while True:
             self.check_processes()
             try:
@@ -129,7 +131,11 @@ class Cluster:
                 reason = repr(error)
             if not reason:
                 return
-            if time.monotonic() > deadline:
+            waited_s = time.monotonic() - start
+            if waited_s > told_s + TELL_INTERVAL_S:
+                told_s = waited_s
+                print(f"{self.history.now():7.1f} s  still waiting until {what}: {reason}", file=sys.stderr)
+            if waited_s > wait_s_max:
                 detail = f"waited {wait_s_max:.0f} s in vain until {what}: {reason}"
                 self.history.add(Trouble("not-healed", self.history.now(), detail))
                 raise Stuck
@@ -151,12 +157,7 @@ class Cluster:
             for name, partition in described.items():
                 if partition.leader_id not in ids or set(partition.isr_nodes) != set(partition.replica_nodes):
                     return f"{machine.name} describes {name} as {partition}"
-            try:
-                overview = admin(machine, "GET", "/v1/cluster/health_overview")
-            except OSError as error:
-                if " 404 " in str(error):
-                    continue
-                raise
+            overview = admin(machine, "GET", "/v1/cluster/health_overview")
             if not overview["is_healthy"]:
                 return f"{machine.name} says {overview}"
         return None

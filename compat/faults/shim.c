@@ -12,12 +12,14 @@
 #include <limits.h>
 #include <netinet/in.h>
 #include <pthread.h>
+#include <signal.h>
 #include <stdarg.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/prctl.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
 #include <time.h>
@@ -183,6 +185,9 @@ __attribute__((constructor)) static void begin(void) {
     require(mapped != MAP_FAILED && durable >= 0, "open its files");
     close(fd);
     control = mapped;
+    // Linux shares the processors out by session, and a node that is starved of them loses its leases.
+    setsid();
+    require(prctl(PR_SET_PDEATHSIG, SIGKILL) == 0, "tie the node to the harness");
     // Without a record, whatever is in the directory has long been on disk.
     if (faccessat(durable, "root", F_OK, 0)) record_all(data, "root", 1);
 }
