@@ -17,7 +17,7 @@ COVERED = {
     *("ApiVersions", "Metadata", "Produce", "InitProducerId", "Fetch", "ListOffsets", "OffsetForLeaderEpoch"),
     *("DeleteRecords", "CreateTopics", "DeleteTopics", "CreatePartitions", "DescribeConfigs", "AlterConfigs"),
     *("IncrementalAlterConfigs", "ListConfigResources", "DescribeCluster", "DescribeTopicPartitions"),
-    *("DescribeClientQuotas", "AlterClientQuotas"),
+    *("DescribeClientQuotas", "AlterClientQuotas", "ElectLeaders", "DescribeQuorum"),
     *("DescribeLogDirs", "FindCoordinator", "JoinGroup", "SyncGroup", "Heartbeat", "LeaveGroup", "OffsetCommit"),
     *("OffsetFetch", "OffsetDelete", "ListGroups", "DescribeGroups", "DeleteGroups"),
     *("SaslHandshake", "SaslAuthenticate", "DescribeUserScramCredentials", "AlterUserScramCredentials"),

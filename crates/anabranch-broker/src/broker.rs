@@ -170,7 +170,8 @@ impl Broker {
         .await?;
         port.peers.enter(charter);
         let (rpc_address, rack) = (port.peers.own().address.clone().unwrap_or_default(), settings.broker_rack.clone());
-        let own = NodeInfo { id: data_dir.raft_id().into(), rpc_address, rack, endpoints };
+        let (version_min, version_max) = cluster::VERSIONS.into_inner();
+        let own = NodeInfo { id: data_dir.raft_id().into(), rpc_address, rack, endpoints, version_min, version_max };
         let node = Node::open(settings, data_dir, port.peers.clone(), Metrics::new(api::is_served));
         let node = node.await.map_err(StorageError)?;
 
@@ -223,7 +224,7 @@ impl Broker {
         }
     }
 
-    /// Answers the requests in hand, syncs and checkpoints the logs, and frees the ports and the data directory.
+    /// Hands over what it leads, answers the requests in hand, checkpoints the logs, and frees the ports and the directory.
     pub async fn shutdown(self) -> Result<(), StorageError> {
         drop(self.stop);
         wait_until_stopped(self.stopped).await
@@ -281,7 +282,14 @@ async fn serve(
     stop: &CancellationToken,
     ready: impl FnOnce(),
 ) -> Result<(), GroupError> {
-    let mut serving = std::pin::pin!(audit::write_while(node, server::serve(node.clone(), listeners, stop.clone())));
+    let closing = CancellationToken::new();
+    let mut serving = std::pin::pin!(audit::write_while(node, server::serve(node.clone(), listeners, closing.clone())));
+    let leaving = async {
+        stop.cancelled().await;
+        cluster::take_leave(node).await;
+        closing.cancel();
+        std::future::pending().await
+    };
     let announcing = async {
         cluster::await_readiness(node).await;
         ready();
@@ -292,7 +300,10 @@ async fn serve(
         failure = node.partitions.follow(&node.metadata) => Some(failure),
         Err(failure) = node.metadata.closed() => Some(failure),
         () = announcing => None,
+        () = leaving => None,
         never = cluster::gossip(node) => match never {},
+        never = cluster::steer_leadership(node) => match never {},
+        never = cluster::raise_version(node) => match never {},
         () = enforce_retention(&node.partitions, &node.metadata) => None,
         () = compaction::run(&node.partitions, &node.metadata) => None,
         () = shadow::run(node) => None,
@@ -302,6 +313,7 @@ async fn serve(
     if let Some(failure) = &failure {
         tracing::error!(%failure, "stopping");
         stop.cancel();
+        closing.cancel();
         serving.await;
     }
     failure.map_or(Ok(()), Err)

@@ -1,7 +1,8 @@
-//! `/v1/brokers` and `/v1/cluster/health_overview`, with Redpanda's bodies. The cluster is this one node.
+//! `/v1/brokers`, their maintenance and `/v1/cluster/health_overview`, with Redpanda's bodies.
 
 use std::sync::Arc;
 
+use anabranch_protocol::NodeId;
 use axum::http::StatusCode;
 use axum::{Extension, Json};
 use serde::Serialize;
@@ -12,12 +13,15 @@ use utoipa_axum::routes;
 use super::input::Name;
 use super::refusal::Refusal;
 use crate::blocking;
+use crate::cluster::{Disk, GroupHealth, Health};
+use crate::metadata::Image;
 use crate::node::Node;
 
 const PARTITIONS_LISTED_MAX: usize = 128;
 
 pub(super) fn routes() -> OpenApiRouter {
-    OpenApiRouter::new().routes(routes!(list_brokers)).routes(routes!(get_broker)).routes(routes!(health_overview))
+    let brokers = OpenApiRouter::new().routes(routes!(list_brokers)).routes(routes!(get_broker));
+    brokers.routes(routes!(start_maintenance, end_maintenance)).routes(routes!(health_overview))
 }
 
 #[derive(Serialize, ToSchema)]
@@ -25,17 +29,29 @@ struct Broker {
     node_id: i32,
     #[serde(skip_serializing_if = "Option::is_none")]
     rack: Option<String>,
+    /// `active`, or `draining` while it is decommissioned.
     membership_status: &'static str,
     is_alive: bool,
-    version: &'static str,
+    /// The release that it runs. Absent if the node that answers has not heard from it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    version: Option<String>,
     maintenance_status: MaintenanceStatus,
-    /// Empty if the disk cannot be measured.
+    /// As it last said. Empty if the disk cannot be measured.
     disk_space: Vec<DiskSpace>,
 }
 
 #[derive(Serialize, ToSchema)]
 struct MaintenanceStatus {
+    /// Whether it is in maintenance.
     draining: bool,
+    /// Whether it is, and leads nothing that has another replica.
+    finished: bool,
+    /// The partitions that it leads.
+    partitions: usize,
+    /// Those of them that another node can take.
+    eligible: usize,
+    /// Those that have no other replica, and so are not served while it is stopped.
+    failed: usize,
 }
 
 /// In bytes.
@@ -46,17 +62,33 @@ struct DiskSpace {
     total: u64,
 }
 
-fn this_broker(node: &Node) -> Broker {
-    let path = node.data_dir.path().display().to_string();
-    let space = node.data_dir.space().map(|it| DiskSpace { path, free: it.free_bytes, total: it.total_bytes });
+fn describe(node: &Node, health: &Health, id: NodeId) -> Broker {
+    let (image, duties) = (&health.image, health.duties(id));
+    let (version, disk) = node.cluster.release_and_disk(id).unzip();
+    let space = |Disk { path, free_bytes, total_bytes }| DiskSpace { path, free: free_bytes, total: total_bytes };
+    let draining = image.is_in_maintenance(id);
     Broker {
-        node_id: node.id.0,
-        rack: node.settings().broker_rack.clone(),
+        node_id: id.0,
+        rack: image.nodes().get(&id).and_then(|info| info.rack.clone()),
         membership_status: "active",
-        is_alive: true,
-        version: env!("CARGO_PKG_VERSION"),
-        maintenance_status: MaintenanceStatus { draining: false },
-        disk_space: space.into_iter().collect(),
+        is_alive: health.is_alive(id),
+        version,
+        maintenance_status: MaintenanceStatus {
+            draining,
+            finished: draining && !duties.has_any_to_hand_over,
+            partitions: duties.partitions,
+            eligible: duties.partitions - duties.sole_copies,
+            failed: duties.sole_copies,
+        },
+        disk_space: disk.flatten().map(space).into_iter().collect(),
+    }
+}
+
+fn find(image: &Image, id: &str) -> Result<NodeId, Refusal> {
+    match id.parse().map(NodeId) {
+        Ok(id) if image.nodes().contains_key(&id) => Ok(id),
+        Ok(id) => Err(Refusal::new(StatusCode::NOT_FOUND, format!("there is no broker {id}"))),
+        Err(_) => Err(Refusal::bad_request(format!("{id:?} is not a broker's id"))),
     }
 }
 
@@ -64,53 +96,99 @@ fn this_broker(node: &Node) -> Broker {
 #[utoipa::path(get, path = "/v1/brokers", tag = "cluster",
     responses((status = 200, body = Vec<Broker>), (status = "4XX", body = Refusal)))]
 async fn list_brokers(Extension(node): Extension<Arc<Node>>) -> Json<Vec<Broker>> {
-    Json(vec![this_broker(&node)])
+    let health = Health::afresh(&node).await;
+    Json(blocking::run(move || health.image.nodes().keys().map(|&id| describe(&node, &health, id)).collect()).await)
 }
 
 /// Gives one broker.
 #[utoipa::path(get, path = "/v1/brokers/{id}", tag = "cluster", params(("id" = i32, Path)),
     responses((status = 200, body = Broker), (status = "4XX", body = Refusal)))]
 async fn get_broker(Extension(node): Extension<Arc<Node>>, Name(id): Name) -> Result<Json<Broker>, Refusal> {
-    match id.parse::<i32>() {
-        Ok(id) if id == node.id.0 => Ok(Json(this_broker(&node))),
-        Ok(id) => Err(Refusal::new(StatusCode::NOT_FOUND, format!("there is no broker {id}"))),
-        Err(_) => Err(Refusal::bad_request(format!("{id:?} is not a broker's id"))),
-    }
+    let health = Health::afresh(&node).await;
+    let id = find(&health.image, &id)?;
+    Ok(Json(blocking::run(move || describe(&node, &health, id)).await))
+}
+
+/// Has a broker hand over all that it leads, and lead only what no other can.
+#[utoipa::path(put, path = "/v1/brokers/{id}/maintenance", tag = "cluster", params(("id" = i32, Path)),
+    responses((status = 200), (status = "4XX", body = Refusal)))]
+async fn start_maintenance(Extension(node): Extension<Arc<Node>>, Name(id): Name) -> Result<(), Refusal> {
+    set_maintenance(&node, &id, true).await
+}
+
+/// Lets a broker lead again.
+#[utoipa::path(delete, path = "/v1/brokers/{id}/maintenance", tag = "cluster", params(("id" = i32, Path)),
+    responses((status = 200), (status = "4XX", body = Refusal)))]
+async fn end_maintenance(Extension(node): Extension<Arc<Node>>, Name(id): Name) -> Result<(), Refusal> {
+    set_maintenance(&node, &id, false).await
+}
+
+async fn set_maintenance(node: &Node, id: &str, is_on: bool) -> Result<(), Refusal> {
+    let change = node.change_metadata(|draft| find(draft, id).map(|id| draft.set_maintenance(id, is_on)));
+    change.await.map_err(Refusal::unconfirmed)?
 }
 
 #[derive(Serialize, ToSchema)]
 struct HealthOverview {
+    /// Whether every node is ready and every replica is in sync, so that any one node may be stopped.
     is_healthy: bool,
     unhealthy_reasons: Vec<&'static str>,
+    /// -1 if there is none.
     controller_id: i32,
+    cluster_version: u32,
     all_nodes: Vec<i32>,
     nodes_down: Vec<i32>,
+    /// Those that are alive, but starting, rebuilding or stopping.
+    nodes_not_ready: Vec<i32>,
     /// At most 128, each as `kafka/<topic>/<partition>`.
     leaderless_partitions: Vec<String>,
+    leaderless_count: usize,
     under_replicated_partitions: Vec<String>,
+    under_replicated_count: usize,
 }
 
-/// Says whether every partition is served.
+/// Says whether every partition is served, with all its copies.
 #[utoipa::path(get, path = "/v1/cluster/health_overview", tag = "cluster",
     responses((status = 200, body = HealthOverview), (status = "4XX", body = Refusal)))]
 async fn health_overview(Extension(node): Extension<Arc<Node>>) -> Json<HealthOverview> {
-    let id = node.id.0;
-    let leaderless_partitions = blocking::run(move || leaderless(&node)).await;
-    let is_healthy = leaderless_partitions.is_empty();
-    Json(HealthOverview {
-        is_healthy,
-        unhealthy_reasons: if is_healthy { Vec::new() } else { vec!["leaderless_partitions"] },
-        controller_id: id,
-        all_nodes: vec![id],
-        nodes_down: Vec::new(),
-        leaderless_partitions,
-        under_replicated_partitions: Vec::new(),
-    })
+    let health = Health::afresh(&node).await;
+    Json(blocking::run(move || overview(&health)).await)
 }
 
-fn leaderless(node: &Node) -> Vec<String> {
-    let image = node.metadata.image();
-    let partitions = image.topics().flat_map(|topic| (0..topic.partition_count()).map(move |index| (topic, index)));
-    let leaderless = partitions.filter(|(topic, index)| node.partitions.leader(topic, *index).is_err());
-    leaderless.take(PARTITIONS_LISTED_MAX).map(|(topic, index)| format!("kafka/{}/{index}", topic.name)).collect()
+fn overview(health: &Health) -> HealthOverview {
+    let nodes = |is_meant: &dyn Fn(NodeId) -> bool| -> Vec<i32> {
+        health.image.nodes().keys().filter(|&&node| is_meant(node)).map(|node| node.0).collect()
+    };
+    let partitions = |state| {
+        let listed = health.partitions(state).take(PARTITIONS_LISTED_MAX);
+        (listed.map(|(topic, index)| format!("kafka/{topic}/{index}")).collect(), health.partitions(state).count())
+    };
+    let (nodes_down, nodes_not_ready) = (nodes(&|node| !health.is_alive(node)), nodes(&|node| health.is_unready(node)));
+    let (leaderless_partitions, leaderless_count) = partitions(GroupHealth::Leaderless);
+    let (under_replicated_partitions, under_replicated_count) = partitions(GroupHealth::UnderReplicated);
+    // A lane that is empty now will be given partitions again.
+    let has_impaired_lane = health.image.lanes().keys().any(|&lane| health.of_lane(lane) != GroupHealth::Whole);
+    let reasons = [
+        ("no_elected_controller", health.of_metadata() == GroupHealth::Leaderless),
+        ("nodes_down", !nodes_down.is_empty()),
+        ("nodes_not_ready", !nodes_not_ready.is_empty()),
+        ("leaderless_partitions", leaderless_count > 0),
+        ("under_replicated_partitions", under_replicated_count > 0),
+        ("under_replicated_metadata", health.of_metadata() == GroupHealth::UnderReplicated),
+        ("under_replicated_empty_lanes", has_impaired_lane && leaderless_count + under_replicated_count == 0),
+    ];
+    let unhealthy_reasons: Vec<_> = reasons.into_iter().filter_map(|(reason, holds)| holds.then_some(reason)).collect();
+    HealthOverview {
+        is_healthy: unhealthy_reasons.is_empty(),
+        unhealthy_reasons,
+        controller_id: health.controller().unwrap_or(NodeId::NONE).0,
+        cluster_version: health.image.cluster_version(),
+        all_nodes: nodes(&|_| true),
+        nodes_down,
+        nodes_not_ready,
+        leaderless_partitions,
+        leaderless_count,
+        under_replicated_partitions,
+        under_replicated_count,
+    }
 }

@@ -4,6 +4,7 @@
 //! clients are served.
 
 mod cluster;
+mod cluster_metrics;
 mod guard;
 mod http;
 mod input;

@@ -56,6 +56,7 @@ impl Collector for Scrape {
         page.requests(&node.metrics)?;
         page.single("throttle_accounts", "Users and clients whose use is kept.", &gauge(node.ledger.account_count()))?;
         page.audit(&node.audit)?;
+        page.cluster(node)?;
         page.topics(node, &image)?;
         page.groups(node, &image, &self.groups)?;
         page.shadow_links(node, &image)?;
@@ -161,7 +162,7 @@ impl Page<'_> {
         self.family("lane_syncs", "Syncs of a lane's log.", counters(|it| it.syncs))
     }
 
-    fn single(&mut self, name: &str, help: &str, metric: &impl EncodeMetric) -> fmt::Result {
+    pub(super) fn single(&mut self, name: &str, help: &str, metric: &impl EncodeMetric) -> fmt::Result {
         metric.encode(self.0.encode_descriptor(name, help, None, metric.metric_type())?)
     }
 

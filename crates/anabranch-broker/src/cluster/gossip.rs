@@ -11,7 +11,7 @@ use futures_util::future::join_all;
 use prost::Message;
 use tokio::time::{Instant, sleep};
 
-use super::view::{Claim, Heard, Report};
+use super::view::{Claim, Condition, Disk, Heard, Report};
 use crate::metadata::Conditions;
 use crate::node::Node;
 use crate::raft_id::RaftId;
@@ -68,12 +68,12 @@ async fn keep_in_touch(node: &Node, other: NodeId) -> Infallible {
     }
 }
 
-pub(super) async fn exchange(node: &Node, other: NodeId) {
-    if other == node.id {
-        return note(node, report(node));
-    }
-    let began = Instant::now();
-    match node.peers.call(other, &report(node)).await {
+/// Says whether `other` answered.
+pub(super) async fn exchange(node: &Node, other: NodeId) -> bool {
+    let (began, own) = (Instant::now(), report(node));
+    let answer = if other == node.id { Ok(own) } else { node.peers.call(other, &own).await };
+    let has_answered = answer.is_ok();
+    match answer {
         Ok(report) => note(node, report),
         Err(error) => {
             if error == RpcError::TimedOut {
@@ -82,6 +82,14 @@ pub(super) async fn exchange(node: &Node, other: NodeId) {
             note_failure(node, other, began, &error);
         }
     }
+    has_answered
+}
+
+/// Exchanges reports with every node that counts as alive, and gives those that did not answer.
+pub(super) async fn poll(node: &Node) -> BTreeSet<NodeId> {
+    let alive = node.cluster.view().alive().clone();
+    let answers = join_all(alive.iter().map(|&other| exchange(node, other))).await;
+    alive.into_iter().zip(answers).filter_map(|(other, has_answered)| (!has_answered).then_some(other)).collect()
 }
 
 /// Resolves once every node that is alive shows `version` of the metadata, or has been waited for long enough.
@@ -114,15 +122,36 @@ pub(super) fn set_takes_clients(node: &Node, takes_clients: bool) {
     node.cluster.news.send_replace(());
 }
 
+/// Tells the other nodes that this one is in the condition `to`, if it was in any of `from`. Says whether it was.
+pub(super) fn change_condition(node: &Node, from: &[Condition], to: Condition) -> bool {
+    let mut condition = node.cluster.condition.lock();
+    if !from.contains(&condition) {
+        return false;
+    }
+    *condition = to;
+    drop(condition);
+    note(node, report(node));
+    node.cluster.news.send_replace(());
+    true
+}
+
 fn report(node: &Node) -> Report {
     let image = node.metadata.image();
     let claim = |group: &Control| {
         // A node that has just been wiped is not what its former self was.
         let is_present = |id: &&RaftId| image.raft_id(id.node) == Some(**id);
-        let in_sync = group.in_sync().iter().filter(is_present).map(|id| id.node.0).collect();
-        Some(Claim { term: group.serving_term()?.0, in_sync })
+        let term = group.serving_term()?.0;
+        let in_sync: Vec<_> = group.in_sync().iter().filter(is_present).copied().collect();
+        let has_lagging_voter = group.members().voters.iter().any(|voter| !in_sync.contains(voter));
+        Some(Claim { term, in_sync: in_sync.iter().map(|id| id.node.0).collect(), has_lagging_voter })
     };
+    let disk = node.data_dir.space().ok().map(|space| Disk {
+        path: node.data_dir.path().display().to_string(),
+        free_bytes: space.free_bytes,
+        total_bytes: space.total_bytes,
+    });
     let number = node.cluster.reports.fetch_add(1, Ordering::Relaxed);
+    let condition = i32::from(*node.cluster.condition.lock());
     let lanes = node.partitions.lanes().into_iter().filter_map(|(id, lane)| Some((id.0, claim(lane.group())?)));
     Report {
         node: node.id.0,
@@ -131,6 +160,9 @@ fn report(node: &Node) -> Report {
         takes_clients: node.cluster.takes_clients.load(Ordering::Relaxed),
         metadata: claim(node.metadata.group()),
         lanes: lanes.collect(),
+        condition,
+        release: env!("CARGO_PKG_VERSION").into(),
+        disk,
     }
 }
 
@@ -160,7 +192,9 @@ fn note_failure(node: &Node, other: NodeId, since: Instant, error: &RpcError) {
 }
 
 fn publish(node: &Node, heard: &std::collections::BTreeMap<NodeId, Heard>) {
-    let view = node.cluster.view().next(heard);
+    let former = node.cluster.view();
+    let view = former.next(heard);
+    node.cluster.elections_won.inc_by(view.won_since(&former, node.id) as u64);
     let down = node.metadata.image().nodes().keys().copied().filter(|&other| !view.is_alive(other)).collect();
     node.metadata.set_conditions(Conditions { terms: view.terms(), down });
     node.cluster.view.send_if_modified(|present| **present != view && (*present = Arc::new(view), true).1);

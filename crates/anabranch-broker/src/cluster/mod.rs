@@ -5,10 +5,15 @@
 
 mod founding;
 mod gossip;
+mod health;
+mod leaving;
 mod members;
 mod port;
+mod quorum;
 mod registration;
 mod services;
+mod steering;
+mod version;
 mod view;
 
 use std::collections::BTreeMap;
@@ -17,16 +22,22 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use anabranch_protocol::NodeId;
 use parking_lot::Mutex;
+use prometheus_client::metrics::counter::Counter;
 use tokio::sync::watch;
 
 pub(crate) use self::founding::find_cluster;
 pub(crate) use self::gossip::{gossip, settle};
+pub(crate) use self::health::{GroupHealth, Health};
+pub(crate) use self::leaving::take_leave;
 pub(crate) use self::members::{follow_addresses, tend_members};
 pub(crate) use self::port::Port;
+pub(crate) use self::quorum::{Quorum, QuorumReplica, describe_quorum};
 pub(crate) use self::registration::{await_readiness, register};
 pub(crate) use self::services::offer_services;
-use self::view::Heard;
-pub(crate) use self::view::View;
+pub(crate) use self::steering::{elect_preferred, steer_leadership};
+pub(crate) use self::version::{VERSIONS, raise_version};
+use self::view::{Condition, Heard};
+pub(crate) use self::view::{Disk, View};
 
 /// Why a node cannot take its place in a cluster. Nothing was changed in that cluster.
 #[derive(Debug, thiserror::Error)]
@@ -55,8 +66,11 @@ pub(crate) struct Cluster {
     /// Orders this node's reports.
     reports: AtomicU64,
     takes_clients: AtomicBool,
+    condition: Mutex<Condition>,
     /// Changes when there is something to tell that no group has announced.
     news: watch::Sender<()>,
+    pub(crate) elections_won: Counter,
+    pub(crate) handovers: Counter,
 }
 
 impl Cluster {
@@ -67,5 +81,10 @@ impl Cluster {
     /// Changes when a node comes or goes, or a group has another leader or others in sync.
     pub(crate) fn watch(&self) -> watch::Receiver<Arc<View>> {
         self.view.subscribe()
+    }
+
+    /// As `node` last reported them.
+    pub(crate) fn release_and_disk(&self, node: NodeId) -> Option<(String, Option<Disk>)> {
+        self.heard.lock().get(&node).map(|heard| (heard.report.release.clone(), heard.report.disk.clone()))
     }
 }

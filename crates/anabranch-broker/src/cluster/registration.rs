@@ -8,7 +8,7 @@ use prost::Message;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::founding::locate_seeds;
-use super::{JoinError, View, gossip};
+use super::{Condition, JoinError, View, gossip, version};
 use crate::metadata::{Draft, Image, LaneId, NodeInfo};
 use crate::node::Node;
 use crate::raft_id::RaftId;
@@ -118,6 +118,9 @@ fn enter(node: &Node, draft: &mut Draft, judged: Option<&NodeInfo>, new: &NodeIn
     if present != judged {
         return None;
     }
+    if let Err(refusal) = version::check(draft, new) {
+        return Some(Err(refusal));
+    }
     if present.is_none() && draft.nodes().len() >= NODES_MAX {
         return Some(Err(JoinError::new(format!("a cluster has at most {NODES_MAX} nodes"), "decommission one first")));
     }
@@ -134,6 +137,7 @@ fn enter(node: &Node, draft: &mut Draft, judged: Option<&NodeInfo>, new: &NodeIn
         others.collect::<Option<Vec<_>>>()?.into_iter().for_each(|founder| draft.set_node(founder));
     }
     draft.set_node(new.clone());
+    version::raise(draft);
     Some(Ok(()))
 }
 
@@ -154,6 +158,7 @@ pub(crate) async fn await_readiness(node: &Node) {
         let is_seated = (&voters | &learners).contains(&node.mesh.id())
             && voters.iter().all(|voter| voter.node != node.id || *voter == node.mesh.id());
         if is_seated && node.partitions.lanes().iter().all(|(id, _)| is_caught_up(node, &view, &image, *id)) {
+            gossip::change_condition(node, &[Condition::Starting], Condition::Ready);
             return;
         }
         tokio::select! {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{gossip, registration};
+use super::{gossip, quorum, registration, steering};
 use crate::node::Node;
 use crate::rpc::Services;
 
@@ -13,6 +13,8 @@ pub(crate) fn offer_services(node: &Arc<Node>) {
     services.answer(node, gossip::answer_report);
     services.answer(node, gossip::answer_settle);
     services.answer(node, registration::answer_register);
+    services.answer(node, steering::answer_give_back);
+    services.answer(node, quorum::answer_describe);
     services.answer(node, crate::shadow::survey::answer);
     node.peers.offer(services);
 }

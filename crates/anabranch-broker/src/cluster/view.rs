@@ -7,7 +7,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use anabranch_protocol::NodeId;
-use prost::Message;
+use prost::{Enumeration, Message};
 use tokio::time::Instant;
 
 use crate::metadata::LaneId;
@@ -31,6 +31,34 @@ pub(crate) struct Report {
     /// The lanes that it leads.
     #[prost(btree_map = "uint32, message", tag = 6)]
     pub(super) lanes: BTreeMap<u32, Claim>,
+    #[prost(enumeration = "Condition", tag = 7)]
+    pub(super) condition: i32,
+    #[prost(string, tag = 8)]
+    pub(super) release: String,
+    /// None if it cannot be measured.
+    #[prost(message, optional, tag = 9)]
+    pub(super) disk: Option<Disk>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Enumeration)]
+#[repr(i32)]
+pub(super) enum Condition {
+    Starting = 0,
+    Ready = 1,
+    /// It is ready, but its disk has lately kept a group waiting.
+    Stalled = 2,
+    Stopping = 3,
+}
+
+/// The disk of a node's data directory.
+#[derive(Clone, Message)]
+pub(crate) struct Disk {
+    #[prost(string, tag = 1)]
+    pub(crate) path: String,
+    #[prost(uint64, tag = 2)]
+    pub(crate) free_bytes: u64,
+    #[prost(uint64, tag = 3)]
+    pub(crate) total_bytes: u64,
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -39,6 +67,8 @@ pub(super) struct Claim {
     pub(super) term: u64,
     #[prost(int32, repeated, tag = 2)]
     pub(super) in_sync: Vec<i32>,
+    #[prost(bool, tag = 3)]
+    pub(super) has_lagging_voter: bool,
 }
 
 pub(super) struct Heard {
@@ -53,6 +83,8 @@ pub(crate) struct Leadership {
     pub(crate) node: NodeId,
     pub(crate) term: Term,
     pub(crate) in_sync: Vec<NodeId>,
+    /// Also true while a wiped node's former self is a voter.
+    pub(super) has_lagging_voter: bool,
     /// Whether that node is alive and still leads.
     lasts: bool,
 }
@@ -61,6 +93,7 @@ pub(crate) struct Leadership {
 pub(crate) struct View {
     alive: BTreeSet<NodeId>,
     taking_clients: BTreeSet<NodeId>,
+    conditions: BTreeMap<NodeId, Condition>,
     metadata: Option<Leadership>,
     lanes: BTreeMap<LaneId, Leadership>,
 }
@@ -78,6 +111,20 @@ impl View {
     /// Whether clients may be sent to `node`.
     pub(crate) fn takes_clients(&self, node: NodeId) -> bool {
         self.taking_clients.contains(&node)
+    }
+
+    /// None if it is down.
+    pub(super) fn condition(&self, node: NodeId) -> Option<Condition> {
+        self.conditions.get(&node).copied()
+    }
+
+    /// How many groups `node` has begun to lead since the `former` view.
+    pub(super) fn won_since(&self, former: &Self, node: NodeId) -> usize {
+        let lanes = self.lanes.iter().map(|(lane, now)| (Some(now), former.lanes.get(lane)));
+        let is_won = |(now, before): &(Option<&Leadership>, Option<&Leadership>)| {
+            now.is_some_and(|now| now.node == node && before.is_none_or(|before| before.term < now.term))
+        };
+        lanes.chain([(self.metadata.as_ref(), former.metadata.as_ref())]).filter(is_won).count()
     }
 
     /// The leader of the metadata.
@@ -105,10 +152,13 @@ impl View {
         let mut next = Self { metadata: self.metadata.as_ref().map(lapsed), lanes, ..Self::default() };
         for (&node, Heard { report, .. }) in heard.iter().filter(|(_, heard)| heard.at.is_some()) {
             next.alive.insert(node);
+            next.conditions.insert(node, report.condition());
             next.taking_clients.extend(report.takes_clients.then_some(node));
             let unless_deposed = |claim: &Claim, known: Option<&Leadership>| {
                 let (term, in_sync) = (Term(claim.term), claim.in_sync.iter().copied().map(NodeId).collect());
-                known.is_none_or(|known| known.term <= term).then_some(Leadership { node, term, in_sync, lasts: true })
+                let leadership =
+                    Leadership { node, term, in_sync, has_lagging_voter: claim.has_lagging_voter, lasts: true };
+                known.is_none_or(|known| known.term <= term).then_some(leadership)
             };
             let metadata = report.metadata.as_ref().and_then(|claim| unless_deposed(claim, next.metadata.as_ref()));
             next.metadata = metadata.or(next.metadata);
@@ -128,7 +178,7 @@ mod tests {
     /// Each of `claims` is a node, whether it is alive, and the term in which it says that it leads lane 0.
     fn after(view: &View, claims: &[(i32, bool, Option<u64>)]) -> (View, Option<i32>) {
         let heard = claims.iter().map(|&(node, is_alive, term)| {
-            let lanes = term.map(|term| (0, Claim { term, in_sync: vec![node] })).into_iter().collect();
+            let lanes = term.map(|term| (0, Claim { term, ..Claim::default() })).into_iter().collect();
             (NodeId(node), Heard { report: Report { lanes, ..Report::default() }, at: is_alive.then(Instant::now) })
         });
         let view = view.next(&heard.collect());

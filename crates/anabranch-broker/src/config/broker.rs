@@ -58,6 +58,12 @@ table! {
         rpc_truststore_files: Vec<String> = "rpc.ssl.truststore.location", Vec::new(), security::Paths;
         /// Open an RPC port without TLS beyond loopback even though clients must log in.
         rpc_allow_unauthenticated: bool = "rpc.allow.unauthenticated", false, ..;
+        /// Give leadership back to each partition's first replica.
+        auto_leader_rebalance_enable: bool = "auto.leader.rebalance.enable", true, .., live();
+        /// How long that replica must have been ready and in sync first.
+        leader_imbalance_check_interval_seconds: u32 = "leader.imbalance.check.interval.seconds", 5, 1.., live();
+        /// Hand every leadership over before a clean stop.
+        controlled_shutdown_enable: bool = "controlled.shutdown.enable", true, ..;
 
         /// The largest request. A larger one costs its connection.
         socket_request_max_bytes: usize = "socket.request.max.bytes", 104_857_600, 1..;

@@ -9,6 +9,7 @@ use std::sync::Arc;
 use anabranch_protocol::{NodeId, ProducerId, TopicId};
 use foldhash::HashMap;
 
+use super::operations::Operations;
 use super::record::{Fact, TopicRecord};
 use super::shadows::Shadows;
 use super::{LaneId, LaneInfo, NodeInfo, policy};
@@ -84,6 +85,7 @@ pub(crate) struct Image {
     broker_configs: BTreeMap<Option<NodeId>, Configs>,
     group_configs: Arc<BTreeMap<String, Configs>>,
     next_producer_id: ProducerId,
+    pub(super) operations: Operations,
     policy: Arc<Policy>,
     quotas: Arc<Quotas>,
     shadows: Arc<Shadows>,
@@ -107,6 +109,7 @@ impl Image {
             broker_configs: BTreeMap::new(),
             group_configs: Arc::default(),
             next_producer_id: ProducerId(0),
+            operations: Operations::default(),
         }
     }
 
@@ -228,6 +231,7 @@ impl Image {
             Fact::LinkDeleted(name) => Arc::make_mut(&mut self.shadows).remove_link(&name),
             Fact::ShadowTopic(topic) => Arc::make_mut(&mut self.shadows).set_topic(topic),
             Fact::ShadowTopicDeleted(id) => Arc::make_mut(&mut self.shadows).remove_topic(id.get()),
+            Fact::Operations(operations) => self.operations = operations,
             Fact::NextProducerId(id) => self.next_producer_id = ProducerId(id),
             Fact::Acl(record) => record.acl().into_iter().for_each(|acl| self.acls_mut().insert(acl)),
             Fact::AclDeleted(record) => record.acl().iter().for_each(|acl| self.acls_mut().remove(acl)),

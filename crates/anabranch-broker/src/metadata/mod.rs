@@ -8,6 +8,7 @@ mod forwarding;
 mod image;
 mod machine;
 mod nodes;
+mod operations;
 mod placing;
 mod policy;
 mod quota;

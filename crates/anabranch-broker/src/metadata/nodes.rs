@@ -23,6 +23,11 @@ pub(crate) struct NodeInfo {
     /// By the name of the listener. Empty for a founder that has yet to say.
     #[prost(btree_map = "string, message", tag = 4)]
     pub(crate) endpoints: BTreeMap<String, Endpoint>,
+    /// The cluster versions that its release can run. Both are 0 for a founder that has yet to say.
+    #[prost(uint32, tag = 10)]
+    pub(crate) version_min: u32,
+    #[prost(uint32, tag = 11)]
+    pub(crate) version_max: u32,
 }
 
 /// Where clients are told to connect.

@@ -8,6 +8,7 @@ use bytes::Bytes;
 use prost::{Message, Oneof};
 
 use super::nodes::{LaneRecord, NodeInfo};
+use super::operations::Operations;
 use super::policy::{AclRecord, RoleRecord};
 use super::quota::QuotaRecord;
 use super::shadows::{LinkRecord, ShadowTopic};
@@ -31,7 +32,7 @@ pub(super) struct Command {
 
 #[derive(Clone, Message)]
 pub(super) struct Record {
-    #[prost(oneof = "Fact", tags = "1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 16, 20, 24, 40, 41, 42, 43")]
+    #[prost(oneof = "Fact", tags = "1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 16, 20, 24, 34, 40, 41, 42, 43")]
     pub(super) fact: Option<Fact>,
 }
 
@@ -73,6 +74,8 @@ pub(super) enum Fact {
     GroupConfigs(GroupConfigsRecord),
     #[prost(message, tag = 24)]
     Node(NodeInfo),
+    #[prost(message, tag = 34)]
+    Operations(Operations),
     #[prost(message, tag = 40)]
     Link(LinkRecord),
     #[prost(string, tag = 41)]
@@ -126,6 +129,7 @@ impl Fact {
             Self::BrokerConfigs(BrokerConfigsRecord { node: Some(node), .. }) => format!("configs/{node}"),
             Self::BrokerConfigs(_) => "configs".to_owned(),
             Self::GroupConfigs(record) => format!("group/{}", record.group),
+            Self::Operations(_) => "operations".to_owned(),
             Self::NextProducerId(_) => "producer-id".to_owned(),
             Self::Acl(acl) | Self::AclDeleted(acl) => acl.key(),
             Self::Role(RoleRecord { name, .. }) | Self::RoleDeleted(name) => format!("role/{name}"),

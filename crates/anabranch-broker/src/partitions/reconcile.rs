@@ -93,7 +93,8 @@ impl Partitions {
 
     async fn open_lane(&self, image: &Image, id: LaneId, info: &LaneInfo) -> Result<(), GroupError> {
         let own = self.storage.mesh().id();
-        let rank = info.holders().take_while(|holder| *holder != own.node).count();
+        let is_ahead = |holder: &_| *holder != own.node || image.is_in_maintenance(own.node);
+        let rank = info.holders().take_while(is_ahead).count();
         if let Some(lane) = self.lane(id) {
             lane.group().set_rank(rank);
             return Ok(());

@@ -96,7 +96,10 @@ impl Control {
             core.raft.with_raft_state(|_| ()).await.ok()?;
             let _ = core.raft.wait(Some(DRAIN_WAIT_MAX)).metrics(is_drained, "drained").await;
             core.raft.trigger().transfer_leader(successor).await.ok()?;
-            core.raft.wait(Some(SUCCESSION_WAIT_MAX)).current_leader(successor, "succeeded").await.ok()
+            let succeeded = core.raft.wait(Some(SUCCESSION_WAIT_MAX)).current_leader(successor, "succeeded").await;
+            // A replica that Raft still takes for the leader must resign, since it serves no more.
+            tenure.abandon();
+            succeeded.ok()
         });
         handing_over.await.ok().flatten().map(drop).ok_or(ProposeError::NotLeader)
     }

@@ -17,6 +17,7 @@ mod mesh;
 mod messages;
 mod network;
 mod payload;
+mod progress;
 mod storage;
 mod tenure;
 mod types;
@@ -30,6 +31,7 @@ pub(crate) use self::group::{Control, Group, GroupError, GroupOptions, IfEmpty};
 pub(crate) use self::membership::Members;
 pub(crate) use self::mesh::{GroupId, Mesh};
 pub(crate) use self::payload::Payload;
+pub(crate) use self::progress::Reach;
 use crate::raft_id::RaftId;
 
 /// A period in which a group has at most one leader.

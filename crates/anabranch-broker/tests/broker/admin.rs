@@ -12,10 +12,14 @@ const SECURED: &[(&str, &str)] = &[("listeners", "SASL_PLAINTEXT://127.0.0.1:0")
 
 /// The status, and the body if it is JSON. `request` is a method, a path and any body, with a space after each.
 async fn send(broker: &TestBroker, headers: &str, request: &str) -> (u16, Value) {
+    send_to(broker.broker.admin_addr(), headers, request).await
+}
+
+pub(crate) async fn send_to(address: std::net::SocketAddr, headers: &str, request: &str) -> (u16, Value) {
     let mut parts = request.splitn(3, ' ');
     let [method, path, body] = [(); 3].map(|()| parts.next().unwrap_or_default());
     let request = format!("{method} {path} HTTP/1.0\r\n{headers}Content-Length: {}\r\n\r\n{body}", body.len());
-    let (mut stream, mut response) = (TcpStream::connect(broker.broker.admin_addr()).await.unwrap(), String::new());
+    let (mut stream, mut response) = (TcpStream::connect(address).await.unwrap(), String::new());
     stream.write_all(request.as_bytes()).await.unwrap();
     stream.read_to_string(&mut response).await.unwrap();
     let (head, body) = response.split_once("\r\n\r\n").unwrap();
@@ -23,7 +27,7 @@ async fn send(broker: &TestBroker, headers: &str, request: &str) -> (u16, Value)
     (head[9..12].parse().unwrap(), serde_json::from_str(body).unwrap_or_default())
 }
 
-fn basic(login: &str) -> String {
+pub(crate) fn basic(login: &str) -> String {
     format!("Authorization: Basic {}\r\n", BASE64_STANDARD.encode(login))
 }
 
@@ -173,7 +177,8 @@ async fn the_one_broker_is_listed_and_healthy() {
     check(&broker, "", "GET /v1/brokers/0 => 404 404 there is no broker 0\nGET /v1/brokers/x => 400 400 \"x\"").await;
     let healthy = json!({
         "is_healthy": true, "unhealthy_reasons": [], "controller_id": 7, "all_nodes": [7], "nodes_down": [],
-        "leaderless_partitions": [], "under_replicated_partitions": [],
+        "leaderless_partitions": [], "under_replicated_partitions": [], "nodes_not_ready": [],
+        "leaderless_count": 0, "under_replicated_count": 0, "cluster_version": 1,
     });
     assert_eq!(send(&broker, "", "GET /v1/cluster/health_overview").await, (200, healthy));
 }

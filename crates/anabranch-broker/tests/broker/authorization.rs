@@ -167,6 +167,8 @@ impl Walk {
     async fn cluster(&mut self) {
         self.refuses(CLUSTER, with!(InitProducerIdRequest { transactional_id: None })).await;
         self.refuses(CLUSTER, DescribeLogDirsRequest::default()).await;
+        self.refuses(CLUSTER, ElectLeadersRequest::default()).await;
+        self.refuses(CLUSTER, DescribeQuorumRequest::default()).await;
         self.refuses(CLUSTER, ListConfigResourcesRequest::default()).await;
         self.refuses(CLUSTER, DescribeClientQuotasRequest::default()).await;
         self.refuses(CLUSTER, with!(AlterClientQuotasRequest { entries: vec![Default::default()] })).await;

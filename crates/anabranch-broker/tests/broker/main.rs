@@ -10,6 +10,7 @@ mod durability;
 mod harness;
 mod logins;
 mod metrics;
+mod operations;
 mod records;
 mod shadow_cluster;
 mod shadow_file;

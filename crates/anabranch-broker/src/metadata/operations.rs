@@ -1,0 +1,55 @@
+//! What operators have decided about the cluster: its version, the nodes in maintenance, and what recoveries have left.
+//!
+//! **Invariant:** a field number keeps its meaning for ever.
+
+use anabranch_protocol::NodeId;
+use prost::Message;
+
+use super::record::Fact;
+use super::{Draft, Image};
+use crate::raft_id::StoredId;
+
+/// It is kept in memory as it is stored.
+#[derive(Clone, PartialEq, Eq, Message)]
+pub(super) struct Operations {
+    #[prost(uint32, tag = 1)]
+    cluster_version: u32,
+    #[prost(int32, repeated, tag = 2)]
+    in_maintenance: Vec<i32>,
+    #[prost(message, repeated, tag = 3)]
+    fenced: Vec<StoredId>,
+    #[prost(uint64, tag = 4)]
+    recovery_term: u64,
+}
+
+impl Image {
+    /// 0 until every founder has registered.
+    pub(crate) fn cluster_version(&self) -> u32 {
+        self.operations.cluster_version
+    }
+
+    pub(crate) fn is_in_maintenance(&self, node: NodeId) -> bool {
+        self.operations.in_maintenance.contains(&node.0)
+    }
+}
+
+impl Draft {
+    pub(crate) fn set_cluster_version(&mut self, version: u32) {
+        self.operate(|operations| operations.cluster_version = version);
+    }
+
+    pub(crate) fn set_maintenance(&mut self, node: NodeId, is_on: bool) {
+        if self.is_in_maintenance(node) != is_on {
+            self.operate(|operations| {
+                operations.in_maintenance.retain(|&other| other != node.0);
+                operations.in_maintenance.extend(is_on.then_some(node.0));
+            });
+        }
+    }
+
+    fn operate(&mut self, change: impl FnOnce(&mut Operations)) {
+        let mut operations = self.operations.clone();
+        change(&mut operations);
+        self.write(Fact::Operations(operations));
+    }
+}
