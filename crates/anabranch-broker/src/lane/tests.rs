@@ -1,5 +1,7 @@
 //! A whole lane, Raft and log included, on a simulated disk.
 
+mod copies;
+
 use anabranch_log::{Options, SimulatedDisk};
 use anabranch_protocol::batch::{BatchBuilder, Batches};
 use anabranch_protocol::{Compression, LeaderEpoch, NodeId, ProducerId, Uuid};

@@ -313,7 +313,7 @@ async fn report_late_records(node: &Arc<Node>, running: &Running, copies: &[Copy
             let reason = format!("a producer still writes to the source, which has {late} records that are not here");
             let is_same = draft.shadows().topic(topic.id).is_some_and(|current| Arc::ptr_eq(current, seen));
             if late > 0 && is_same && reason != seen.reason {
-                tracing::warn!(link = seen.link, topic = ?topic.name, late, "a promoted topic's source still takes records");
+                tracing::warn!(link = seen.link, topic = ?topic.name, late, "the old source takes records");
                 draft.set_shadow_topic(ShadowTopic {
                     late_records: late,
                     ..seen.in_state(TopicState::Promoted, reason)

@@ -1,6 +1,6 @@
 //! The `client_options` of a link's file: where the source is, how to log in, and how to fetch.
 //!
-//! Files of certificates are read here, once. Every node needs them, so the link keeps their contents and not their paths.
+//! Files of certificates are read here, once. Every node needs them, so the link keeps their contents.
 
 use std::fs::File;
 use std::io::{self, Read};

@@ -2,7 +2,7 @@
 //!
 //! The next fetch does not wait for the entry to commit.
 //!
-//! **Invariant:** what is fetched and not yet committed stays under three times `fetch_max_bytes`, but for a larger batch.
+//! **Invariant:** what is fetched and not committed stays under three times `fetch_max_bytes`, but for a larger batch.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
