@@ -48,7 +48,7 @@ def parser() -> argparse.ArgumentParser:
     mode("--classpath", action="store_true", help="print the classpath of Kafka's broker, client and tools")
     mode("--serve", action="store_true", help="start a broker, print its address and wait for SIGTERM or Ctrl-C")
     add("--brisk", action="store_true", help="with --serve: take the short waits that the cases need")
-    add("--nodes", type=int, default=1, help="with --serve: the size of the cluster")
+    add("--nodes", type=int, default=1, help="the size of the cluster that is served, or that the cases run on")
     add("--secured", action="store_true", help="with --serve: one node with SASL, TLS, ACLs and the short waits")
     return parser
 
@@ -85,13 +85,14 @@ def run_cases(options: argparse.Namespace, pytest_arguments: list[str], director
     command = [str(installs.python_programs("python", "requirements.txt") / "python"), "-m", "pytest"]
     command += [f"--numprocesses={WORKERS}", "--maxschedchunk=1", f"--basetemp={directory / 'cases'}"]
     command += [f"--binary={product.binary}"] if isinstance(product, Anabranch) else []
-    command += ["--quick"] if options.quick else []
+    command += [f"--nodes={options.nodes}", *(["--quick"] if options.quick else [])]
     installs.kafka_jars()  # The raw cases read their schemas from the client's jar.
     with ExitStack() as running:
         brokers = []
         if options.address is None:
-            brokers = running.enter_context(cluster(product, directory, BRISK_SETTINGS | dict(options.set)))
-        address = options.address or brokers[0].address
+            settings = BRISK_SETTINGS | dict(options.set)
+            brokers = running.enter_context(cluster(product, directory, settings, nodes=options.nodes))
+        address = options.address.partition(",")[0] if options.address else brokers[0].address
         pytest = subprocess.Popen([*command, f"--address={address}", *pytest_arguments], cwd=COMPAT)
         running.callback(pytest.wait)
         running.callback(pytest.send_signal, signal.SIGINT)  # On this signal pytest stops the brokers it started.

@@ -178,6 +178,7 @@ class Kafka:
             "controller.quorum.voters": ",".join(f"{peer.node_id}@{HOST}:{peer.rpc_port}" for peer in broker.peers),
             "log.dirs": str(broker.data_directory),
             "log.initial.task.delay.ms": "0",
+            "default.replication.factor": copies,
             "offsets.topic.replication.factor": copies,
             "transaction.state.log.replication.factor": copies,
             "transaction.state.log.min.isr": "1",
@@ -205,12 +206,15 @@ def cluster(
     *,
     nodes: int = 1,
     listeners: Mapping[str, str] | None = None,
+    racked: bool = False,
 ) -> Iterator[list[Broker]]:
     """Runs `nodes` brokers until the block ends. `listeners` maps the names of further ones to their protocols."""
     brokers = [Broker(product, directory / f"node-{n}", n, listeners or {}) for n in range(nodes)]
     with ExitStack() as running:
         for broker in brokers:
             broker.peers, broker.settings = brokers, dict(settings)
+            if racked:
+                broker.settings["broker.rack"] = f"rack-{broker.node_id}"
             running.callback(broker.kill)
             broker.launch()
         for broker in brokers:

@@ -50,7 +50,10 @@ class Connection:
         return framed(head + request.encode(version, fields))
 
     def send(self, api: str, version: int | None = None, **fields: Any) -> None:
-        self.socket.sendall(self.frame(api, version, **fields))
+        self.send_frames(self.frame(api, version, **fields))
+
+    def send_frames(self, frames: bytes) -> None:
+        self.socket.sendall(frames)
 
     def receive(self) -> SimpleNamespace:
         correlation_id, api, version = self._awaited.popleft()

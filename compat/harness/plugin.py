@@ -13,12 +13,14 @@ from harness import installs, not_passing
 from harness.brokers import BRISK_SETTINGS, Anabranch, Broker, Kafka, Product, cluster
 from harness.confluent import Confluent
 from harness.groups import Group
+from harness.routing import wire_to
 from harness.wire import Topic, Wire
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
     parser.addoption("--address", help="the shared broker")
     parser.addoption("--binary", help="Anabranch's program; without it, the brokers are Apache Kafka")
+    parser.addoption("--nodes", type=int, default=1, help="the size of its cluster, and of those that cases start")
     parser.addoption("--quick", action="store_true", help="leave out the slow cases")
 
 
@@ -84,6 +86,11 @@ def address(pytestconfig: pytest.Config) -> str:
     return str(pytestconfig.getoption("--address"))
 
 
+@pytest.fixture(scope="session")
+def nodes(pytestconfig: pytest.Config) -> int:
+    return int(pytestconfig.getoption("--nodes"))
+
+
 @pytest.fixture
 def cleanup() -> Iterator[ExitStack]:
     with ExitStack() as stack:
@@ -91,9 +98,16 @@ def cleanup() -> Iterator[ExitStack]:
 
 
 @pytest.fixture
-def connect(address: str, cleanup: ExitStack) -> Callable[..., Wire]:
+def connect(address: str, nodes: int, request: pytest.FixtureRequest, cleanup: ExitStack) -> Callable[..., Wire]:
     """`connect()` reaches the shared broker, and `connect(broker)` another."""
-    return lambda broker=None: cleanup.enter_context(closing(Wire(broker.address if broker else address)))
+    # Raw cases name several partitions in one request. Clients split their requests themselves.
+    gathers = request.path.parent.name == "wire"
+
+    def connect(broker: Broker | None = None) -> Wire:
+        where = (broker.address, len(broker.peers)) if broker else (address, nodes)
+        return cleanup.enter_context(closing(wire_to(*where, gathers=gathers)))
+
+    return connect
 
 
 @pytest.fixture
@@ -145,5 +159,9 @@ def start_cluster(
 
 
 @pytest.fixture
-def start_broker(start_cluster: Callable[..., list[Broker]]) -> Callable[..., Broker]:
-    return lambda *settings, **options: start_cluster(*settings, **options)[0]
+def start_broker(
+    start_cluster: Callable[..., list[Broker]], nodes: int, request: pytest.FixtureRequest
+) -> Callable[..., Broker]:
+    """The first of a cluster as large as the shared one, or a lone broker if the case is marked `one_node`."""
+    size = 1 if request.node.get_closest_marker("one_node") else nodes
+    return lambda *settings, **options: start_cluster(*settings, nodes=size, **options)[0]

@@ -71,21 +71,25 @@ class Wire(Connection):
     def try_create(self, topic: Mapping[str, Any], version: int | None = None, **fields: Any) -> SimpleNamespace:
         return only(self.call("CreateTopics", version, topics=[topic], **fields).topics)
 
+    def placement(self, partitions: int) -> dict[str, Any]:
+        """The fields with which `create` says where a topic goes."""
+        return {}
+
     def create(self, partitions: int = 1, configs: Configs | None = None, name: str | None = None) -> Topic:
         """Creates a topic and waits until every partition is served."""
-        created = self.try_create(new_topic(name or unique("topic"), partitions, configs))
+        created = self.try_create(new_topic(name or unique("topic"), partitions, configs) | self.placement(partitions))
         assert created.error_code == Error.NONE, created
         topic = Topic(created.name, created.topic_id)
         self.await_partitions(topic.name, partitions)
         return topic
 
     def await_partitions(self, name: str, count: int) -> None:
-        def served() -> bool:
-            asked = [{"partition_index": partition, "timestamp": LATEST} for partition in range(count)]
+        def served(partition: int) -> bool:
+            asked = [{"partition_index": partition, "timestamp": LATEST}]
             answer = self.call("ListOffsets", replica_id=-1, topics=[{"name": name, "partitions": asked}])
-            return not any(partition.error_code for partition in only(answer.topics).partitions)
+            return not only(only(answer.topics).partitions).error_code
 
-        eventually(f"{name} is served", served)
+        eventually(f"{name} is served", lambda: all(map(served, range(count))))
 
     def delete(self, name: str) -> None:
         deleted = only(self.call("DeleteTopics", topics=[{"name": name}], timeout_ms=TIMEOUT_MS).responses)

@@ -13,8 +13,9 @@ from harness.consumer_groups import Consumer, describe, type_of
 from harness.errors import Error
 from harness.groups import Group
 from harness.programs import output_of
+from harness.routing import wire_to
 from harness.waiting import eventually
-from harness.wire import GROUP, Wire, unique
+from harness.wire import GROUP, unique
 
 pytestmark = pytest.mark.slow
 
@@ -23,14 +24,14 @@ QUICK = {"group.consumer.min.heartbeat.interval.ms": "200", "group.consumer.hear
 
 
 @pytest.fixture(scope="module")
-def broker(product, tmp_path_factory):
-    with cluster(product, tmp_path_factory.mktemp("consumers"), BRISK_SETTINGS | QUICK) as brokers:
+def broker(product, nodes, tmp_path_factory):
+    with cluster(product, tmp_path_factory.mktemp("consumers"), BRISK_SETTINGS | QUICK, nodes=nodes) as brokers:
         yield brokers[0]
 
 
 @pytest.fixture
-def wire(broker):
-    with closing(Wire(broker.address)) as wire:
+def wire(broker, nodes):
+    with closing(wire_to(broker.address, nodes)) as wire:
         yield wire
 
 

@@ -51,8 +51,8 @@ def test_every_test_that_uses_a_broker_is_run(tests, product):
 
 @pytest.mark.timeout(600)
 @pytest.mark.parametrize("name", TESTS)
-def test_franz_go(tests, address, product, record_property, name):
-    environment = {"KGO_SEEDS": address, "KGO_TEST_RF": "1", "KGO_TEST_RECORDS": "50000"}
+def test_franz_go(tests, address, nodes, product, record_property, name):
+    environment = {"KGO_SEEDS": address, "KGO_TEST_RF": str(min(nodes, 3)), "KGO_TEST_RECORDS": "50000"}
     pattern = f"^({RUN_BEFORE.get(name, name)}|{name})$"
     command = [tests, "-test.v", f"-test.run={pattern}", "-test.timeout=580s"]
     done = run_program(command, environment=environment, run_s_max=590)

@@ -50,7 +50,7 @@ def test_the_console_producer_and_consumer(tool, topic, group):
 
 
 @pytest.mark.slow
-def test_topics(tool, command, wire):
+def test_topics(tool, command, wire, nodes):
     name = unique("topic")
     tool("TopicCommand", f"--create --topic {name} --partitions 2 --config retention.ms=5000000")
     again = run_program(command("TopicCommand", f"--create --topic {name}"))
@@ -58,8 +58,8 @@ def test_topics(tool, command, wire):
     tool("TopicCommand", f"--alter --topic {name} --partitions 3")
     wire.await_partitions(name, 3)
     described = tool("TopicCommand", f"--describe --topic {name}")
-    assert re.search(r"PartitionCount: 3\s+ReplicationFactor: 1\s+Configs: .*retention.ms=5000000", described)
-    assert len(re.findall(r"Partition: \d\s+Leader: 0\s+Replicas: 0\s+Isr: 0", described)) == 3
+    assert re.search(rf"PartitionCount: 3\s+ReplicationFactor: {min(nodes, 3)}\s+Configs: .*retention.ms=5000000", described)
+    assert len(re.findall(r"Partition: \d\s+Leader: \d\s+Replicas: [\d,]+\s+Isr: \d", described)) == 3
     assert name in tool("TopicCommand", "--list").splitlines()
     tool("TopicCommand", f"--delete --topic {name}")
     eventually("the topic is gone", lambda: wire.metadata(name).error_code == Error.UNKNOWN_TOPIC_OR_PARTITION)
@@ -166,7 +166,8 @@ def test_the_client_compatibility_test(start_broker, connect):
     features = ["offsets-for-times", "cluster-id", "create-topics", "describe-configs", "idempotent-producer"]
     arguments = [f"--{feature}-supported=true" for feature in features]
     arguments += ["--describe-acls-supported=true", "--expect-record-too-large-exception=false"]
-    arguments += ["--num-cluster-nodes=1", f"--topic={topic.name}", f"--bootstrap-server={broker.address}"]
+    arguments += [f"--num-cluster-nodes={len(broker.peers)}", f"--topic={topic.name}"]
+    arguments += [f"--bootstrap-server={broker.address}"]
     assert "SUCCESS." in output_of([*installs.java("org.apache.kafka.tools.ClientCompatibilityTest"), *arguments])
 
 
@@ -179,7 +180,7 @@ def test_the_transactions_tool(address, wire, topic):
     stuck, place = Transactor(wire).started(), f"--topic {topic.name} --partition 0"
     stuck.write(topic, b"stuck")
     wire.append(topic, b"behind")
-    assert re.search(rf"{stuck.id}\s+0\s+{stuck.producer_id}\s+Ongoing", tool("list"))
+    assert re.search(rf"{stuck.id}\s+\d\s+{stuck.producer_id}\s+Ongoing", tool("list"))
     assert re.search(rf"Ongoing\s+120000\s.*{topic.name}-0", tool(f"describe --transactional-id {stuck.id}"))
     assert re.search(rf"(?m)^{stuck.producer_id}\s+0\s+-1\s+0\s+\d+\s+0\s*$", tool(f"describe-producers {place}"))
     assert topic.name not in tool(f"find-hanging {place} --max-transaction-timeout 0"), "its coordinator knows it"

@@ -14,7 +14,7 @@ from harness.transactions import Transactor, committed_values
 from harness.waiting import eventually
 from harness.wire import SET, TOPIC, Topic, only
 
-pytestmark = pytest.mark.anabranch_only
+pytestmark = [pytest.mark.anabranch_only, pytest.mark.one_node]
 
 MIB = 1 << 20
 BUSY = {"log.cleaner.backoff.ms": "10", "lane.segment.bytes": str(MIB), "log.cleaner.dedupe.buffer.size": "4096"}

@@ -16,7 +16,9 @@ from harness.errors import Error
 from harness.groups import Group
 from harness.transactions import Transactor, committed_values
 from harness.waiting import eventually
-from harness.wire import LATEST, READ_COMMITTED, Wire
+from harness.wire import LATEST, READ_COMMITTED
+
+pytestmark = pytest.mark.one_node
 
 STREAMS_TOPICS = "data echo max min min-suppressed min-raw dif sum sws-raw sws-suppressed cnt avg tagg fk"
 
@@ -157,16 +159,16 @@ def test_a_kill_at_any_step_leaves_each_transaction_whole(start_broker, connect,
 @pytest.mark.slow
 @pytest.mark.anabranch_only
 @pytest.mark.parametrize("caching", ["false", "true"], ids=["one lane", "two lanes"])
-def test_a_write_that_races_with_its_abort_never_hangs(wire, address, caching):
+def test_a_write_that_races_with_its_abort_never_hangs(wire, connect, caching):
     topic, transactor = wire.create(configs={"write.caching": caching}), Transactor(wire, old=True)
-    with closing(Wire(address)) as other:
+    with closing(connect()) as other:
         for turn in range(100):
             assert transactor.started().add(topic) == Error.NONE
             late = copy(transactor)
             write = other.frame("Produce", 11, **late.produce_fields(topic, b"late"))
             abort = wire.frame("EndTxn", 4, committed=False, **transactor.identity())
             for connection, frame in [(other, write), (wire, abort)][:: 1 if turn % 2 else -1]:
-                connection.socket.sendall(frame)
+                connection.send_frames(frame)
             other.receive()
             assert wire.receive().error_code == Error.NONE
             assert is_stable(wire, topic, 0)

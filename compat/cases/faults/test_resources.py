@@ -18,7 +18,7 @@ from harness.groups import Group
 from harness.waiting import eventually
 from harness.wire import EARLIEST, SET, TOPIC
 
-pytestmark = pytest.mark.anabranch_only
+pytestmark = [pytest.mark.anabranch_only, pytest.mark.one_node]
 needs_proc = pytest.mark.skipif(not Path("/proc/self/status").exists(), reason="reads memory figures from /proc")
 
 MIB = 1 << 20

@@ -17,6 +17,8 @@ from harness.programs import run_program
 from harness.waiting import eventually
 from harness.wire import BROKER, EARLIEST, SET, TOPIC, Wire, only, produce_fields
 
+pytestmark = pytest.mark.one_node
+
 
 def restart(broker, how="kill"):
     getattr(broker, how)()

@@ -182,6 +182,7 @@ def test_after_a_session_only_the_same_user_gets_back_in(stranger, wire, await_c
 
 @pytest.mark.anabranch_only
 @pytest.mark.usefixtures("secured")
+@pytest.mark.one_node
 def test_keys_come_over_https_only_from_a_trusted_server(start_broker, keys, cleanup):
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     context.load_cert_chain(keys / "broker.pem")

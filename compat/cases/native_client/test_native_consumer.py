@@ -243,6 +243,7 @@ def test_a_batch_whose_tail_was_compacted_away(native, wire, group):
     assert offsets == sorted(set(offsets) - {1, 2})
 
 
+@pytest.mark.one_node
 def test_a_commit_for_records_that_the_leader_has_lost(native, start_broker, connect):
     broker = start_broker()
     wire = connect(broker)

@@ -110,7 +110,7 @@ def test_pipelined_commits_take_effect_in_the_order_sent(wire, group, topic):
         topics = [{"topic_id": topic.id, "partitions": [{"committed_offset": offset}]}]
         frames.append(wire.frame("OffsetCommit", group_id=group.id, topics=topics))
         frames.append(wire.frame("OffsetFetch", groups=[{"group_id": group.id, "topics": None}]))
-    wire.socket.sendall(b"".join(frames))
+    wire.send_frames(b"".join(frames))
     for offset in range(50):
         wire.receive()
         assert entry(only(wire.receive().groups))[0] == offset

@@ -307,6 +307,7 @@ def test_a_classic_group_that_cannot_move(group, topic, connect, kind):
 
 
 @pytest.mark.slow
+@pytest.mark.one_node
 def test_a_kill_costs_no_rebalance_and_kafka_reads_the_records(start_broker, connect, tmp_path):
     broker = start_broker(
         {

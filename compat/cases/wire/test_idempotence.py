@@ -95,7 +95,7 @@ def test_sequences_belong_to_a_producer_and_a_partition(wire, producer_id):
 
 def test_a_retry_is_recognised_while_the_first_is_in_flight(wire, topic, producer_id):
     batches = [batch(b"%d" % n, producer=(producer_id, 0, n)) for n in (0, 1, 0, 1, 2)]
-    wire.socket.sendall(b"".join(wire.frame("Produce", **produce_fields(topic, {0: data})) for data in batches))
+    wire.send_frames(b"".join(wire.frame("Produce", **produce_fields(topic, {0: data})) for data in batches))
     assert [only(only(wire.receive().responses).partition_responses).base_offset for _ in batches] == [0, 1, 0, 1, 2]
     assert wire.values(topic) == [b"0", b"1", b"2"]
 

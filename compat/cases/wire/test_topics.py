@@ -176,10 +176,10 @@ def grow(wire, topic, count, *, brokers=None, version=None, **fields):
 
 
 @pytest.mark.parametrize("version", schemas.versions("CreatePartitions"))
-def test_every_version_of_create_partitions(wire, topic, version):
+def test_every_version_of_create_partitions(wire, topic, version, nodes):
     wire.append(topic, b"kept")
     assert grow(wire, topic, 2, version=version) == Error.NONE
-    assert grow(wire, topic, 3, brokers=[[0]], version=version) == Error.NONE
+    assert grow(wire, topic, 3, brokers=[list(range(min(nodes, 3)))], version=version) == Error.NONE
     wire.await_partitions(topic.name, 3)
     assert wire.append(topic, b"new", partition=2) == 0
     assert wire.values(topic) == [b"kept"]

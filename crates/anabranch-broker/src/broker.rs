@@ -308,7 +308,7 @@ async fn serve(
         () = compaction::run(&node.partitions, &node.metadata) => None,
         () = shadow::run(node) => None,
         () = node.transactions.tend(node) => None,
-        () = node.groups.tend(node.metadata.watch()) => None,
+        () = node.groups.tend(node) => None,
     };
     if let Some(failure) = &failure {
         tracing::error!(%failure, "stopping");

@@ -13,7 +13,7 @@ use crate::data_dir::DataDir;
 use crate::fetch::Fetches;
 use crate::groups::Groups;
 use crate::login::Passwords;
-use crate::metadata::{Draft, Metadata, OFFSETS_TOPIC};
+use crate::metadata::{Draft, LaneId, Metadata, OFFSETS_TOPIC, Topic};
 use crate::metrics::Metrics;
 use crate::partitions::Partitions;
 use crate::produce::{ProducerIds, Refusals};
@@ -90,6 +90,20 @@ impl Node {
     /// The settings as they are now, with the dynamic ones.
     pub(crate) fn settings(&self) -> Arc<Settings> {
         self.metadata.image().settings().clone()
+    }
+
+    /// The node to ask about a partition, which may be this one.
+    pub(crate) fn leader_of(&self, topic: &Topic, index: i32) -> Option<NodeId> {
+        let lane = topic.lane(index)?;
+        let leads = self.partitions.lane(lane).is_some_and(|lane| lane.serving_term().is_some());
+        if leads { Some(self.id) } else { self.cluster.view().leader(lane).map(|leadership| leadership.node) }
+    }
+
+    /// Whether the other nodes that hold `lane` have room on their disks for producers' records.
+    pub(crate) fn has_room_for(&self, lane: LaneId) -> bool {
+        let view = self.cluster.view();
+        let holds = |node| self.metadata.image().lanes().get(&lane).is_some_and(|it| it.holders().any(|it| it == node));
+        !view.full().any(|node| node != self.id && holds(node))
     }
 
     /// As [`Metadata::change`], but also waits until the nodes that are alive, and their partitions, show the result.

@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+const ANSWERS_PER_DOUBLING: u32 = 5;
+
 /// Waits that double from `first` up to `max`.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct BackoffRange {
@@ -15,6 +17,11 @@ impl BackoffRange {
         let Some(doublings) = failures.checked_sub(1) else { return Duration::ZERO };
         let plain = self.first.saturating_mul(1 << doublings.min(20)).min(self.max.max(self.first));
         (plain / 100).saturating_mul(fastrand::u32(80..=120))
+    }
+
+    /// The wait after `answers` that did not help. It grows slowly: the cluster works, and an election is soon over.
+    pub(crate) fn patient_delay(self, answers: u32) -> Duration {
+        self.delay(answers.div_ceil(ANSWERS_PER_DOUBLING))
     }
 }
 

@@ -41,7 +41,7 @@ pub(super) async fn handle(cx: Context, request: DescribeLogDirsRequest) -> Desc
 
 fn describe(cx: &Context, topic: &Topic, indexes: impl IntoIterator<Item = i32>) -> Option<DescribeLogDirsTopic> {
     let partition = |partition_index| {
-        let partition_size = cx.node.partitions.leader(topic, partition_index).ok()?.size_bytes() as i64;
+        let partition_size = cx.node.partitions.size_of_copy(topic, partition_index)? as i64;
         Some(DescribeLogDirsPartition { partition_index, partition_size, ..DescribeLogDirsPartition::default() })
     };
     let partitions: Vec<_> = indexes.into_iter().filter_map(partition).collect();

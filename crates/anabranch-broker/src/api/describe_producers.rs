@@ -8,6 +8,8 @@ use anabranch_protocol::messages::{DescribeProducersRequest, DescribeProducersRe
 
 use super::{Context, Needs};
 use crate::access::Resource;
+use crate::metadata::Topic;
+use crate::partitions::Partition;
 use crate::topics;
 
 pub(super) const NEEDS: Needs = Needs::Rights(&[(Operation::Read, ResourceType::Topic)]);
@@ -22,7 +24,7 @@ pub(super) async fn handle(cx: Context, request: DescribeProducersRequest) -> De
             .and_then(|()| image.topic(&name).ok_or_else(|| topics::missing_code(&name)));
         let describe = |partition_index| {
             let (error_code, active_producers) =
-                match topic.and_then(|it| cx.node.partitions.leader(it, partition_index)) {
+                match topic.and_then(|topic| replica(&cx, topic, partition_index)) {
                     Ok(_) if count >= PRODUCERS_MAX => (ErrorCode::INVALID_REQUEST, Vec::new()),
                     Ok(partition) => (ErrorCode::NONE, partition.describe_producers()),
                     Err(error) => (error, Vec::new()),
@@ -33,4 +35,10 @@ pub(super) async fn handle(cx: Context, request: DescribeProducersRequest) -> De
         TopicResponse { partitions: partition_indexes.into_iter().map(describe).collect(), name }
     };
     DescribeProducersResponse { throttle_time_ms: 0, topics: request.topics.into_iter().map(describe).collect() }
+}
+
+/// As in Kafka, a follower answers too.
+fn replica(cx: &Context, topic: &Topic, index: i32) -> Result<Partition, ErrorCode> {
+    let (partitions, view) = (&cx.node.partitions, cx.node.cluster.view());
+    partitions.leader(topic, index).or_else(|error| partitions.follower(&view, topic, index).ok_or(error))
 }

@@ -1,7 +1,7 @@
 //! Fetch, 4 to 18: batches from some partitions, waiting for them if there are too few.
 //!
-//! 7 adds sessions, 9 leader epochs, 10 zstd, 12 divergence, 13 names topics by id, and 16 tells a client where the
-//! leader is. The other versions add what only Kafka's own replicas use.
+//! 7 adds sessions, 9 leader epochs, 10 zstd, 11 reading from followers, 12 divergence, 13 names topics by id, and 16
+//! tells a client where the leader is. The other versions add what only Kafka's own replicas use.
 
 use std::time::{Duration, Instant};
 
@@ -10,10 +10,11 @@ use anabranch_protocol::messages::fetch_response::{
     AbortedTransaction, EpochEndOffset, FetchableTopicResponse, LeaderIdAndEpoch, NodeEndpoint, PartitionData,
 };
 use anabranch_protocol::messages::{FetchRequest, FetchResponse};
-use anabranch_protocol::{ErrorCode, Offset, Records, TopicId};
+use anabranch_protocol::{ErrorCode, NodeId, Offset, Records, TopicId};
 
 use super::{Answer, Context, Needs};
 use crate::access::Resource;
+use crate::config::ReplicaSelector;
 use crate::fetch::{self, Content, Limits, Planned, SessionRequest, Slice, TopicRef, Wanted};
 use crate::lane::Aborted;
 use crate::topics::{NAME_BYTES_MAX, Placement};
@@ -31,6 +32,8 @@ pub(super) async fn handle(cx: Context, request: FetchRequest) -> Answer<FetchRe
         wait: Duration::from_millis(request.max_wait_ms.max(0) as u64),
         reads_zstd: cx.version >= 10,
         read_committed: request.isolation_level == READ_COMMITTED,
+        may_read_follower: cx.version >= 11,
+        nearer: nearer_nodes(&cx, &request.rack_id),
     };
     let from_replica = request.replica_id.known().or(request.replica_state.replica_id.known()).is_some();
     // A session would keep such a name, and repeat it in every response.
@@ -69,7 +72,7 @@ pub(super) async fn handle(cx: Context, request: FetchRequest) -> Answer<FetchRe
     };
     let records: Vec<_> = contents.into_iter().map(to_records).collect();
     let result = |(plan, records): (&Planned, &Records)| match plan {
-        Ok(slice) => (Some(slice.watermarks), !records.is_empty() || slice.divergence.is_some()),
+        Ok(slice) => (Some(slice.watermarks), !records.is_empty() || slice.has_directions()),
         Err(_) => (None, false),
     };
     let results: Vec<_> = plans.iter().zip(&records).map(result).collect();
@@ -83,7 +86,9 @@ pub(super) async fn handle(cx: Context, request: FetchRequest) -> Answer<FetchRe
         }
         if let Some(topic) = response.responses.last_mut() {
             let mut partition = partition_response(wanted.index, plan, records, limits.read_committed);
-            if cx.version >= 16 && partition.error_code == ErrorCode::FENCED_LEADER_EPOCH {
+            let is_misdirected =
+                matches!(partition.error_code, ErrorCode::FENCED_LEADER_EPOCH | ErrorCode::NOT_LEADER_OR_FOLLOWER);
+            if cx.version >= 16 && is_misdirected {
                 point_at_leader(&cx, wanted, &mut partition, &mut response.node_endpoints);
             }
             topic.partitions.push(partition);
@@ -103,7 +108,17 @@ fn authorize(cx: &Context, wanted: &[Wanted]) -> Vec<Result<(), ErrorCode>> {
     runs.flat_map(|run| std::iter::repeat_n(may_read(&run[0].topic), run.len())).collect()
 }
 
-/// Spares a client with an old epoch its Metadata request.
+/// The nodes in a consumer's rack, unless this node is one of them.
+fn nearer_nodes(cx: &Context, rack: &str) -> Vec<NodeId> {
+    if rack.is_empty() || cx.node.settings().replica_selector == ReplicaSelector::Leader {
+        return Vec::new();
+    }
+    let atlas = cx.atlas();
+    let near: Vec<_> = atlas.brokers().filter(|(.., info)| info.rack.as_deref() == Some(rack)).map(|it| it.0).collect();
+    if near.contains(&cx.node.id) { Vec::new() } else { near }
+}
+
+/// Spares a client with an old epoch or leader its Metadata request.
 fn point_at_leader(cx: &Context, wanted: &Wanted, response: &mut PartitionData, endpoints: &mut Vec<NodeEndpoint>) {
     let image = cx.node.metadata.image();
     let (Ok(topic), atlas) = (wanted.topic.find(&image), cx.atlas()) else { return };
@@ -152,7 +167,7 @@ fn partition_response(partition_index: i32, plan: Planned, records: Records, rea
         PartitionData { partition_index, high_watermark: Offset::NONE, records: Some(records), ..Default::default() };
     match plan {
         Err(error_code) => PartitionData { error_code, ..empty },
-        Ok(Slice { topic, watermarks, aborted, divergence, .. }) => {
+        Ok(Slice { topic, watermarks, aborted, divergence, redirect, .. }) => {
             let to_wire = |it: &Aborted| AbortedTransaction { producer_id: it.producer, first_offset: it.first };
             topic.traffic.fetched_bytes.inc_by(len as u64);
             PartitionData {
@@ -162,6 +177,7 @@ fn partition_response(partition_index: i32, plan: Planned, records: Records, rea
                 diverging_epoch: divergence
                     .map(|(epoch, end_offset)| EpochEndOffset { epoch: epoch.0, end_offset })
                     .unwrap_or_default(),
+                preferred_read_replica: redirect.unwrap_or(NodeId::NONE),
                 aborted_transactions: read_committed.then(|| aborted.iter().map(to_wire).collect()),
                 ..empty
             }

@@ -1,26 +1,30 @@
 //! Produce, 3 to 13: appends one batch to each of some partitions.
 //!
-//! 7 allows zstd, 8 names the records at fault, 11 adds `TRANSACTION_ABORTABLE`, 12 adds a partition to its
-//! transaction by writing to it, and 13 names topics by id.
+//! 7 allows zstd, 8 names the records at fault, 10 says where the leader is, 11 adds `TRANSACTION_ABORTABLE`, 12
+//! adds a partition to its transaction by writing to it, and 13 names topics by id.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use anabranch_protocol::acl::{Operation, ResourceType};
 use anabranch_protocol::batch::Batch;
 use anabranch_protocol::messages::produce_request::{PartitionProduceData, TopicProduceData};
 use anabranch_protocol::messages::produce_response::{
-    BatchIndexAndErrorMessage, PartitionProduceResponse, TopicProduceResponse,
+    BatchIndexAndErrorMessage, LeaderIdAndEpoch, NodeEndpoint, PartitionProduceResponse, TopicProduceResponse,
 };
 use anabranch_protocol::messages::{ProduceRequest, ProduceResponse};
 use anabranch_protocol::{Compression, ErrorCode, Offset, Records};
+use futures_util::FutureExt;
+use tokio::time::{Instant, timeout};
 
 use super::end_txn::refusal_of_write;
 use super::{Answer, Context, Needs};
 use crate::access::Resource;
 use crate::lane::{AppendError, Appended};
 use crate::metadata::{Image, Topic};
-use crate::partitions::Partition;
-use crate::produce::{Gathering, Inspector, Rejection};
+use crate::partitions::{Partition, Quorum};
+use crate::produce::{Gathering, Inspector, Rejection, patience};
+use crate::topics::Placement;
 use crate::transactions::Protocol;
 use crate::{clock, shadow};
 
@@ -34,6 +38,7 @@ const ACKS_ALL: i16 = -1;
 const GROWN_BYTES_MAX: usize = 1 << 20;
 /// The same for a request's batches as a whole, since the log takes no entry above 1 GiB.
 const GATHERED_BYTES_MAX: usize = 128 << 20;
+const METADATA_WAIT_MAX: Duration = Duration::from_millis(500);
 
 /// A topic's partitions, each with the size of its batch if that was queued.
 struct Queued {
@@ -48,15 +53,20 @@ struct Size {
 }
 
 pub(super) async fn start(cx: Context, request: ProduceRequest) -> impl Future<Output = Answer<ProduceResponse>> {
+    let deadline = patience::deadline((request.acks == ACKS_ALL).then_some(request.timeout_ms));
+    hear_of_topics(&cx, &request).await;
     let (image, now_ms) = (cx.node.metadata.image(), clock::unix_ms());
     let mut inspector = Inspector::new(now_ms, image.settings().max_decompressed_batch_bytes);
     let transactional_id = request.transactional_id.as_deref().unwrap_or_default();
     let mut gathering = Gathering::new(transactional_id, Protocol::at(cx.version, 12));
     let mut topics = Vec::with_capacity(request.topic_data.len());
     let batches = request.topic_data.iter().flat_map(|topic| &topic.partition_data);
+    let request_bytes = batches.flat_map(|data| &data.records).map(Records::len).sum();
     // Once a batch is refused, so are all behind it.
-    let mut has_room =
-        cx.node.partitions.admits(batches.flat_map(|data| &data.records).map(Records::len).sum(), &image);
+    let mut has_room = cx.node.partitions.admits(request_bytes, &image);
+    let is_any_disk_full = cx.node.cluster.view().full().next().is_some();
+    // For each batch that is queued.
+    let mut quorums = Vec::new();
     let (mut stored, mut gathered_bytes, mut grown_bytes) = (Vec::new(), 0, 0);
     let may_write = |topic: &str| cx.authorize(Operation::Write, Resource::Topic(topic));
     let may_transact = match request.transactional_id.as_deref() {
@@ -73,18 +83,29 @@ pub(super) async fn start(cx: Context, request: ProduceRequest) -> impl Future<O
         for PartitionProduceData { index, records } in partition_data {
             let queued = async {
                 let topic = topic?;
-                let partition = writable(&cx, &image, topic, index, request.acks)?;
                 let sent = records.unwrap_or_default().into_bytes();
+                let writable = writable(&cx, &image, (topic, index), request.acks, deadline).await;
+                let (partition, quorum) = writable.inspect_err(|rejection| {
+                    if let Some(batch) =
+                        rejection.code.is_retriable().then(|| Batch::parse(sent.clone()).ok()).flatten()
+                    {
+                        cx.node.refusals.note((topic.id, index), &batch, now_ms);
+                    }
+                })?;
                 let sent_bytes = sent.len();
                 let batch = inspector.inspect(sent, topic).await?;
                 check_against_request(&batch, cx.version, may_transact)?;
                 let size = Size { bytes: batch.bytes().len(), records: batch.record_count() };
                 let growth = size.bytes.saturating_sub(sent_bytes);
                 has_room &= growth == 0 || cx.node.partitions.admits(growth, &image);
-                cx.node.refusals.admit((topic.id, index), &batch, has_room, now_ms).map_err(rejection)?;
+                let fits =
+                    has_room && (!is_any_disk_full || topic.lane(index).is_some_and(|it| cx.node.has_room_for(it)));
+                let is_known = || partition.knows(batch.producer_id());
+                cx.node.refusals.admit((topic.id, index), &batch, fits, is_known, now_ms).map_err(rejection)?;
                 (gathered_bytes, grown_bytes) = (gathered_bytes + size.bytes, grown_bytes + growth);
                 let durability = partition.durability(&batch, &topic.settings, image.settings());
                 gathering.push((topic, index), partition, batch, durability)?;
+                quorums.push(quorum);
                 Ok(size)
             };
             partitions.push((index, queued.await.map_err(Box::new)));
@@ -97,15 +118,77 @@ pub(super) async fn start(cx: Context, request: ProduceRequest) -> impl Future<O
         let response = TopicProduceResponse { name, topic_id, partition_responses: Vec::new() };
         topics.push(Queued { topic: topic.ok().cloned(), response, partitions });
     }
-    let (outcomes, version) = (gathering.submit(&cx.node, now_ms).await, cx.version);
+    let (outcomes, count) = (gathering.submit(&cx.node, now_ms).await, quorums.len());
+    let storing = async move { replicated(stored.into_iter().chain(outcomes.await), quorums).await };
     async move {
-        let mut outcomes = stored.into_iter().chain(outcomes.await);
-        let responses = topics.into_iter().map(|topic| topic.answer(&mut outcomes, version)).collect();
-        Answer { wanted: request.acks != ACKS_NONE, ..ProduceResponse { responses, ..Default::default() }.into() }
+        let outcomes = patience::within(deadline, request_bytes, storing.boxed()).await;
+        let timed_out = || (0..count).map(|_| Err(ErrorCode::REQUEST_TIMED_OUT.into())).collect();
+        let (mut outcomes, mut response) = (outcomes.unwrap_or_else(timed_out).into_iter(), ProduceResponse::default());
+        for queued in topics {
+            let (topic, mut answer) = (queued.topic.clone(), queued.answer(&mut outcomes, cx.version));
+            let misdirected = answer.partition_responses.iter_mut();
+            for partition in misdirected.filter(|it| it.error_code == ErrorCode::NOT_LEADER_OR_FOLLOWER) {
+                topic.as_ref().inspect(|topic| point_at_leader(&cx, topic, partition, &mut response.node_endpoints));
+            }
+            response.responses.push(answer);
+        }
+        Answer { wanted: request.acks != ACKS_NONE, ..response.into() }
     }
 }
 
-fn writable(cx: &Context, image: &Image, topic: &Topic, index: i32, acks: i16) -> Result<Partition, Rejection> {
+/// Another node may have told the client of a topic that is news to this one. To refuse only the first batches would put
+/// them behind those that follow.
+async fn hear_of_topics(cx: &Context, request: &ProduceRequest) {
+    let image = cx.node.metadata.image();
+    let is_known = |data: &TopicProduceData| {
+        let topic = if cx.version < 13 { image.topic(&data.name) } else { image.topic_by_id(data.topic_id) };
+        topic.is_some()
+    };
+    if image.nodes().len() > 1 && !request.topic_data.iter().all(is_known) {
+        let _ = timeout(METADATA_WAIT_MAX, Box::pin(cx.node.metadata.catch_up())).await;
+    }
+}
+
+/// The outcomes, once the batches also have the copies that their topics ask for.
+async fn replicated(
+    outcomes: impl Iterator<Item = Result<Appended, AppendError>>,
+    quorums: Vec<Option<Quorum>>,
+) -> Vec<Result<Appended, Rejection>> {
+    let mut outcomes: Vec<_> = outcomes.map(|outcome| outcome.map_err(rejection)).collect();
+    let waits = outcomes.iter_mut().zip(quorums).filter(|(outcome, _)| outcome.is_ok());
+    let waits: Vec<_> = waits.filter_map(|(outcome, quorum)| Some((outcome, quorum?.reached()))).collect();
+    for (outcome, reached) in waits {
+        if let Err(code) = reached.await {
+            *outcome = Err(code.into());
+        }
+    }
+    outcomes
+}
+
+/// Spares the client its Metadata request.
+fn point_at_leader(
+    cx: &Context,
+    topic: &Topic,
+    response: &mut PartitionProduceResponse,
+    endpoints: &mut Vec<NodeEndpoint>,
+) {
+    let atlas = cx.atlas();
+    let Placement { leader_id, leader_epoch, .. } = atlas.placement(topic, response.index);
+    let Some((endpoint, info)) = atlas.broker(leader_id).filter(|_| cx.version >= 10) else { return };
+    response.current_leader = LeaderIdAndEpoch { leader_id, leader_epoch };
+    if endpoints.iter().all(|endpoint| endpoint.node_id != leader_id) {
+        let (host, port, rack) = (endpoint.host.clone(), endpoint.port, info.rack.clone());
+        endpoints.push(NodeEndpoint { node_id: leader_id, host, port, rack });
+    }
+}
+
+async fn writable(
+    cx: &Context,
+    image: &Image,
+    (topic, index): (&Topic, i32),
+    acks: i16,
+    deadline: Instant,
+) -> Result<(Partition, Option<Quorum>), Rejection> {
     let partition = cx.node.partitions.leader(topic, index)?;
     if !(ACKS_ALL..=1).contains(&acks) {
         return Err(Rejection::new(ErrorCode::INVALID_REQUIRED_ACKS, format!("acks must be -1, 0 or 1, not {acks}")));
@@ -118,7 +201,10 @@ fn writable(cx: &Context, image: &Image, topic: &Topic, index: i32, acks: i16) -
     if image.shadows().topic(topic.id).is_some() && Some(partition.state().epoch_base) < topic.epoch_base(index) {
         return Err(ErrorCode::NOT_LEADER_OR_FOLLOWER.into());
     }
-    Ok(partition)
+    partition.await_room(deadline).await?;
+    let too_few = |code| Rejection::new(code, "fewer replicas are in sync than min.insync.replicas asks for");
+    let quorum = if acks == ACKS_ALL { partition.quorum(image, topic, index).map_err(too_few)? } else { None };
+    Ok((partition, quorum))
 }
 
 fn check_against_request(batch: &Batch, version: i16, may_transact: Result<(), ErrorCode>) -> Result<(), Rejection> {
@@ -138,13 +224,13 @@ fn rejection(error: AppendError) -> Rejection {
 impl Queued {
     fn answer(
         self,
-        outcomes: &mut impl Iterator<Item = Result<Appended, AppendError>>,
+        outcomes: &mut impl Iterator<Item = Result<Appended, Rejection>>,
         version: i16,
     ) -> TopicProduceResponse {
         let (mut bytes, mut records) = (0, 0);
         let answer = |(index, queued): (i32, Result<Size, Box<Rejection>>)| {
             let result = queued.map_err(|rejection| *rejection).and_then(|size| {
-                let appended = outcomes.next().ok_or(ErrorCode::UNKNOWN_SERVER_ERROR)?.map_err(rejection)?;
+                let appended = outcomes.next().ok_or(ErrorCode::UNKNOWN_SERVER_ERROR)??;
                 if !appended.is_retry {
                     (bytes, records) = (bytes + size.bytes as u64, records + size.records as u64);
                 }

@@ -64,7 +64,7 @@ async fn commit(
     }
     // Asked even inside an open transaction, since a batch that its partition refuses costs the groups there a reload.
     let places = vec![(OFFSETS_TOPIC.to_owned(), index)];
-    let verdicts = cx.node.transactions.admit(id, producer, Protocol::at(cx.version, 5), places).await?;
+    let verdicts = cx.node.transactions.vouch(&cx.node, id, producer, Protocol::at(cx.version, 5), places).await?;
     verdicts.into_iter().collect::<Result<(), _>>()?;
     cx.node.groups.commit_in_transaction(request, producer, verified).await
 }

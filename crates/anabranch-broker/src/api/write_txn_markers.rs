@@ -14,7 +14,7 @@ use foldhash::HashMap;
 
 use super::{Context, Needs};
 use crate::access::Resource;
-use crate::lane::{Incarnation, Marker, Standing};
+use crate::lane::{Incarnation, Marker, Standing, Verified};
 use crate::shadow;
 use crate::transactions::{Protocol, write_markers};
 
@@ -64,7 +64,7 @@ async fn write(
     // A partition that is named twice gets one marker.
     let mut outcomes: HashMap<_, _> = partition_indexes.iter().map(|&index| (index, check(index))).collect();
     let places: Vec<_> = outcomes.iter().filter(|it| it.1.is_ok()).map(|(&index, _)| (name.clone(), index)).collect();
-    let written = write_markers(&cx.node, marker, &places).await;
+    let written = write_markers(&cx.node, marker, Verified::default(), &places).await;
     outcomes.extend(places.iter().map(|place| place.1).zip(written));
     let result = |&partition_index: &i32| WritableTxnMarkerPartitionResult {
         partition_index,

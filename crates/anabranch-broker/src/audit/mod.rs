@@ -6,6 +6,7 @@
 //! **Invariant:** unless the policy is `permit`, nothing that is audited is served without its event in the queue.
 
 mod event;
+mod forwarding;
 mod queue;
 mod subjects;
 mod trail;
@@ -20,6 +21,7 @@ use tokio::sync::Notify;
 
 pub(crate) use self::event::subject;
 use self::event::{Activity, ApiCall, Caller};
+pub(crate) use self::forwarding::add_services;
 use self::queue::{Queue, Share};
 pub(crate) use self::trail::Trail;
 pub(crate) use self::writer::write_while;

@@ -8,10 +8,12 @@ use std::time::Duration;
 
 use anabranch_protocol::batch::BatchBuilder;
 use anabranch_protocol::{Compression, ErrorCode};
+use bytes::Bytes;
+use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
-use super::event;
 use super::queue::Entry;
+use super::{event, forwarding};
 use crate::clock;
 use crate::metadata::{AUDIT_TOPIC, Configs, Draft, Topic};
 use crate::node::Node;
@@ -19,6 +21,8 @@ use crate::node::Node;
 /// Between two writes, so that events share syncs and repeats merge.
 const PAUSE: Duration = Duration::from_millis(100);
 const BATCH_BYTES_MAX: usize = 256 << 10;
+/// It outlasts an election.
+const LEADER_WAIT_MAX: Duration = Duration::from_secs(2);
 
 #[derive(Debug, thiserror::Error)]
 enum WriteError {
@@ -104,9 +108,8 @@ impl Writer<'_> {
         }
     }
 
-    /// The `last` write may use all of the disk's reserve, since the queue's size bounds it.
     async fn write(&mut self, last: bool) -> Result<(), WriteError> {
-        let Node { audit, metadata, partitions, .. } = self.node;
+        let Node { audit, metadata, .. } = self.node;
         if self.unwritten.is_empty() {
             self.unwritten = audit.queue.lock().take().into();
         }
@@ -116,9 +119,6 @@ impl Writer<'_> {
         }
         let topic = self.topic().await.map_err(WriteError::Refused)?;
         while !self.unwritten.is_empty() {
-            if !last && partitions.spare_bytes(&metadata.image()) == 0 {
-                return Err(WriteError::DiskFull);
-            }
             let mut batch = BatchBuilder::new();
             for entry in &self.unwritten {
                 batch.push(entry.first_ms, None, Some(event::stamped(entry).as_bytes()), &[]);
@@ -128,8 +128,7 @@ impl Writer<'_> {
             }
             let count = batch.record_count() as usize;
             let batch = batch.finish(Compression::None, None)?.freeze().into_bytes();
-            let partition = partitions.leader(&topic, 0).map_err(WriteError::Refused)?;
-            partition.append(batch, None).await.map_err(WriteError::Refused)?;
+            self.store(&topic, batch, last).await?;
             let mut queue = audit.queue.lock();
             for entry in self.unwritten.drain(..count) {
                 queue.release(&entry);
@@ -137,6 +136,17 @@ impl Writer<'_> {
             }
         }
         Ok(())
+    }
+
+    async fn store(&self, topic: &Topic, batch: Bytes, last: bool) -> Result<(), WriteError> {
+        let deadline = Instant::now() + LEADER_WAIT_MAX;
+        loop {
+            match forwarding::store(self.node, topic, batch.clone(), last).await {
+                Err(ErrorCode::NOT_LEADER_OR_FOLLOWER) if Instant::now() < deadline => tokio::time::sleep(PAUSE).await,
+                Err(ErrorCode::KAFKA_STORAGE_ERROR) => return Err(WriteError::DiskFull),
+                outcome => return outcome.map_err(WriteError::Refused),
+            }
+        }
     }
 
     async fn topic(&mut self) -> Result<Arc<Topic>, ErrorCode> {

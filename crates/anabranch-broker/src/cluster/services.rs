@@ -10,6 +10,8 @@ pub(crate) fn offer_services(node: &Arc<Node>) {
     let mut services = Services::default();
     node.mesh.add_services(&mut services);
     node.metadata.add_services(&mut services);
+    crate::audit::add_services(node, &mut services);
+    crate::transactions::add_services(node, &mut services);
     services.answer(node, gossip::answer_report);
     services.answer(node, gossip::answer_settle);
     services.answer(node, registration::answer_register);

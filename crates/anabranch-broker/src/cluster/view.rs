@@ -38,6 +38,9 @@ pub(crate) struct Report {
     /// None if it cannot be measured.
     #[prost(message, optional, tag = 9)]
     pub(super) disk: Option<Disk>,
+    /// Whether its disk is down to the reserve.
+    #[prost(bool, tag = 20)]
+    pub(super) is_full: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Enumeration)]
@@ -94,6 +97,7 @@ pub(crate) struct View {
     alive: BTreeSet<NodeId>,
     taking_clients: BTreeSet<NodeId>,
     conditions: BTreeMap<NodeId, Condition>,
+    full: BTreeSet<NodeId>,
     metadata: Option<Leadership>,
     lanes: BTreeMap<LaneId, Leadership>,
 }
@@ -127,6 +131,11 @@ impl View {
         lanes.chain([(self.metadata.as_ref(), former.metadata.as_ref())]).filter(is_won).count()
     }
 
+    /// The nodes that are alive and have no room for producers' records.
+    pub(crate) fn full(&self) -> impl Iterator<Item = NodeId> {
+        self.full.iter().copied()
+    }
+
     /// The leader of the metadata.
     pub(crate) fn controller(&self) -> Option<&Leadership> {
         self.metadata.as_ref().filter(|leadership| leadership.lasts)
@@ -154,6 +163,7 @@ impl View {
             next.alive.insert(node);
             next.conditions.insert(node, report.condition());
             next.taking_clients.extend(report.takes_clients.then_some(node));
+            next.full.extend(report.is_full.then_some(node));
             let unless_deposed = |claim: &Claim, known: Option<&Leadership>| {
                 let (term, in_sync) = (Term(claim.term), claim.in_sync.iter().copied().map(NodeId).collect());
                 let leadership =

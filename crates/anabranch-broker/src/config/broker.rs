@@ -17,7 +17,7 @@ use super::listeners::{Address, Listener};
 use super::security::{self, ClientAuth, NameAndPassword, Secret};
 use super::table::{Key, table};
 use super::throughput::{ApiSet, ClientGroups, Positive};
-use super::topic::TopicSettings;
+use super::topic::{ReplicaSelector, TopicSettings};
 use super::value::{Expected, IfSet, Or, Rule, Value};
 
 const MIB: u64 = 1 << 20;
@@ -132,6 +132,8 @@ table! {
 
         /// The most bytes in one Fetch response, unless its first batch is larger.
         fetch_max_bytes: usize = "fetch.max.bytes", 57_671_680, 1024..;
+        /// Whether a consumer that names its rack is sent to a replica there, or reads from the `leader`.
+        replica_selector: ReplicaSelector = "replica.selector.class", ReplicaSelector::RackAware, .., live();
         /// How many fetch sessions the node remembers.
         max_incremental_fetch_session_cache_slots: usize = "max.incremental.fetch.session.cache.slots", 1000, ..;
         /// The most that a batch may decompress to.
@@ -152,6 +154,8 @@ table! {
         transaction_state_log_num_partitions: i32 = "transaction.state.log.num.partitions", 50, 1..;
         /// Its copies, or as many as there are nodes if that is fewer.
         transaction_state_log_replication_factor: usize = "transaction.state.log.replication.factor", 3, COPIES;
+        /// The `min.insync.replicas` with which `__transaction_state` is created.
+        transaction_state_log_min_isr: usize = "transaction.state.log.min.isr", 2, COPIES;
         /// The `segment.bytes` with which `__transaction_state` is created.
         transaction_state_log_segment_bytes: usize = "transaction.state.log.segment.bytes", 4 << 20, 1 << 20..;
 

@@ -43,7 +43,7 @@ pub(crate) use self::group::{Assignor, GroupSettings};
 pub(crate) use self::listeners::{Address, Listener};
 pub(crate) use self::security::{ClientAuth, SaslSettings, Secret, TlsSettings};
 pub(crate) use self::throughput::snake_name;
-pub(crate) use self::topic::{CompressionType, TimestampType, TopicSettings};
+pub(crate) use self::topic::{CompressionType, ReplicaSelector, TimestampType, TopicSettings};
 
 const FILE_BYTES_MAX: u64 = 1 << 20;
 const VARIABLE_PREFIX: &str = "ANABRANCH_";

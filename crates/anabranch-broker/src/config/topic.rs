@@ -44,7 +44,8 @@ table! {
             inherits(&["compression.gzip.level"]);
         /// The level at which the broker compresses with zstd.
         compression_zstd_level: i32 = "compression.zstd.level", 3, -131_072..=22, inherits(&["compression.zstd.level"]);
-        /// Writes are refused while fewer replicas than this are in sync. It counts as no more than there are copies.
+        /// A write with `acks=all` needs this many replicas, and is refused while fewer are in sync. It counts as no less
+        /// than a majority, and no more than there are copies.
         min_insync_replicas: usize = "min.insync.replicas", 1, 1.., inherits(&["min.insync.replicas"]);
         /// Acknowledge a write once it is in the page cache, without waiting for the disk. A transaction's writes still
         /// wait.
@@ -148,6 +149,11 @@ words! {
         Producer = "producer", Uncompressed = "uncompressed", Gzip = "gzip", Snappy = "snappy", Lz4 = "lz4",
         Zstd = "zstd"
     }
+}
+
+words! {
+    /// Which replica a consumer reads from.
+    ReplicaSelector { RackAware = "org.apache.kafka.common.replica.RackAwareReplicaSelector", Leader = "leader" }
 }
 
 /// How old records leave a topic. With neither flag they stay for ever.

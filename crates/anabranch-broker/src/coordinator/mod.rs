@@ -18,6 +18,7 @@ mod tests;
 mod topic_journal;
 
 use std::collections::BTreeMap;
+use std::convert::Infallible;
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::time::{Duration, Instant};
@@ -31,6 +32,7 @@ pub(crate) use self::journal::{Journal, Tenure};
 use self::shard::{Mailbox, Operation};
 pub(crate) use self::step::{Gate, Now, Part, Reply, Responder, Room, Step};
 pub(crate) use self::topic_journal::TopicJournal;
+use crate::partitions::Changes;
 
 /// A change to a machine's state, as one record of a compacted topic.
 pub(crate) trait Record: Sized + Send {
@@ -173,6 +175,38 @@ impl<M: StateMachine> Coordinator<M> {
         };
         let partitions = (0..journal.partition_count().unwrap_or(0)).filter(may_hold_something);
         partitions.map(|partition| self.run_on(Some(partition), operation.clone())).collect()
+    }
+
+    /// The partitions that this node leads.
+    pub(crate) fn tenures(&self) -> Vec<(i32, Tenure)> {
+        let journal = &self.shared.journal;
+        (0..journal.partition_count().unwrap_or(0)).filter_map(|it| Some((it, journal.tenure(it).ok()?))).collect()
+    }
+
+    /// Loads each partition as soon as this node leads it, and unloads it as soon as it does not, so that neither its
+    /// timers nor its waiting requests wait for the next operation. It calls `gained` after it has begun a load.
+    pub(crate) async fn follow(&self, mut changes: Changes, gained: impl Fn()) -> Infallible {
+        let (journal, mut held) = (&self.shared.journal, HashMap::<i32, Tenure>::default());
+        loop {
+            let mut has_gained = false;
+            for partition in 0..journal.partition_count().unwrap_or(0) {
+                let (before, now) = (held.remove(&partition), journal.tenure(partition).ok());
+                let is_same = match (&before, &now) {
+                    (Some(before), Some(now)) => now.continues(before),
+                    _ => before.is_none() && now.is_none(),
+                };
+                let has_records = now.as_ref().is_some_and(|now| !now.offsets.is_empty());
+                if !is_same && (has_records || self.mailboxes.lock().contains_key(&partition)) {
+                    drop(self.run_on(Some(partition), |_, _| ()));
+                    has_gained |= has_records;
+                }
+                held.extend(now.map(|now| (partition, now)));
+            }
+            if has_gained {
+                gained();
+            }
+            changes.next().await;
+        }
     }
 
     /// What `list` gives on every partition that this node leads. It fails rather than leave out one that is loading.

@@ -228,9 +228,9 @@ impl<M: StateMachine> Shard<M> {
                 self.writer = None;
                 written
             }
-            Part::Ends(marker) => {
+            Part::Ends(marker, verified) => {
                 self.loaded()?.machine.replay_marker(marker.producer.id, marker.commits);
-                self.append(marker.encode(unix_ms)?, None)
+                self.append(marker.encode(unix_ms)?, Some(verified))
             }
         }
     }
@@ -290,7 +290,10 @@ impl<M: StateMachine> Shard<M> {
     /// Drops the machine, and fails every answer that has not left.
     fn unload(&mut self, error: ErrorCode) {
         if let Some(loaded) = self.loaded.take() {
-            tracing::warn!(partition = self.partition, %error, "unloading a coordinator partition");
+            match error {
+                ErrorCode::NOT_COORDINATOR => tracing::debug!(self.partition, "a coordinator partition has moved"),
+                _ => tracing::warn!(self.partition, %error, "unloading a coordinator partition"),
+            }
             self.shared.state_bytes.fetch_sub(loaded.counted_bytes, Ordering::Relaxed);
         }
         self.batch = BatchBuilder::new();

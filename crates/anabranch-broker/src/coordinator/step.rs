@@ -54,7 +54,7 @@ pub(crate) enum Part {
     /// Its records count only if the transaction commits.
     Writes(Incarnation, Verified),
     /// It has no records, and ends the transaction in this partition.
-    Ends(Marker),
+    Ends(Marker, Verified),
 }
 
 /// What an effect waits for.

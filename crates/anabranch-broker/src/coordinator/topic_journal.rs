@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use anabranch_protocol::{ErrorCode, LeaderEpoch, Offset, TopicId};
+use anabranch_protocol::{ErrorCode, LeaderEpoch, Offset};
 use bytes::Bytes;
 use futures_util::future::{BoxFuture, ready};
 use futures_util::{FutureExt, TryFutureExt};
@@ -11,7 +11,7 @@ use tokio::sync::watch;
 use super::journal::Commit;
 use super::{Journal, Tenure};
 use crate::lane::Verified;
-use crate::metadata::Image;
+use crate::metadata::{Image, Topic};
 use crate::partitions::{Partition, Partitions};
 
 pub(crate) struct TopicJournal {
@@ -21,9 +21,10 @@ pub(crate) struct TopicJournal {
 }
 
 impl TopicJournal {
-    fn leader(&self, index: i32) -> Result<(TopicId, Partition), ErrorCode> {
+    fn leader(&self, index: i32) -> Result<(Arc<Topic>, Partition), ErrorCode> {
         let topic = self.image.borrow().topic(self.topic).cloned().ok_or(ErrorCode::NOT_COORDINATOR)?;
-        Ok((topic.id, self.partitions.leader(&topic, index).map_err(for_client)?))
+        let partition = self.partitions.leader(&topic, index).map_err(for_client)?;
+        Ok((topic, partition))
     }
 }
 
@@ -35,7 +36,7 @@ impl Journal for TopicJournal {
     fn tenure(&self, partition: i32) -> Result<Tenure, ErrorCode> {
         let (topic, partition) = self.leader(partition)?;
         let watermarks = partition.watermarks();
-        Ok(Tenure { topic, epoch: partition.leader_epoch(), offsets: watermarks.start..watermarks.end })
+        Ok(Tenure { topic: topic.id, epoch: partition.leader_epoch(), offsets: watermarks.start..watermarks.end })
     }
 
     fn read(&self, partition: i32, offset: Offset, bytes_max: usize) -> BoxFuture<'static, Result<Bytes, ErrorCode>> {
@@ -44,12 +45,24 @@ impl Journal for TopicJournal {
     }
 
     fn append(&self, partition: i32, epoch: LeaderEpoch, batch: Bytes, verified: Option<Verified>) -> Commit {
-        match self.leader(partition) {
-            Ok((_, leader)) if leader.leader_epoch() == epoch => {
-                leader.append(batch, verified).map_ok(drop).map_err(for_client).boxed()
+        let queue = || {
+            let (topic, leader) = self.leader(partition)?;
+            if leader.leader_epoch() != epoch {
+                return Err(ErrorCode::NOT_COORDINATOR);
             }
-            _ => ready(Err(ErrorCode::NOT_COORDINATOR)).boxed(),
-        }
+            let image = self.image.borrow().clone();
+            let quorum = leader.quorum(&image, &topic, partition).map_err(for_client)?;
+            Ok((leader.append(batch, verified), quorum))
+        };
+        let (committed, quorum) = match queue() {
+            Ok(queued) => queued,
+            Err(error) => return ready(Err(error)).boxed(),
+        };
+        let stored = async move {
+            committed.await?;
+            if let Some(quorum) = quorum { quorum.reached().await } else { Ok(()) }
+        };
+        stored.map_err(for_client).boxed()
     }
 }
 

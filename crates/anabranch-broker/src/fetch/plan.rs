@@ -2,17 +2,20 @@
 //!
 //! **Invariant:** a partition's batches start with the one that holds the offset asked for, and lie below its `end`, or
 //! for a `read_committed` reader below its `stable`.
+//! **Invariant:** a follower has only what is committed, but may lack the latest. It never says that an offset is
+//! beyond the end, or that the log was cut.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use anabranch_log::Located;
-use anabranch_protocol::{ErrorCode, LeaderEpoch, Offset};
+use anabranch_protocol::{ErrorCode, LeaderEpoch, NodeId, Offset};
 use tokio::sync::Notify;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use super::Wanted;
+use crate::cluster::View;
 use crate::config::CompressionType;
 use crate::lane::{Aborted, Watermarks};
 use crate::metadata::{Image, Topic};
@@ -29,6 +32,9 @@ pub(crate) struct Limits {
     pub(crate) wait: Duration,
     pub(crate) reads_zstd: bool,
     pub(crate) read_committed: bool,
+    pub(crate) may_read_follower: bool,
+    /// The nodes from which the consumer should rather read than from this one.
+    pub(crate) nearer: Vec<NodeId>,
 }
 
 impl Limits {
@@ -47,11 +53,20 @@ pub(crate) struct Slice {
     pub(crate) aborted: Vec<Aborted>,
     /// Where the consumer's last epoch really ended, if it has read past that.
     pub(crate) divergence: Option<(LeaderEpoch, Offset)>,
+    /// The replica that the consumer should read from instead.
+    pub(crate) redirect: Option<NodeId>,
+    /// Whether this is a follower's copy that has not reached the offset yet.
+    lags: bool,
 }
 
 pub(crate) type Planned = Result<Slice, ErrorCode>;
 
 impl Slice {
+    /// Whether it tells the consumer to read from another offset, or another replica.
+    pub(crate) fn has_directions(&self) -> bool {
+        self.divergence.is_some() || self.redirect.is_some()
+    }
+
     pub(super) fn bytes(&self) -> usize {
         self.batches.iter().map(|batch| batch.extent.len as usize).sum()
     }
@@ -73,15 +88,19 @@ pub(crate) async fn plan(
 ) -> Vec<Planned> {
     let deadline = Instant::now() + limits.wait.min(WAIT_MAX);
     let mut may_wait = !limits.wait.is_zero() && !wanted.is_empty();
-    let waiter = Arc::new(Notify::new());
+    let (waiter, mut views) = (Arc::new(Notify::new()), node.cluster.watch());
     loop {
-        let (plans, enough) = plan_now(node, wanted, allowed, limits).await;
+        let view = views.borrow_and_update().clone();
+        let (mut plans, enough) = plan_now(node, &view, wanted, allowed, limits).await;
         if enough || !may_wait {
+            let lagging = plans.iter_mut().filter(|plan| plan.as_ref().is_ok_and(|slice| slice.lags));
+            lagging.for_each(|plan| *plan = Err(ErrorCode::OFFSET_NOT_AVAILABLE));
             return plans;
         }
         plans.into_iter().flatten().for_each(|slice| slice.partition.notify_on_change(slice.watermarks, &waiter));
         may_wait = tokio::select! {
             () = waiter.notified() => Instant::now() < deadline,
+            Ok(()) = views.changed() => Instant::now() < deadline,
             () = tokio::time::sleep_until(deadline) => false,
             () = leaving.cancelled() => false,
         };
@@ -90,6 +109,7 @@ pub(crate) async fn plan(
 
 async fn plan_now(
     node: &Node,
+    view: &View,
     wanted: &[Wanted],
     allowed: &[Result<(), ErrorCode>],
     limits: &Limits,
@@ -102,7 +122,7 @@ async fn plan_now(
         let room = wanted.bytes_max.min(bytes_max.saturating_sub(bytes));
         // The response's first batch comes whatever its size, or a consumer could never get past it.
         let plan = match allowed {
-            Ok(()) => plan_partition(node, &image, wanted, room, bytes == 0, limits).await,
+            Ok(()) => plan_partition(node, view, &image, wanted, room, bytes == 0, limits).await,
             Err(refusal) => Err(*refusal),
         };
         match &plan {
@@ -112,7 +132,7 @@ async fn plan_now(
                 bytes += taken;
                 // A partition that has more than fits has all that was asked of it.
                 available += if has_more { taken.max(wanted.bytes_max) } else { taken };
-                urgent |= slice.divergence.is_some();
+                urgent |= slice.has_directions();
             }
             Err(_) => urgent = true,
         }
@@ -123,6 +143,7 @@ async fn plan_now(
 
 async fn plan_partition(
     node: &Node,
+    view: &View,
     image: &Image,
     wanted: &Wanted,
     room: usize,
@@ -130,21 +151,38 @@ async fn plan_partition(
     limits: &Limits,
 ) -> Planned {
     let topic = wanted.topic.find(image)?;
-    let partition = node.partitions.leader_at(topic, wanted.index, wanted.leader_epoch)?;
+    let follower = || node.partitions.follower(view, topic, wanted.index).filter(|_| limits.may_read_follower);
+    let (partition, leads) = match node.partitions.leader(topic, wanted.index) {
+        Ok(partition) => (partition, true),
+        Err(error) => (follower().ok_or(error)?, false),
+    };
+    let partition = partition.at_epoch(wanted.leader_epoch)?;
     if !limits.reads_zstd && topic.settings.compression_type == CompressionType::Zstd {
         return Err(ErrorCode::UNSUPPORTED_COMPRESSION_TYPE);
     }
     let watermarks = partition.watermarks();
-    let (batches, aborted) = Default::default();
-    let mut slice = Slice { topic: topic.clone(), partition, watermarks, batches, aborted, divergence: None };
+    let (batches, aborted, divergence, redirect) = Default::default();
+    let lags = !leads && wanted.offset > watermarks.end;
+    let mut slice = Slice { topic: topic.clone(), partition, watermarks, batches, aborted, divergence, redirect, lags };
+    if lags {
+        return Ok(slice);
+    }
     if let Some(last_epoch) = wanted.last_fetched_epoch.known() {
-        let (epoch, end) = slice.partition.end_of_epoch(last_epoch).ok_or(ErrorCode::OFFSET_OUT_OF_RANGE)?;
+        let unknown = if leads { ErrorCode::OFFSET_OUT_OF_RANGE } else { ErrorCode::NOT_LEADER_OR_FOLLOWER };
+        let (epoch, end) = slice.partition.end_of_epoch(last_epoch).ok_or(unknown)?;
         if wanted.offset >= watermarks.start && (epoch < last_epoch || end < wanted.offset) {
-            return Ok(Slice { divergence: Some((epoch, end)), ..slice });
+            return if leads { Ok(Slice { divergence: Some((epoch, end)), ..slice }) } else { Err(unknown) };
         }
     }
     if !(watermarks.start..=watermarks.end).contains(&wanted.offset) {
         return Err(ErrorCode::OFFSET_OUT_OF_RANGE);
+    }
+    if leads && !limits.nearer.is_empty() {
+        let mut candidates = slice.partition.in_sync();
+        candidates.retain(|node| limits.nearer.contains(node));
+        if !candidates.is_empty() {
+            return Ok(Slice { redirect: Some(candidates[wanted.index as usize % candidates.len()]), ..slice });
+        }
     }
     let end = limits.readable_end(watermarks);
     if wanted.offset < end && (is_first || room > 0) {

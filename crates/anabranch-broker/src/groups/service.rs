@@ -113,8 +113,8 @@ impl Groups {
     }
 
     /// Queues `marker` at once for one partition of `__consumer_offsets`.
-    pub(crate) fn end_transaction(&self, partition: i32, marker: Marker) -> Reply<()> {
-        self.coordinator.run_on(Some(partition), move |_, step| step.part = Some(Part::Ends(marker)))
+    pub(crate) fn end_transaction(&self, partition: i32, marker: Marker, verified: Verified) -> Reply<()> {
+        self.coordinator.run_on(Some(partition), move |_, step| step.part = Some(Part::Ends(marker, verified)))
     }
 
     /// Each topic must have its name.

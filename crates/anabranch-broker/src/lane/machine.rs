@@ -18,8 +18,8 @@ use super::cleaning::Clean;
 use super::command::{self, Action, Append, Create, Trim};
 use super::copy::Shadow;
 use super::state::{PartitionState, StoredPartition};
-use super::{AppendError, Outcomes, Replica};
-use crate::replication::{Change, Committed, Machine, Unreadable};
+use super::{AppendError, Behind, Outcomes, Replica};
+use crate::replication::{Change, Committed, Machine, ProposeError, Unreadable};
 
 /// A lane's partitions, by topic and index.
 pub(super) type Directory = RwLock<HashMap<TopicId, BTreeMap<i32, Arc<Replica>>>>;
@@ -77,16 +77,21 @@ impl LaneMachine {
         let mut verifications = append.verified.into_iter();
         for (key, len) in append.keys.into_iter().map(PartitionKey).zip(append.lens) {
             let batch = Batch::parse(entry.payload.take(len as usize)?).map_err(|it| Unreadable(it.to_string()))?;
-            let verified = (batch.is_transactional() && !batch.is_control()).then(|| verifications.next()).flatten();
+            let verified = batch.is_transactional().then(|| verifications.next()).flatten().unwrap_or_default();
             let place = entry.place;
             entry.place = place.advanced(len as usize);
+            self.replicas.get(&key).inspect(|replica| replica.backlog.remove(entry.term, len as usize));
+            if verified.behind.is_some_and(|behind| !self.takes_records(behind)) {
+                outcomes.push(Err(ProposeError::NotLeader.into()));
+                continue;
+            }
             let Some(replica) = self.replicas.get(&key) else {
                 outcomes.push(Err(AppendError::Deleted));
                 continue;
             };
             // The lock is held until the log knows the batch, so a reader that sees the new end can find it.
             let mut state = replica.lock();
-            let outcome = state.append(&batch, verified.unwrap_or_default(), entry.term, append.now_ms);
+            let outcome = state.append(&batch, verified, entry.term, append.now_ms);
             if let Some(appended) = outcome.ok().filter(|appended| !appended.is_retry) {
                 let extent = Extent {
                     base_offset: appended.base_offset.0,
@@ -105,6 +110,10 @@ impl LaneMachine {
             outcomes.push(outcome);
         }
         Ok(outcomes)
+    }
+
+    fn takes_records(&self, Behind { key, epoch_base }: Behind) -> bool {
+        self.replicas.get(&PartitionKey(key)).is_some_and(|replica| replica.lock().epoch_base == epoch_base)
     }
 
     fn shadow(&mut self, shadow: Shadow, mut entry: Committed) -> Result<Outcomes, Unreadable> {

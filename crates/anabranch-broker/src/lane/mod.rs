@@ -6,6 +6,7 @@
 //! This module knows nothing of topics' names or settings, of sockets or of the clock.
 
 mod aborted;
+mod backlog;
 mod cleaning;
 mod command;
 mod copy;
@@ -31,7 +32,7 @@ use self::command::{Action, Append, Create, Delete, NewPartitions, Trim};
 pub(crate) use self::copy::{Change, Fetched, Fingerprint, Fork, OpenTransaction, ShadowStep};
 use self::machine::{Directory, LaneMachine};
 pub(crate) use self::marker::{Incarnation, Marker};
-pub(crate) use self::producers::{SequenceError, Standing, Verified};
+pub(crate) use self::producers::{Behind, SequenceError, Standing, Verified};
 pub(crate) use self::replica::Replica;
 pub(crate) use self::state::{AppendError, Appended, PartitionState, Watermarks, leader_epoch};
 use crate::replication::{Control, Durability, Group, GroupError, GroupOptions, ProposeError, Term};
@@ -74,7 +75,7 @@ impl Lane {
     }
 
     /// Queues one entry that appends each of `batches`, already validated, to the partition with the matching key.
-    /// `verified` has an item for each that is transactional and no marker.
+    /// `verified` has an item for each that is transactional.
     pub(crate) fn append(
         &self,
         term: Term,

@@ -3,7 +3,9 @@
 //!
 //! **Invariant:** a producer with an open transaction is never forgotten.
 //! **Invariant:** no transactional batch lands behind a marker that was written after the batch was verified.
+//! **Invariant:** a marker that was held up on its way cannot end the producer's next transaction.
 
+use std::cmp::Ordering;
 use std::collections::{BTreeMap, BTreeSet};
 
 use anabranch_protocol::batch::Batch;
@@ -31,9 +33,11 @@ pub(crate) enum SequenceError {
     Overtaken,
     #[error("a later coordinator has written a marker for the producer")]
     StaleCoordinator,
+    #[error("the marker is already written")]
+    Marked,
 }
 
-/// How the leader found a batch to be part of an open transaction. A field number keeps its meaning for ever.
+/// On what grounds the leader takes a transaction's batch or marker. A field number keeps its meaning for ever.
 #[derive(Clone, Copy, PartialEq, Eq, Message)]
 pub(crate) struct Verified {
     /// The partition's end just before. A marker from there on may have ended that transaction.
@@ -42,6 +46,31 @@ pub(crate) struct Verified {
     /// The producer has a new epoch for each transaction, so it cannot be an expired one that goes on.
     #[prost(bool, tag = 2)]
     pub(super) starts_at_zero: bool,
+    /// For a marker, its coordinator's number for this attempt to write it. An operator's marker has 0.
+    #[prost(uint64, tag = 3)]
+    pub(super) attempt: u64,
+    #[prost(message, optional, tag = 4)]
+    pub(super) behind: Option<Behind>,
+}
+
+/// The partition of the same lane whose record a write rests on, and was queued behind. If that partition has stopped
+/// taking records meanwhile, the write is refused too.
+#[derive(Clone, Copy, PartialEq, Eq, Message)]
+pub(crate) struct Behind {
+    #[prost(uint64, tag = 1)]
+    pub(crate) key: u64,
+    #[prost(sint64, tag = 2)]
+    pub(crate) epoch_base: i64,
+}
+
+impl Verified {
+    pub(crate) fn of_attempt(attempt: u64) -> Self {
+        Self { attempt, ..Self::default() }
+    }
+
+    pub(crate) fn behind(self, behind: Option<Behind>) -> Self {
+        Self { behind, ..self }
+    }
 }
 
 /// Where a producer stands with a partition.
@@ -71,6 +100,9 @@ pub(super) struct Producer {
     /// That of its last marker.
     #[prost(int32, optional, tag = 6)]
     coordinator_epoch: Option<i32>,
+    /// The latest attempt of that coordinator that wrote a marker.
+    #[prost(uint64, tag = 7)]
+    attempt: u64,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Message)]
@@ -188,11 +220,19 @@ impl Producers {
         }
     }
 
-    pub(super) fn check_marker(&self, marker: &Marker) -> Result<(), SequenceError> {
+    pub(super) fn check_marker(&self, marker: &Marker, attempt: u64) -> Result<(), SequenceError> {
         let Some(producer) = self.by_id.get(&marker.producer.id.0) else { return Ok(()) };
         producer.check_epoch(marker.producer.epoch)?;
-        let is_stale = producer.coordinator_epoch.unwrap_or(-1) > marker.coordinator_epoch.0;
-        if is_stale { Err(SequenceError::StaleCoordinator) } else { Ok(()) }
+        match producer.coordinator_epoch.unwrap_or(-1).cmp(&marker.coordinator_epoch.0) {
+            Ordering::Greater => Err(SequenceError::StaleCoordinator),
+            Ordering::Equal if (1..=producer.attempt).contains(&attempt) => Err(SequenceError::Marked),
+            _ => Ok(()),
+        }
+    }
+
+    /// For the marker that was noted last.
+    pub(super) fn note_attempt(&mut self, id: ProducerId, attempt: u64) {
+        self.by_id.entry(id.0).and_modify(|producer| producer.attempt = producer.attempt.max(attempt));
     }
 
     /// Notes `marker` as written at `offset`, and gives the first offset of the transaction that it ends here, if any.
@@ -202,6 +242,9 @@ impl Producers {
         }
         let producer = self.by_id.entry(marker.producer.id.0).or_default();
         producer.note_write(marker.producer.epoch, now_ms);
+        if producer.coordinator_epoch != Some(marker.coordinator_epoch.0) {
+            producer.attempt = 0;
+        }
         (producer.last_marker, producer.coordinator_epoch) = (Some(offset.0), Some(marker.coordinator_epoch.0));
         producer.open_from.take().and_then(|first| self.open.take(&first)).map(Offset)
     }

@@ -7,6 +7,7 @@ use anabranch_log::PartitionKey;
 use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::Notify;
 
+use super::backlog::Backlog;
 use super::state::{PartitionState, Watermarks};
 
 pub(crate) struct Replica {
@@ -17,12 +18,13 @@ pub(crate) struct Replica {
     waiters: Mutex<Vec<Weak<Notify>>>,
     /// Records proposed without a sync since the last with one, for `flush.messages`.
     pub(crate) unsynced_records: AtomicI64,
+    pub(crate) backlog: Backlog,
 }
 
 impl Replica {
     pub(super) fn new(key: PartitionKey, state: PartitionState) -> Self {
-        let (deleted, waiters, unsynced_records) = Default::default();
-        Self { key, state: Mutex::new(state), deleted, waiters, unsynced_records }
+        let (deleted, waiters, unsynced_records, backlog) = Default::default();
+        Self { key, state: Mutex::new(state), deleted, waiters, unsynced_records, backlog }
     }
 
     pub(crate) fn lock(&self) -> MutexGuard<'_, PartitionState> {

@@ -9,7 +9,7 @@ use std::ops::Range;
 use anabranch_log::PartitionKey;
 use anabranch_protocol::batch::{Batch, TimestampType};
 use anabranch_protocol::messages::describe_producers_response::ProducerState;
-use anabranch_protocol::{ErrorCode, LeaderEpoch, Offset, TopicId};
+use anabranch_protocol::{ErrorCode, LeaderEpoch, Offset, ProducerId, TopicId};
 use prost::Message;
 
 use super::aborted::AbortedList;
@@ -78,6 +78,7 @@ impl From<AppendError> for ErrorCode {
             // The producer tries again, and then hears from the coordinator where it stands.
             AppendError::Sequence(SequenceError::Overtaken) => Self::NOT_ENOUGH_REPLICAS,
             AppendError::Sequence(SequenceError::StaleCoordinator) => Self::TRANSACTION_COORDINATOR_FENCED,
+            AppendError::Sequence(SequenceError::Marked) => Self::DUPLICATE_SEQUENCE_NUMBER,
             AppendError::Propose(error) => error.into(),
         }
     }
@@ -133,7 +134,7 @@ impl PartitionState {
         self.shadowing.admit(batch)?;
         let Watermarks { start, end, .. } = self.watermarks;
         let first = match Marker::decode(batch) {
-            Some(marker) => self.mark(&marker, now_ms).map(|()| None)?,
+            Some(marker) => self.mark(&marker, verified.attempt, now_ms).map(|()| None)?,
             None => self.producers.admit(batch, verified, end, now_ms)?,
         };
         if first.is_none() {
@@ -148,10 +149,11 @@ impl PartitionState {
         Ok(Appended { base_offset, append_time_ms, start, is_retry: first.is_some() })
     }
 
-    fn mark(&mut self, marker: &Marker, now_ms: i64) -> Result<(), SequenceError> {
+    fn mark(&mut self, marker: &Marker, attempt: u64, now_ms: i64) -> Result<(), SequenceError> {
         let offset = self.watermarks.end;
-        self.producers.check_marker(marker)?;
+        self.producers.check_marker(marker, attempt)?;
         let first = self.producers.note_marker(marker, offset, now_ms);
+        self.producers.note_attempt(marker.producer.id, attempt);
         self.note_ending(marker, first, offset);
         Ok(())
     }
@@ -170,11 +172,18 @@ impl PartitionState {
     }
 
     pub(crate) fn begin_verifying(&self, producer: Incarnation, starts_at_zero: bool) -> (Standing, Verified) {
-        (self.producers.standing(producer), Verified { at: self.watermarks.end.0, starts_at_zero })
+        (
+            self.producers.standing(producer),
+            Verified { at: self.watermarks.end.0, starts_at_zero, ..Verified::default() },
+        )
     }
 
-    pub(crate) fn check_marker(&self, marker: &Marker) -> Result<(), SequenceError> {
-        self.producers.check_marker(marker)
+    pub(crate) fn check_marker(&self, marker: &Marker, verified: Verified) -> Result<(), SequenceError> {
+        self.producers.check_marker(marker, verified.attempt)
+    }
+
+    pub(crate) fn knows(&self, producer: ProducerId) -> bool {
+        self.producers.by_id.contains_key(&producer.0)
     }
 
     /// The aborted transactions that reach into `offsets`, in the order of their markers.

@@ -180,9 +180,35 @@ fn marker(producer: i64, epoch: i16, commits: bool, coordinator_epoch: i32) -> B
 
 /// Writes to partition 0 a batch that was verified when the end was `at`.
 async fn write_verified(lane: &Lane, batch: Bytes, at: i64) -> Result<i64, AppendError> {
+    write_on(lane, batch, Verified { at, starts_at_zero: true, ..Verified::default() }).await
+}
+
+async fn write_on(lane: &Lane, batch: Bytes, grounds: Verified) -> Result<i64, AppendError> {
     let (term, key) = (lane.serving_term().unwrap_or_default(), lane.replica(TOPIC, 0).unwrap().key);
-    let verified = vec![Verified { at, starts_at_zero: true }];
-    Ok(lane.append(term, vec![key], vec![batch], verified, 5000, Durability::Synced).await?[0]?.base_offset.0)
+    Ok(lane.append(term, vec![key], vec![batch], vec![grounds], 5000, Durability::Synced).await?[0]?.base_offset.0)
+}
+
+#[tokio::test]
+async fn a_marker_that_comes_late_or_twice_does_not_end_the_next_transaction() {
+    let lane = open(&SimulatedDisk::new(0)).await;
+    let mark = |coordinator, attempt| write_on(&lane, marker(7, 0, true, coordinator), Verified::of_attempt(attempt));
+    assert_eq!(mark(3, 9).await, Ok(0));
+    assert_eq!(write_verified(&lane, transactional(7, 0, 0), 1).await, Ok(1));
+    assert_eq!([mark(3, 8).await, mark(3, 9).await], [Err(SequenceError::Marked.into()); 2]);
+    assert_eq!(lane.replica(TOPIC, 0).unwrap().lock().watermarks.stable, Offset(1));
+    assert_eq!([mark(3, 10).await, mark(4, 1).await, mark(4, 2).await, mark(4, 0).await], [2, 3, 4, 5].map(Ok));
+}
+
+#[tokio::test]
+async fn a_write_is_refused_with_the_record_that_it_was_queued_behind() {
+    let lane = open(&SimulatedDisk::new(0)).await;
+    let replica = lane.replica(TOPIC, 0).unwrap();
+    let (key, epoch_base) = (replica.key.0, replica.lock().epoch_base);
+    let mark = |behind| write_on(&lane, marker(7, 0, true, 3), Verified::default().behind(Some(behind)));
+    for changed in [Behind { key: u64::MAX, epoch_base }, Behind { key, epoch_base: epoch_base - 1 }] {
+        assert_eq!(mark(changed).await, Err(ProposeError::NotLeader.into()));
+    }
+    assert_eq!(mark(Behind { key, epoch_base }).await, Ok(0));
 }
 
 #[tokio::test]

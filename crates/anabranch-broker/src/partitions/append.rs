@@ -2,15 +2,25 @@
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
+use std::time::Duration;
 
-use anabranch_log::PartitionKey;
+use anabranch_protocol::ErrorCode;
 use anabranch_protocol::batch::Batch;
 use bytes::Bytes;
+use futures_util::FutureExt;
+use futures_util::future::{Either, ready};
+use tokio::sync::Notify;
+use tokio::time::{Instant, timeout};
 
 use super::Partition;
 use crate::config::{Settings, TopicSettings};
-use crate::lane::{AppendError, Lane, Outcomes, Verified};
-use crate::replication::{Durability, Term};
+use crate::lane::{AppendError, Lane, Outcomes, Replica, Verified};
+use crate::replication::{Durability, ProposeError, Term};
+
+/// Producers wait while a partition has this much queued, which bounds how long it holds up the others of its lane.
+const BACKLOG_BYTES_MAX: usize = 32 << 20;
+/// A batch that is refused shortens the backlog without a notice.
+const BACKLOG_LOOK_INTERVAL: Duration = Duration::from_millis(50);
 
 #[derive(Default)]
 pub(crate) struct Appends {
@@ -22,7 +32,8 @@ pub(crate) struct Appends {
 struct LaneEntry {
     lane: Arc<Lane>,
     term: Term,
-    keys: Vec<PartitionKey>,
+    /// For each batch, its partition and its size.
+    replicas: Vec<(Arc<Replica>, usize)>,
     batches: Vec<Bytes>,
     verified: Vec<Verified>,
     durability: Durability,
@@ -33,7 +44,7 @@ impl Appends {
         self.push_verified(partition, batch, durability, None);
     }
 
-    /// A transactional batch that is no marker must be `verified`, and no other may be.
+    /// A transactional batch must be `verified`, and no other may be.
     pub(crate) fn push_verified(
         &mut self,
         partition: &Partition,
@@ -44,12 +55,12 @@ impl Appends {
         let Partition { lane, replica, term } = partition;
         let found = self.entries.iter().position(|entry| Arc::ptr_eq(&entry.lane, lane) && entry.term == *term);
         let index = found.unwrap_or_else(|| {
-            let (keys, batches, verified) = Default::default();
-            self.entries.push(LaneEntry { lane: lane.clone(), term: *term, keys, batches, verified, durability });
+            let (replicas, batches, verified) = Default::default();
+            self.entries.push(LaneEntry { lane: lane.clone(), term: *term, replicas, batches, verified, durability });
             self.entries.len() - 1
         });
         let entry = &mut self.entries[index];
-        entry.keys.push(replica.key);
+        entry.replicas.push((replica.clone(), batch.len()));
         entry.batches.push(batch);
         entry.verified.extend(verified);
         if durability == Durability::Synced {
@@ -60,10 +71,7 @@ impl Appends {
 
     /// Queues the entries at once. The future gives each batch's outcome, in the order in which they were pushed.
     pub(crate) fn submit(self, now_ms: i64) -> impl Future<Output = Outcomes> + Send + use<> {
-        let propose = |entry: LaneEntry| {
-            entry.lane.append(entry.term, entry.keys, entry.batches, entry.verified, now_ms, entry.durability)
-        };
-        let proposals: Vec<_> = self.entries.into_iter().map(propose).collect();
+        let proposals: Vec<_> = self.entries.into_iter().map(|entry| entry.propose(now_ms)).collect();
         async move {
             let mut results = Vec::with_capacity(proposals.len());
             for proposal in proposals {
@@ -78,7 +86,37 @@ impl Appends {
     }
 }
 
+impl LaneEntry {
+    fn propose(self, now_ms: i64) -> impl Future<Output = Result<Outcomes, ProposeError>> + Send + use<> {
+        let Self { lane, term, replicas, batches, verified, durability } = self;
+        replicas.iter().for_each(|(replica, bytes)| replica.backlog.add(term, *bytes));
+        let keys = replicas.iter().map(|(replica, _)| replica.key).collect();
+        let mut proposal = Box::pin(lane.append(term, keys, batches, verified, now_ms, durability));
+        let Some(outcome) = (&mut proposal).now_or_never() else { return Either::Left(proposal) };
+        if outcome.is_err() {
+            replicas.iter().for_each(|(replica, bytes)| replica.backlog.remove(term, *bytes));
+        }
+        Either::Right(ready(outcome))
+    }
+}
+
 impl Partition {
+    /// Resolves once the partition has room in its lane's queue.
+    pub(crate) async fn await_room(&self, deadline: Instant) -> Result<(), ErrorCode> {
+        while self.replica.backlog.bytes(self.term) >= BACKLOG_BYTES_MAX {
+            if self.lane.serving_term() != Some(self.term) {
+                return Err(ErrorCode::NOT_LEADER_OR_FOLLOWER);
+            }
+            if Instant::now() >= deadline {
+                return Err(ErrorCode::REQUEST_TIMED_OUT);
+            }
+            let waiter = Arc::new(Notify::new());
+            self.notify_on_change(self.watermarks(), &waiter);
+            let _ = timeout(BACKLOG_LOOK_INTERVAL, waiter.notified()).await;
+        }
+        Ok(())
+    }
+
     /// Whether `batch` must be synced before it is acknowledged.
     pub(crate) fn durability(&self, batch: &Batch, topic: &TopicSettings, node: &Settings) -> Durability {
         // An open transaction outlasts a loss of power, and could then be committed without what was only cached.

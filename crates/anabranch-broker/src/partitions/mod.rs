@@ -3,6 +3,7 @@
 mod append;
 mod disk_guard;
 mod partition;
+mod quorum;
 mod reconcile;
 mod retention;
 mod shadow_steps;
@@ -11,6 +12,7 @@ mod transactional;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use anabranch_protocol::{ErrorCode, LeaderEpoch};
 use parking_lot::RwLock;
@@ -19,15 +21,20 @@ use tokio::sync::watch;
 pub(crate) use self::append::Appends;
 use self::disk_guard::DiskGuard;
 pub(crate) use self::partition::{Partition, storage_error};
+pub(crate) use self::quorum::Quorum;
 pub(crate) use self::retention::enforce_retention;
 pub(crate) use self::shadow_steps::ShadowSteps;
 pub(crate) use self::timestamps::Found;
 pub(crate) use self::transactional::write_markers;
+use crate::cluster::View;
 use crate::data_dir::DataDir;
 use crate::lane::Lane;
 use crate::metadata::{Image, LaneId, Topic};
 use crate::replication::GroupError;
 use crate::storage::Storage;
+
+/// A partition that moves between lanes changes hands with no notice.
+const CHANGES_LOOK_INTERVAL: Duration = Duration::from_secs(1);
 
 pub(crate) struct Partitions {
     storage: Storage,
@@ -50,12 +57,26 @@ impl Partitions {
 
     /// The same, for a client that believes the leader's epoch to be `believed`, or has no belief if that is negative.
     pub(crate) fn leader_at(&self, topic: &Topic, index: i32, believed: LeaderEpoch) -> Result<Partition, ErrorCode> {
-        let partition = self.leader(topic, index)?;
-        match believed.known().map(|believed| believed.cmp(&partition.leader_epoch())) {
-            Some(std::cmp::Ordering::Less) => Err(ErrorCode::FENCED_LEADER_EPOCH),
-            Some(std::cmp::Ordering::Greater) => Err(ErrorCode::UNKNOWN_LEADER_EPOCH),
-            _ => Ok(partition),
-        }
+        self.leader(topic, index)?.at_epoch(believed)
+    }
+
+    /// This node's copy of the partition, if another node leads it and counts this one as in sync. It may lag.
+    pub(crate) fn follower(&self, view: &View, topic: &Topic, index: i32) -> Option<Partition> {
+        let (id, own) = (topic.lane(index)?, self.storage.mesh().id().node);
+        let term = view.leader(id).filter(|leader| leader.node != own && leader.in_sync.contains(&own))?.term;
+        let lane = self.lane(id)?;
+        Some(Partition { replica: lane.replica(topic.id, index)?, lane, term })
+    }
+
+    /// This node's copy of the partition, however far behind it is, in bytes.
+    pub(crate) fn size_of_copy(&self, topic: &Topic, index: i32) -> Option<u64> {
+        let lane = self.lane(topic.lane(index)?)?;
+        Some(lane.log().partition_bytes(lane.replica(topic.id, index)?.key))
+    }
+
+    /// Resolves whenever this node may have gained or lost the lead of a partition.
+    pub(crate) fn changes(&self) -> Changes {
+        Changes { groups: self.storage.mesh().watch(), reconciled: self.reconciled.subscribe() }
     }
 
     /// Whether the disk has room for `bytes` more of producers' records. Commands and commits may use the reserve.
@@ -90,5 +111,20 @@ impl Partitions {
     pub(crate) async fn close(&self) -> Result<(), GroupError> {
         let lanes = self.lanes();
         futures_util::future::join_all(lanes.iter().map(|(_, lane)| lane.close())).await.into_iter().collect()
+    }
+}
+
+pub(crate) struct Changes {
+    groups: watch::Receiver<()>,
+    reconciled: watch::Receiver<u64>,
+}
+
+impl Changes {
+    pub(crate) async fn next(&mut self) {
+        tokio::select! {
+            Ok(()) = self.groups.changed() => {}
+            Ok(()) = self.reconciled.changed() => {}
+            () = tokio::time::sleep(CHANGES_LOOK_INTERVAL) => {}
+        }
     }
 }

@@ -1,11 +1,12 @@
-//! A partition that this node leads, as a request or a coordinator uses it.
+//! A partition that this node leads, as a request or a coordinator uses it, or that it follows, for reading.
 //!
 //! **Invariant:** a handle writes only in the term in which it was made.
 
+use std::cmp::Ordering;
 use std::sync::Arc;
 
 use anabranch_log::{Located, ReadError};
-use anabranch_protocol::{ErrorCode, LeaderEpoch, NodeId, Offset, TopicId};
+use anabranch_protocol::{ErrorCode, LeaderEpoch, NodeId, Offset, ProducerId, TopicId};
 use bytes::{Bytes, BytesMut};
 use tokio::sync::Notify;
 
@@ -34,6 +35,19 @@ impl Partition {
 
     pub(crate) fn leader_epoch(&self) -> LeaderEpoch {
         self.replica.lock().leader_epoch(self.term)
+    }
+
+    /// Refuses a client that believes the leader's epoch to be another. A negative one is no belief.
+    pub(crate) fn at_epoch(self, believed: LeaderEpoch) -> Result<Self, ErrorCode> {
+        match believed.known().map(|believed| believed.cmp(&self.leader_epoch())) {
+            Some(Ordering::Less) => Err(ErrorCode::FENCED_LEADER_EPOCH),
+            Some(Ordering::Greater) => Err(ErrorCode::UNKNOWN_LEADER_EPOCH),
+            _ => Ok(self),
+        }
+    }
+
+    pub(crate) fn knows(&self, producer: ProducerId) -> bool {
+        self.replica.lock().knows(producer)
     }
 
     /// The nodes whose replicas keep up.

@@ -8,7 +8,7 @@ use anabranch_protocol::{ErrorCode, Offset};
 
 use super::{Appends, Partition};
 use crate::clock;
-use crate::lane::{Aborted, AppendError, Incarnation, Marker, Standing, Verified};
+use crate::lane::{Aborted, AppendError, Behind, Incarnation, Marker, Standing, Verified};
 use crate::replication::Durability;
 
 impl Partition {
@@ -18,8 +18,8 @@ impl Partition {
     }
 
     /// Whether `marker` would be taken now.
-    pub(crate) fn check_marker(&self, marker: &Marker) -> Result<(), ErrorCode> {
-        Ok(self.replica.lock().check_marker(marker).map_err(AppendError::from)?)
+    pub(crate) fn check_marker(&self, marker: &Marker, verified: Verified) -> Result<(), ErrorCode> {
+        Ok(self.replica.lock().check_marker(marker, verified).map_err(AppendError::from)?)
     }
 
     /// The marker of the last aborted transaction that was forgotten.
@@ -39,12 +39,18 @@ impl Partition {
     pub(crate) fn is_ordered_behind(&self, earlier: &Self) -> bool {
         Arc::ptr_eq(&self.lane, &earlier.lane) && self.term == earlier.term
     }
+
+    /// What such a write carries, if it rests on a record of this partition.
+    pub(crate) fn behind(&self) -> Behind {
+        Behind { key: self.replica.key.0, epoch_base: self.replica.lock().epoch_base }
+    }
 }
 
 /// Queues `marker` at once for each of `partitions`. A marker is synced even where writes are cached, and with it all
 /// that came before.
 pub(crate) fn write_markers(
     marker: &Marker,
+    verified: Verified,
     partitions: &[Partition],
 ) -> impl Future<Output = Vec<Result<(), ErrorCode>>> + Send + use<> {
     let (now_ms, count) = (clock::unix_ms(), partitions.len());
@@ -54,7 +60,7 @@ pub(crate) fn write_markers(
             if partition.lane.log().is_full() {
                 return Err(AppendError::DiskFull.into());
             }
-            appends.push(partition, batch.clone(), Durability::Synced);
+            appends.push_verified(partition, batch.clone(), Durability::Synced, Some(verified));
         }
         Ok(appends.submit(now_ms))
     });

@@ -81,13 +81,14 @@ impl<'a> Gathering<'a> {
         let sent: Vec<_> =
             self.entering.iter().map(|(it, topic, _)| ((*topic, it.place.1), it.batch.clone())).collect();
         let writes = self.entering.drain(..).map(|(entering, ..)| entering).collect();
-        node.transactions.enter(self.transactional_id, producer, self.protocol, writes, now_ms).await.unwrap_or_else(
-            |code| {
+        node.transactions
+            .enter(node, self.transactional_id, producer, self.protocol, writes, now_ms)
+            .await
+            .unwrap_or_else(|code| {
                 if code.is_retriable() {
                     sent.iter().for_each(|(place, batch)| node.refusals.note(*place, batch, now_ms));
                 }
                 ready(vec![Err(AppendError::Unverified(code)); sent.len()]).boxed()
-            },
-        )
+            })
     }
 }

@@ -3,6 +3,7 @@
 mod gathering;
 mod ids;
 mod order;
+pub(crate) mod patience;
 mod validation;
 
 use std::sync::Arc;

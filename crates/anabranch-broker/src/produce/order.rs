@@ -1,8 +1,8 @@
-//! Keeps an idempotent producer's order across a refusal that it will retry, such as a full disk's.
+//! Keeps an idempotent producer's order across a refusal that it will retry, such as a full disk's or a follower's.
 //!
 //! A partition that knows the producer sees the gap itself. One that does not would take whichever batch came first.
 //!
-//! **Invariant:** no batch is let through while an earlier one of its producer, epoch and partition stands refused.
+//! **Invariant:** no batch of such a producer is let through while an earlier one of its epoch stands refused here.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -33,12 +33,14 @@ struct State {
 }
 
 impl Refusals {
-    /// Refuses `batch` if there is no room for it, or if it would overtake one that was refused.
+    /// Refuses `batch` if there is no room for it, or if it would overtake one that was refused. That one may since have
+    /// been written through another node, but then the producer `is_known` to the partition.
     pub(crate) fn admit(
         &self,
         (topic, index): (TopicId, i32),
         batch: &Batch,
         has_room: bool,
+        is_known: impl FnOnce() -> bool,
         now_ms: i64,
     ) -> Result<(), AppendError> {
         let mut verdict = if has_room { Ok(()) } else { Err(AppendError::DiskFull) };
@@ -52,7 +54,7 @@ impl Refusals {
         }
         // Sequence numbers wrap at 2^31, so the nearer way round says which is later.
         let overtaken = state.awaited.get(&key).copied().filter(|first| sent.wrapping_sub(*first) << 1 > 0);
-        match (has_room, overtaken) {
+        match (has_room, overtaken.filter(|_| !is_known())) {
             (true, Some(expected)) => verdict = Err(SequenceError::OutOfOrder { sent, expected }.into()),
             (true, None) => drop(state.awaited.remove(&key)),
             (false, None) if state.awaited.len() < REFUSALS_MAX => drop(state.awaited.insert(key, sent)),
@@ -65,9 +67,9 @@ impl Refusals {
         verdict
     }
 
-    /// Notes that `batch` was admitted, and then refused after all.
+    /// Notes that `batch` was refused for another reason that its producer will retry.
     pub(crate) fn note(&self, place: (TopicId, i32), batch: &Batch, now_ms: i64) {
-        let _refused = self.admit(place, batch, false, now_ms);
+        let _refused = self.admit(place, batch, false, || false, now_ms);
     }
 }
 
@@ -80,18 +82,21 @@ mod tests {
 
     #[test]
     fn nothing_overtakes_a_refused_batch_until_it_is_sent_again_or_forgotten() {
+        const KNOWN: i64 = 3;
         let refusals = Refusals::default();
         let send = |producer, sequence, has_room, now_ms| {
             let mut builder = BatchBuilder::new();
             builder.push(0, None, None, &[]);
             let mut batch = builder.finish(Compression::None, None).unwrap();
             batch.set_producer(ProducerId(producer), 0, sequence);
-            refusals.admit((TopicId::NONE, 0), &batch.freeze(), has_room, now_ms)
+            refusals.admit((TopicId::NONE, 0), &batch.freeze(), has_room, || producer == KNOWN, now_ms)
         };
         let overtakes = |sent, expected| Err(SequenceError::OutOfOrder { sent, expected }.into());
         assert_eq!([send(1, 0, false, 0), send(1, 1, false, 0)], [Err(AppendError::DiskFull); 2]);
         assert_eq!([send(1, 2, true, 0), send(1, 1, true, 0)], [overtakes(2, 0), overtakes(1, 0)]);
         assert_eq!([send(2, 7, true, 0), send(1, 0, true, 0), send(1, 1, true, 0)], [Ok(()); 3]);
+
+        assert_eq!([send(KNOWN, 0, false, 0), send(KNOWN, 9, true, 0)], [Err(AppendError::DiskFull), Ok(())]);
 
         assert_eq!(send(1, i32::MAX, false, 0), Err(AppendError::DiskFull));
         assert_eq!(send(1, 0, true, REMEMBERED_MS), overtakes(0, i32::MAX));

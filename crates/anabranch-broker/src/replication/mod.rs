@@ -7,6 +7,7 @@
 //! This module does not know what a proposal means.
 
 mod applier;
+mod copies;
 mod followers;
 mod format;
 mod group;
@@ -27,6 +28,7 @@ use anabranch_log::Place;
 use anabranch_protocol::ErrorCode;
 use bytes::Bytes;
 
+pub(crate) use self::copies::Shortfall;
 pub(crate) use self::group::{Control, Group, GroupError, GroupOptions, IfEmpty};
 pub(crate) use self::membership::Members;
 pub(crate) use self::mesh::{GroupId, Mesh};

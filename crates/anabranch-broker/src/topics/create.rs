@@ -68,8 +68,12 @@ fn with_defaults(draft: &mut Draft, name: &str) -> Result<Arc<Topic>, ItemError>
         _ => None,
     };
     if let Some((partitions, copies, segment_bytes)) = internal {
+        let mut configs = compacted(segment_bytes);
+        if name == TRANSACTIONS_TOPIC {
+            configs.insert("min.insync.replicas".into(), settings.transaction_state_log_min_isr.to_string());
+        }
         // No limit and no similar name may keep a coordinator from working.
-        let id = draft.create_topic_on(name, &draft.spread(partitions as usize, copies), compacted(segment_bytes));
+        let id = draft.create_topic_on(name, &draft.spread(partitions as usize, copies), configs);
         return find_by_id(draft, id);
     }
     let (num_partitions, replication_factor) = (UNSPECIFIED.into(), UNSPECIFIED);

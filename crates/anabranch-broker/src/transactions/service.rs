@@ -1,5 +1,6 @@
 //! The node's transaction coordinator: it sends each request to the machine that holds its id, and does their chores.
 
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -13,7 +14,7 @@ use tokio::time::{MissedTickBehavior, interval};
 
 use super::machine::{Courier, End, Filter, Init, Refusal, Renewed, TransactionMachine};
 use super::markers::{Delivery, Routes};
-use super::{Place, Protocol, Rules};
+use super::{Place, Protocol, Rules, Verdicts};
 use crate::coordinator::{Coordinator, Limits, Reply, TopicJournal};
 use crate::lane::Incarnation;
 use crate::metadata::{Image, TRANSACTIONS_TOPIC};
@@ -41,7 +42,7 @@ impl Transactions {
         };
         let journal = TopicJournal { topic: TRANSACTIONS_TOPIC, image: image.clone(), partitions: partitions.clone() };
         let (deliveries, due) = mpsc::unbounded_channel();
-        let routes = Arc::new(Routes { image, partitions, deliveries });
+        let routes = Arc::new(Routes { image, partitions, deliveries, attempts: 0.into() });
         let courier: Courier = Arc::new({
             let routes = routes.clone();
             move |ending, step| routes.send(ending, step)
@@ -96,7 +97,7 @@ impl Transactions {
         producer: Incarnation,
         protocol: Protocol,
         places: Vec<Place>,
-    ) -> Result<Vec<Result<(), ErrorCode>>, ErrorCode> {
+    ) -> Result<Verdicts, ErrorCode> {
         let key = named(id)?.to_owned();
         self.coordinator.run(id, move |machine, step| machine.admit(&key, producer, protocol, &places, step)).await?
     }
@@ -124,19 +125,22 @@ impl Transactions {
             ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
             ticks
         };
-        // The first tick comes at once. Each loads the machines that are not loaded, which resumes their endings.
         let mut aborts = every(node.settings().transaction_abort_interval_ms);
         let mut removals = every(node.settings().transaction_remove_interval_ms);
         let (mut due, mut underway) = (self.deliveries.lock().await, FuturesUnordered::new());
+        let abort_overdue = || drop(self.coordinator.run_everywhere(TransactionMachine::abort_overdue));
+        // A machine resumes its endings when it is loaded.
+        let mut following = pin!(self.coordinator.follow(node.partitions.changes(), abort_overdue));
         loop {
             // Nobody waits for these: what fails is done again at a later tick or attempt.
             tokio::select! {
-                Some(delivery) = due.recv() => underway.push(delivery.start(node)),
+                never = &mut following => match never {},
+                Some(delivery) = due.recv() => underway.push(delivery.complete(node)),
                 Some((ending, is_done)) = underway.next() => {
                     let id = ending.id.clone();
                     drop(self.coordinator.run(&id, move |machine, step| machine.report(&ending, is_done, step)));
                 }
-                _ = aborts.tick() => drop(self.coordinator.run_everywhere(TransactionMachine::abort_overdue)),
+                _ = aborts.tick() => abort_overdue(),
                 _ = removals.tick() => drop(self.coordinator.run_everywhere(|machine, step| machine.expire(step))),
             }
         }

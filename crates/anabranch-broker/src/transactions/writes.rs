@@ -2,14 +2,16 @@
 //!
 //! **Invariant:** a batch commits only if the record that has its partition in the transaction does.
 
-use anabranch_protocol::ErrorCode;
 use anabranch_protocol::batch::Batch;
+use anabranch_protocol::{ErrorCode, NodeId};
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 
-use super::{Place, Protocol, Transactions};
-use crate::coordinator::Gate;
-use crate::lane::{AppendError, Incarnation, Outcomes, Verified};
+use super::{Place, Protocol, Transactions, Verdicts, remote};
+use crate::coordinator::{Gate, partition_of};
+use crate::lane::{AppendError, Behind, Incarnation, Outcomes, Verified};
+use crate::metadata::TRANSACTIONS_TOPIC;
+use crate::node::Node;
 use crate::partitions::{Appends, Partition};
 use crate::replication::Durability;
 
@@ -23,35 +25,75 @@ pub(crate) struct Entering {
 }
 
 impl Transactions {
+    /// As [`admit`](Self::admit), wherever the coordinator is.
+    pub(crate) async fn vouch(
+        &self,
+        node: &Node,
+        id: &str,
+        producer: Incarnation,
+        protocol: Protocol,
+        places: Vec<Place>,
+    ) -> Result<Verdicts, ErrorCode> {
+        let verdicts = match coordinator_elsewhere(node, id) {
+            Some(coordinator) => remote::admit(node, coordinator, id, producer, protocol, &places).await,
+            None => self.admit(id, producer, protocol, places).await,
+        };
+        // The client did not choose that coordinator, and would look for another of its own.
+        verdicts.map_err(
+            |code| if code == ErrorCode::NOT_COORDINATOR { ErrorCode::COORDINATOR_NOT_AVAILABLE } else { code },
+        )
+    }
+
     /// Resolves once the batches are queued or refused, to the future of their outcomes.
     pub(crate) async fn enter(
         &self,
+        node: &Node,
         id: &str,
         producer: Incarnation,
         protocol: Protocol,
         writes: Vec<Entering>,
         now_ms: i64,
     ) -> Result<BoxFuture<'static, Outcomes>, ErrorCode> {
+        let places: Vec<_> = writes.iter().map(|write| write.place.clone()).collect();
+        if let Some(coordinator) = coordinator_elsewhere(node, id) {
+            let verdicts = remote::admit(node, coordinator, id, producer, protocol, &places).await?;
+            return Ok(submit(writes, verdicts, None, now_ms));
+        }
         let (key, routes) = (id.to_owned(), self.routes.clone());
         let queued = self.coordinator.run_deferred(id, move |machine, step, responder| {
-            let places: Vec<_> = writes.iter().map(|write| write.place.clone()).collect();
             let verdicts = machine.admit(&key, producer, protocol, &places, step);
-            let gate = match verdicts.as_ref().is_ok_and(|verdicts| verdicts.iter().all(Result::is_ok)) {
-                true => routes.gate(&key, writes.iter().map(|write| &write.partition), step),
-                // A refusal may rest on a record that has not committed.
-                false => Gate::Committed,
-            };
-            step.then(gate, move |passed| responder.send(passed.and(verdicts).map(|it| submit(writes, it, now_ms))));
+            // A refusal may rest on a record that has not committed.
+            let are_admitted = verdicts.as_ref().is_ok_and(|verdicts| verdicts.iter().all(Result::is_ok));
+            let behind =
+                routes.shortcut(&key, writes.iter().map(|write| &write.partition), step).filter(|_| are_admitted);
+            step.then(if behind.is_some() { Gate::Queued } else { Gate::Committed }, move |passed| {
+                responder.send(passed.and(verdicts).map(|verdicts| submit(writes, verdicts, behind, now_ms)));
+            });
         });
         queued.await
     }
 }
 
+fn coordinator_elsewhere(node: &Node, id: &str) -> Option<NodeId> {
+    let topic = node.metadata.image().topic(TRANSACTIONS_TOPIC).cloned()?;
+    node.leader_of(&topic, partition_of(id, topic.partition_count())).filter(|&leader| leader != node.id)
+}
+
 /// Queues the batches whose verdicts allow it.
-fn submit(writes: Vec<Entering>, verdicts: Vec<Result<(), ErrorCode>>, now_ms: i64) -> BoxFuture<'static, Outcomes> {
+fn submit(
+    writes: Vec<Entering>,
+    verdicts: Verdicts,
+    behind: Option<Behind>,
+    now_ms: i64,
+) -> BoxFuture<'static, Outcomes> {
     let mut appends = Appends::default();
     for (write, _) in writes.into_iter().zip(&verdicts).filter(|(_, verdict)| verdict.is_ok()) {
-        appends.push_verified(&write.partition, write.batch.into_bytes(), write.durability, Some(write.verified));
+        appends.push_verified(
+            &write.partition,
+            write.batch.into_bytes(),
+            write.durability,
+            Some(write.verified.behind(behind)),
+        );
     }
     let merge = |outcomes: Outcomes| {
         let mut outcomes = outcomes.into_iter();

@@ -5,6 +5,8 @@ mod admin;
 mod audit;
 mod authorization;
 mod cluster;
+mod cluster_coordinators;
+mod cluster_records;
 mod connections;
 mod durability;
 mod harness;

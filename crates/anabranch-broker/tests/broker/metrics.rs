@@ -1,5 +1,6 @@
 //! What `/metrics` says after known requests.
 
+use anabranch_broker::Broker;
 use anabranch_protocol::Offset;
 use anabranch_protocol::messages::offset_commit_request::{OffsetCommitRequestPartition, OffsetCommitRequestTopic};
 use anabranch_protocol::messages::{FindCoordinatorRequest, OffsetCommitRequest};
@@ -11,7 +12,11 @@ use crate::harness::{TestBroker, eventually};
 use crate::records::batch;
 
 pub(crate) async fn scrape(broker: &TestBroker) -> String {
-    let (mut stream, mut text) = (TcpStream::connect(broker.broker.admin_addr()).await.unwrap(), String::new());
+    scrape_of(&broker.broker).await
+}
+
+pub(crate) async fn scrape_of(broker: &Broker) -> String {
+    let (mut stream, mut text) = (TcpStream::connect(broker.admin_addr()).await.unwrap(), String::new());
     stream.write_all(b"GET /metrics HTTP/1.0\r\n\r\n").await.unwrap();
     stream.read_to_string(&mut text).await.unwrap();
     text

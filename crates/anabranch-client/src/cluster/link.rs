@@ -3,21 +3,21 @@
 //! **Invariant:** one attempt is made at a time, and all who waited for it share its outcome.
 
 use std::ops::RangeInclusive;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use anabranch_protocol::{NodeId, Request};
 use tokio::sync::Mutex;
 use tokio::time::Instant;
 
-use super::AddressBook;
+use super::{AddressBook, liveness};
 use crate::RequestError;
 use crate::connection::{Address, Connection, Dialer};
 
 pub(super) enum Target {
     Bootstrap(Address),
     /// Looked up at each attempt, because a broker may come back at another address.
-    Node(NodeId, AddressBook),
+    Node(NodeId, AddressBook, Weak<super::Shared>),
 }
 
 /// The way to one broker. Clones share the connection.
@@ -45,8 +45,28 @@ impl Link {
         Arc::ptr_eq(&self.0, &other.0)
     }
 
+    /// Whether the last attempt to connect failed, or one is being made.
+    pub(super) fn is_doubtful(&self) -> bool {
+        !self.0.state.try_lock().is_ok_and(|state| !matches!(*state, State::Failed { .. }))
+    }
+
+    /// Resolves if the broker stays silent beyond `hold` and the rest of the cluster no longer lists it.
+    pub(crate) async fn given_up(&self, hold: Duration) -> NodeId {
+        let Target::Node(node, _, cluster) = &self.0.target else { return std::future::pending().await };
+        liveness::given_up(cluster, *node, hold).await;
+        *node
+    }
+
     /// The live connection, or one attempt to open it once the backoff has passed. Cancel-safe.
     pub(crate) async fn connection(&self) -> Result<Connection, RequestError> {
+        tokio::select! {
+            biased;
+            connection = self.connection_unwatched() => connection,
+            node = self.given_up(Duration::ZERO) => Err(RequestError::UnknownBroker { node }),
+        }
+    }
+
+    pub(super) async fn connection_unwatched(&self) -> Result<Connection, RequestError> {
         let Shared { dialer, target, state } = &*self.0;
         let asked_at = Instant::now();
         let mut state = state.lock().await;
@@ -61,7 +81,7 @@ impl Link {
         };
         let address = match target {
             Target::Bootstrap(address) => Ok(address.clone()),
-            Target::Node(node, book) => {
+            Target::Node(node, book, _) => {
                 book.lock().get(node).cloned().ok_or(RequestError::UnknownBroker { node: *node })
             }
         };
@@ -98,7 +118,12 @@ impl Link {
     ) -> Result<R::Response, RequestError> {
         let connection = self.connection().await?;
         let version = connection.version::<R>(versions)?;
-        let response = connection.send(version, &build(version), hold);
+        let mut response = connection.send(version, &build(version), hold);
+        tokio::select! {
+            biased;
+            response = &mut response => return response,
+            _ = self.given_up(hold) => connection.abandon(),
+        }
         response.await
     }
 }

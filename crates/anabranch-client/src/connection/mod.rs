@@ -23,7 +23,7 @@ use bytes::Bytes;
 use pipeline::{Call, Pipeline};
 use session::{Peer, Session};
 use tokio::sync::mpsc::error::TrySendError;
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::{Notify, mpsc, oneshot};
 
 use crate::RequestError;
 use crate::config::ClientConfig;
@@ -50,6 +50,7 @@ struct Handle {
     peer: Peer,
     queue: mpsc::Sender<(Call, Frame)>,
     next_correlation_id: AtomicI32,
+    abandoned: Arc<Notify>,
 }
 
 impl Connection {
@@ -59,9 +60,9 @@ impl Connection {
         dialer.counters.connections.add(1);
         tracing::debug!(%address, "connected");
         let (queue, queued) = mpsc::channel(REQUESTS_QUEUED_MAX);
-        let peer = session.peer.clone();
-        tokio::spawn(Pipeline::new(session, queued).run());
-        Ok(Self(Arc::new(Handle { peer, queue, next_correlation_id: AtomicI32::new(0) })))
+        let (peer, abandoned) = (session.peer.clone(), Arc::new(Notify::new()));
+        tokio::spawn(Pipeline::new(session, queued).run(abandoned.clone()));
+        Ok(Self(Arc::new(Handle { peer, queue, next_correlation_id: AtomicI32::new(0), abandoned })))
     }
 
     /// The newest of `versions` that the broker has.
@@ -84,6 +85,11 @@ impl Connection {
         self.enqueue(version, request, Duration::ZERO, false)
     }
 
+    /// Fails every request on it, since its broker has left the cluster.
+    pub(crate) fn abandon(&self) {
+        self.0.abandoned.notify_one();
+    }
+
     pub(crate) fn is_closed(&self) -> bool {
         self.0.queue.is_closed()
     }
@@ -94,7 +100,7 @@ impl Connection {
     }
 
     fn enqueue<R: Request>(&self, version: i16, request: &R, hold: Duration, expects_answer: bool) -> Response<R> {
-        let Handle { peer, queue, next_correlation_id } = &*self.0;
+        let Handle { peer, queue, next_correlation_id, .. } = &*self.0;
         let correlation_id = next_correlation_id.fetch_add(1, Ordering::Relaxed) & i32::MAX;
         tracing::trace!(address = peer.address, api = %R::KEY, version, correlation_id, "sending");
         let (reply, frame) = oneshot::channel();

@@ -3,11 +3,12 @@
 //! **Invariant:** the first failure ends the connection and every request on it, so none overtakes an earlier one.
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anabranch_protocol::Frame;
 use bytes::Bytes;
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::{Notify, mpsc, oneshot};
 use tokio::time::Instant;
 
 use super::session::Session;
@@ -42,8 +43,13 @@ impl Pipeline {
         Self { session, queue, held: None, in_flight, oldest_since: Instant::now(), has_answered: false }
     }
 
-    pub(super) async fn run(mut self) {
-        let Err(mut error) = self.serve().await else { return };
+    pub(super) async fn run(mut self, abandoned: Arc<Notify>) {
+        let served = tokio::select! {
+            biased;
+            served = self.serve() => served,
+            () = abandoned.notified() => Err(self.session.peer.disconnected("the cluster no longer lists it")),
+        };
+        let Err(mut error) = served else { return };
         self.queue.close();
         let peer = &self.session.peer;
         peer.dialer.counters.connections_lost.add(1);

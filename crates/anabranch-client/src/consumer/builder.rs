@@ -159,6 +159,12 @@ impl ConsumerBuilder {
         self
     }
 
+    /// The consumer's rack, so that it can read from a replica there in place of the leader (`client.rack`; none).
+    pub fn rack(mut self, rack: impl Into<String>) -> Self {
+        self.config.rack = Some(rack.into());
+        self
+    }
+
     /// Which records of transactions to read (`isolation.level`; all).
     pub fn isolation(mut self, isolation: Isolation) -> Self {
         self.config.isolation = isolation;

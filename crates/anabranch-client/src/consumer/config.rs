@@ -99,6 +99,7 @@ pub(crate) struct ConsumerConfig {
     pub(super) reports_ends: bool,
     pub(super) checks_crcs: bool,
 
+    pub(super) rack: Option<String>,
     pub(super) fetch_wait_max: Duration,
     pub(super) fetch_bytes_min: usize,
     pub(super) fetch_bytes_max: usize,
@@ -131,6 +132,7 @@ impl Default for ConsumerConfig {
             creates_topics: false,
             reports_ends: false,
             checks_crcs: true,
+            rack: None,
             fetch_wait_max: Duration::from_millis(500),
             fetch_bytes_min: 1,
             fetch_bytes_max: 8 << 20,
@@ -162,6 +164,7 @@ impl Configurable for ConsumerConfig {
         Setting("allow.auto.create.topics", |c, v| assign(&mut c.creates_topics, boolean(v))),
         Setting("enable.partition.eof", |c, v| assign(&mut c.reports_ends, boolean(v))),
         Setting("check.crcs", |c, v| assign(&mut c.checks_crcs, boolean(v))),
+        Setting("client.rack", |c, v| assign(&mut c.rack, Ok(text(v)))),
         Setting("fetch.max.wait.ms", |c, v| assign(&mut c.fetch_wait_max, millis(v))),
         Setting("fetch.wait.max.ms", |c, v| assign(&mut c.fetch_wait_max, millis(v))),
         Setting("fetch.min.bytes", |c, v| assign(&mut c.fetch_bytes_min, bytes(v))),

@@ -9,7 +9,7 @@ use super::queue::Point;
 use super::queues::QueueId;
 use super::turn::{CallId, Retry, Turn};
 use super::{ConsumeError, Position, Reset};
-use crate::{ErrorCode, LeaderEpoch, Offset, RequestError, TopicId, TopicPartition};
+use crate::{ErrorCode, LeaderEpoch, NodeId, Offset, RequestError, TopicId, TopicPartition};
 
 pub(super) type Cursors = BTreeMap<TopicPartition, Cursor>;
 
@@ -44,6 +44,15 @@ pub(super) struct Release {
     pub(super) commit_until: Instant,
 }
 
+/// The replica to which a partition's leader has sent the consumer (KIP-392).
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Follower {
+    pub(super) node: NodeId,
+    /// The leader is asked again once it has another epoch, or at this time.
+    pub(super) leader_epoch: Option<LeaderEpoch>,
+    pub(super) until: Instant,
+}
+
 #[derive(Debug)]
 pub(super) struct Cursor {
     pub(super) queue: QueueId,
@@ -58,6 +67,7 @@ pub(super) struct Cursor {
     /// The question in flight. A seek forgets it, so that its answer is ignored.
     pub(super) asking: Option<CallId>,
     pub(super) retry: Retry,
+    pub(super) follower: Option<Follower>,
     /// When it last got data. Those that have waited longest come first in a fetch.
     pub(super) served_at: Option<Instant>,
     /// Its spillover was dropped, so its reader is slow and it is fetched in small pieces until it keeps up.
@@ -80,6 +90,7 @@ impl Cursor {
             checked: None,
             asking: None,
             retry: Retry::default(),
+            follower: None,
             served_at: None,
             is_rationed: false,
             committed: None,
@@ -105,7 +116,7 @@ impl Cursor {
     /// Discards what is buffered and every question in flight. A way to start must follow.
     pub(super) fn restart(&mut self, turn: &mut Turn) {
         (self.needs_committed, self.start, self.checked, self.asking) = (false, None, None, None);
-        self.fallback = None;
+        (self.fallback, self.follower) = (None, None);
         self.retry.reset();
         if let Some(queue) = turn.queues.get_mut(self.queue) {
             queue.restart(turn.config.auto_commit);
@@ -174,7 +185,8 @@ impl Cursor {
 
     /// Backs off after a broker refused to serve the partition.
     pub(super) fn refuse(&mut self, partition: &TopicPartition, code: ErrorCode, turn: &mut Turn) {
-        self.retry.back_off(turn);
+        self.retry.bide(turn);
+        self.follower = None;
         turn.agenda.doubts_metadata = true;
         // The subscription reports these, once for the whole topic.
         let is_described = turn.subscription.topic(partition.topic()).is_some_and(|topic| topic.is_described());

@@ -13,7 +13,7 @@ use anabranch_protocol::messages::{FetchRequest, FetchResponse};
 use bytes::Bytes;
 
 use super::budget::{Charge, Share};
-use super::cursor::{Cursor, Cursors, reset_position};
+use super::cursor::{Cursor, Cursors, Follower, reset_position};
 use super::lease::Term;
 use super::outage::Subject;
 use super::positions::Routed;
@@ -30,6 +30,8 @@ const IDLE_INTERVAL: Duration = Duration::from_millis(10);
 /// A response this small may lie in its connection's read buffer, so its batches are copied out at once.
 const SMALL_RESPONSE_BYTES: usize = 8 << 10;
 const THROTTLE_MAX: Duration = Duration::from_secs(60);
+/// How long the consumer reads from leaders after it could not reach a follower to which one had sent it.
+const RACKLESS_FOR: Duration = Duration::from_secs(30);
 
 #[derive(Debug, Default)]
 struct Source {
@@ -44,6 +46,7 @@ struct Source {
 #[derive(Debug, Default)]
 pub(super) struct Fetcher {
     sources: BTreeMap<NodeId, Source>,
+    rackless_until: Option<Instant>,
 }
 
 /// A partition that has room in its queue.
@@ -75,8 +78,11 @@ impl Fetcher {
             let is_free = source.in_flight.is_none() && source.throttled_until.is_none_or(|until| turn.is_due(until));
             if is_free
                 && source.retry.is_due(turn)
-                && let Some(request) = source.plan(routed, bytes_max, cursors, turn)
+                && let Some(mut request) = source.plan(routed, bytes_max, cursors, turn)
             {
+                if self.rackless_until.is_none_or(|until| until <= turn.now) {
+                    request.rack_id = turn.config.rack.clone().unwrap_or_default();
+                }
                 turn.queues.counters.fetches += 1;
                 let has_topic_ids = source.session.wanted.values().all(|wanted| wanted.topic_id.is_some());
                 turn.send(Call::Fetch { node, request, has_topic_ids });
@@ -112,10 +118,14 @@ impl Fetcher {
                 source.retry.reset();
                 let throttle = Duration::from_millis(response.throttle_time_ms.try_into().unwrap_or_default());
                 source.throttled_until = Some(turn.now + throttle.min(THROTTLE_MAX));
-                source.brought_nothing = !distribute(response, &source.session.wanted, cursors, turn);
+                source.brought_nothing = !distribute(node, response, &source.session.wanted, cursors, turn);
             }
             Err(cause) => {
                 source.retry.back_off(turn);
+                let dropped = cursors.values_mut().filter_map(|cursor| cursor.follower.take_if(|it| it.node == node));
+                if dropped.count() > 0 {
+                    self.rackless_until = Some(turn.now + RACKLESS_FOR.min(turn.timing.metadata_age_max));
+                }
                 turn.agenda.doubts_metadata = true;
                 turn.fail(Subject::Broker(node), &cause);
             }
@@ -209,6 +219,7 @@ fn candidates(routed: Routed, bytes_max: usize, cursors: &mut Cursors, turn: &mu
 
 /// Hands each partition its part of a response. Returns whether any got further.
 fn distribute(
+    node: NodeId,
     response: FetchResponse,
     wanted: &BTreeMap<TopicPartition, Wanted>,
     cursors: &mut Cursors,
@@ -234,6 +245,15 @@ fn distribute(
             }
             if matches!(part.error_code, ErrorCode::NONE | ErrorCode::TOPIC_AUTHORIZATION_FAILED) {
                 access_changed |= turn.subscription.note_read(&name, part.error_code == ErrorCode::NONE);
+            }
+            if let Some(node) = part.preferred_read_replica.known().filter(|&other| other != node) {
+                let until = turn.now + turn.timing.metadata_age_max;
+                cursor.follower = Some(Follower { node, leader_epoch: wanted.leader_epoch, until });
+            }
+            // Only the leader's word on which offsets exist counts.
+            if part.error_code == ErrorCode::OFFSET_OUT_OF_RANGE && cursor.follower.is_some_and(|it| it.node == node) {
+                cursor.refuse(&partition, ErrorCode::OFFSET_NOT_AVAILABLE, turn);
+                continue;
             }
             has_progressed |= accept(&partition, part, wanted, shared.as_ref(), cursor, turn);
         }

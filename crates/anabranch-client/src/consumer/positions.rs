@@ -29,7 +29,7 @@ pub(super) struct Route {
     pub(super) epoch: Option<LeaderEpoch>,
 }
 
-/// What a partition's leader can be asked for.
+/// What a broker can be asked for.
 #[derive(Debug, Default)]
 pub(super) struct Routed {
     pub(super) fetchable: Vec<(TopicPartition, Route)>,
@@ -46,7 +46,7 @@ pub(super) struct Positions {
 }
 
 impl Positions {
-    /// Asks what must be asked, and sorts the partitions that need nothing by their leaders.
+    /// Asks what must be asked, and sorts the partitions that need nothing by the brokers that they are read from.
     pub(super) fn drive(&mut self, cursors: &mut Cursors, turn: &mut Turn) -> BTreeMap<NodeId, Routed> {
         let mut routed = BTreeMap::<NodeId, Routed>::new();
         let mut lookups = BTreeMap::<NodeId, Vec<_>>::new();
@@ -81,7 +81,9 @@ impl Positions {
                 checks.entry(route.node).or_default().push((partition, asked, cursor));
                 leader.expects_more = true;
             } else if tail.is_some() {
-                leader.fetchable.push((partition.clone(), route));
+                cursor.follower.take_if(|follower| follower.leader_epoch != route.epoch || follower.until <= turn.now);
+                let source = cursor.follower.map_or(route.node, |follower| follower.node);
+                routed.entry(source).or_default().fetchable.push((partition.clone(), route));
             }
         }
         for (node, asked) in lookups {

@@ -51,9 +51,9 @@ impl Refresh {
 
     pub(super) fn handle(&mut self, query: &Query, outcome: Outcome<Vec<TopicMetadata>>, turn: &mut Turn) {
         (self.is_in_flight, self.has_failed) = (false, outcome.is_err());
-        self.retry.back_off(turn);
         match outcome {
             Ok(topics) => {
+                self.retry.bide(turn);
                 self.answered_at = Some(turn.now);
                 turn.recover(&Subject::Cluster);
                 turn.agenda.outages.forget_idle(turn.now);
@@ -61,7 +61,10 @@ impl Refresh {
                 turn.report_topic_errors();
                 topics.iter().for_each(|topic| note_health(topic, turn));
             }
-            Err(cause) => turn.fail(Subject::Cluster, &cause),
+            Err(cause) => {
+                self.retry.back_off(turn);
+                turn.fail(Subject::Cluster, &cause);
+            }
         }
     }
 }

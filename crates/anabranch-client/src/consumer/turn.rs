@@ -154,6 +154,12 @@ impl Retry {
         self.at = Some(turn.now + turn.timing.backoff.delay(self.failures).max(Duration::from_millis(1)));
     }
 
+    /// The same after an answer that may not help.
+    pub(super) fn bide(&mut self, turn: &Turn) {
+        self.failures = self.failures.saturating_add(1);
+        self.at = Some(turn.now + turn.timing.backoff.patient_delay(self.failures).max(Duration::from_millis(1)));
+    }
+
     pub(super) fn reset(&mut self) {
         *self = Self::default();
     }

@@ -123,7 +123,7 @@ async fn fetch_metadata(shared: Arc<Shared>, names: Vec<Arc<str>>) {
 
 async fn fetch_producer_id(shared: Arc<Shared>) {
     let request = |_| InitProducerIdRequest { transaction_timeout_ms: i32::MAX, ..Default::default() };
-    let answer = shared.client.cluster().call_any(0..=5, request).await.and_then(|response| {
+    let answer = shared.client.cluster().look_up(0..=5, request).await.and_then(|response| {
         RequestError::check(response.error_code)?;
         Ok(Stamp { id: response.producer_id, epoch: response.producer_epoch, sequence: 0 })
     });
@@ -137,7 +137,7 @@ async fn transact(shared: Arc<Shared>, call: Call) {
 
 async fn carry(shared: Arc<Shared>, node: NodeId, mut orders: mpsc::Receiver<Order>) {
     let link = shared.client.cluster().link(node);
-    let mut connection = None;
+    let mut connection: Option<Connection> = None;
     let mut in_flight = FuturesOrdered::new();
     loop {
         tokio::select! {
@@ -157,6 +157,7 @@ async fn carry(shared: Arc<Shared>, node: NodeId, mut orders: mpsc::Receiver<Ord
                     in_flight.push_back(send(connection.clone(), request, message, shared.config.acks));
                 }
             },
+            _ = link.given_up(Duration::ZERO), if !in_flight.is_empty() => connection.iter().for_each(Connection::abandon),
         }
     }
 }

@@ -171,7 +171,10 @@ impl Worker {
         let image = shared.node.metadata.image();
         let size = |answer: &PartitionData| answer.records.as_ref().map_or(0, |records| records.len());
         let bytes = response.responses.iter().flat_map(|topic| &topic.partitions).map(size).sum();
-        if bytes > 0 && !shared.node.partitions.admits(bytes, &image) {
+        let lane_of = |(name, index): &Key| image.topic(name)?.lane(*index);
+        let lacks_room = || self.cursors.keys().filter_map(lane_of).any(|lane| !shared.node.has_room_for(lane));
+        let is_follower_full = shared.node.cluster.view().full().next().is_some() && lacks_room();
+        if bytes > 0 && (is_follower_full || !shared.node.partitions.admits(bytes, &image)) {
             return Err(Setback::Faulted(AppendError::DiskFull.to_string()));
         }
         let is_paused = image.shadows().link(&shared.running.spec.name).is_none_or(|link| link.paused);

@@ -1,7 +1,7 @@
 //! The transactions that are decided, from the first attempt to write their markers until a record says they ended.
 //!
-//! **Invariant:** only the newest attempt can end one. Attempts reach a partition in order, so no marker of an earlier
-//! one can land in the producer's next transaction.
+//! **Invariant:** only the newest attempt can end one. It reaches every partition, which from then on refuses the
+//! markers of earlier ones, so none can land in the producer's next transaction.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -28,7 +28,7 @@ pub(crate) struct Ending {
     pub(crate) id: String,
     pub(crate) marker: Marker,
     pub(crate) places: Vec<Place>,
-    /// A later attempt must stay behind the earlier ones.
+    /// Only the first is made in the same step as the decision.
     pub(crate) is_first: bool,
 }
 

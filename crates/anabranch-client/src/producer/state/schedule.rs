@@ -100,8 +100,9 @@ impl Errand {
 
     fn finish(&mut self, error: Option<RequestError>, now: Instant, backoff: BackoffRange) {
         self.streak = self.streak.saturating_add(1);
+        let delay = if error.is_some() { backoff.delay(self.streak) } else { backoff.patient_delay(self.streak) };
         // If it was hurried while it ran, the next one does not wait.
-        self.not_before = self.not_before.map(|_| now + backoff.delay(self.streak));
+        self.not_before = self.not_before.map(|_| now + delay);
         (self.is_running, self.error) = (false, error);
     }
 }

@@ -1,0 +1,221 @@
+//! Transactions and groups whose coordinators and partitions are on different nodes, and change hands.
+
+use anabranch_protocol::batch::Batch;
+use anabranch_protocol::messages::*;
+use anabranch_protocol::{ErrorCode, Offset, ProducerId};
+use bytes::Bytes;
+
+use crate::harness::{Connection, eventually};
+use crate::records::{BY_NAME, batch, fetch, produce, sole};
+use crate::test_cluster::TestCluster;
+
+const GROUP: i8 = 0;
+const TRANSACTION: i8 = 1;
+const PARTITIONS: i32 = 3;
+/// So that nothing happens only because a timer has run.
+const NO_TICKS: (&str, &str) = ("transaction.abort.timed.out.transaction.cleanup.interval.ms", "3600000");
+
+impl TestCluster {
+    async fn coordinator(&self, key_type: i8, key: &str) -> usize {
+        let mut found = None;
+        eventually("there is a coordinator", async || {
+            let request = FindCoordinatorRequest { key_type, coordinator_keys: vec![key.into()], ..Default::default() };
+            let named = self.connect_any().await.ask(request).await.coordinators[0].node_id;
+            found = usize::try_from(named.0).ok().filter(|&id| self.nodes[id].broker.is_some());
+            found.is_some()
+        })
+        .await;
+        found.unwrap()
+    }
+
+    async fn to_coordinator(&self, key_type: i8, key: &str) -> Connection {
+        self.connect(self.coordinator(key_type, key).await).await
+    }
+
+    /// Waits until partition `index` of `t` ends at `end` and has nothing open, and counts its aborted transactions.
+    async fn settled(&self, index: i32, end: i64) -> usize {
+        let mut aborted = 0;
+        eventually("the markers arrive", async || {
+            let mut request = FetchRequest { isolation_level: 1, ..fetch("t", 0) };
+            request.topics[0].partitions[0].partition = index;
+            let mut leader = self.connect(self.leader("t", index as usize).await).await;
+            let answer = sole(leader.ask_at(BY_NAME, request).await);
+            aborted = answer.aborted_transactions.unwrap_or_default().len();
+            answer.last_stable_offset >= Offset(end) && answer.last_stable_offset == answer.high_watermark
+        })
+        .await;
+        aborted
+    }
+}
+
+/// Tries again as a client does.
+async fn succeed(mut attempt: impl AsyncFnMut() -> ErrorCode) {
+    eventually("the request succeeds", async || {
+        let code = attempt().await;
+        assert!(code == ErrorCode::NONE || code.is_retriable(), "{code}");
+        code == ErrorCode::NONE
+    })
+    .await;
+}
+
+/// The producer with the transactional id `x`, in the protocol that has an epoch for each transaction.
+#[derive(Default)]
+struct Transactor {
+    producer_id: ProducerId,
+    producer_epoch: i16,
+}
+
+impl Transactor {
+    async fn start(cluster: &TestCluster, transaction_timeout_ms: i32) -> Self {
+        let mut started = Self::default();
+        succeed(async || {
+            let transactional_id = Some("x".into());
+            let request = InitProducerIdRequest { transactional_id, transaction_timeout_ms, ..Default::default() };
+            let response = cluster.to_coordinator(TRANSACTION, "x").await.ask(request).await;
+            started = Self { producer_id: response.producer_id, producer_epoch: response.producer_epoch };
+            response.error_code
+        })
+        .await;
+        started
+    }
+
+    async fn try_write(&self, cluster: &TestCluster, index: i32, version: i16) -> ErrorCode {
+        let mut edited = Batch::parse(batch(b"x")).unwrap().edit();
+        edited.set_producer(self.producer_id, self.producer_epoch, 0).set_transactional();
+        let mut request = produce("t", edited.freeze().into_bytes());
+        (request.transactional_id, request.topic_data[0].partition_data[0].index) = (Some("x".into()), index);
+        let mut leader = cluster.connect(cluster.leader("t", index as usize).await).await;
+        leader.ask_at(version, request).await.responses[0].partition_responses[0].error_code
+    }
+
+    async fn write_everywhere(&self, cluster: &TestCluster) {
+        for index in 0..PARTITIONS {
+            succeed(async || self.try_write(cluster, index, BY_NAME).await).await;
+        }
+    }
+
+    async fn commit_offset(&self, cluster: &TestCluster, group: &str, offset: i64) {
+        use txn_offset_commit_request::*;
+        let partition = TxnOffsetCommitRequestPartition { committed_offset: Offset(offset), ..Default::default() };
+        let topic = TxnOffsetCommitRequestTopic { name: "t".into(), partitions: vec![partition], ..Default::default() };
+        let request = TxnOffsetCommitRequest {
+            transactional_id: "x".into(),
+            group_id: group.into(),
+            producer_id: self.producer_id,
+            producer_epoch: self.producer_epoch,
+            topics: vec![topic],
+            ..Default::default()
+        };
+        succeed(async || {
+            cluster.to_coordinator(GROUP, group).await.ask_at(5, request.clone()).await.topics[0].partitions[0]
+                .error_code
+        })
+        .await;
+    }
+
+    async fn end(&mut self, cluster: &TestCluster, committed: bool) {
+        let Self { producer_id, producer_epoch } = *self;
+        succeed(async || {
+            let request = EndTxnRequest { transactional_id: "x".into(), producer_id, producer_epoch, committed };
+            let response = cluster.to_coordinator(TRANSACTION, "x").await.ask(request).await;
+            self.producer_epoch = response.producer_epoch;
+            response.error_code
+        })
+        .await;
+    }
+}
+
+async fn fetch_offset(connection: &mut Connection, group: &str) -> Result<Option<i64>, ErrorCode> {
+    let request = OffsetFetchRequest { group_id: group.into(), topics: None, ..Default::default() };
+    let response = connection.ask_at(7, request).await;
+    response.error_code.into_result().map(|()| response.topics.first().map(|it| it.partitions[0].committed_offset.0))
+}
+
+async fn await_offset(cluster: &TestCluster, group: &str, offset: Option<i64>) {
+    eventually("the group has the offset", async || {
+        fetch_offset(&mut cluster.to_coordinator(GROUP, group).await, group).await == Ok(offset)
+    })
+    .await;
+}
+
+async fn started() -> TestCluster {
+    let cluster = TestCluster::start_with(3, &[NO_TICKS]).await;
+    cluster.make_topic("t", PARTITIONS, &[]).await;
+    cluster
+}
+
+#[tokio::test]
+async fn a_transaction_spans_the_nodes_and_outlives_its_coordinator() {
+    // Neighbouring partitions, and so these groups, have different leaders.
+    const GROUPS: [&str; 3] = ["a", "b", "c"];
+    let mut cluster = started().await;
+    let mut producer = Transactor::start(&cluster, 60_000).await;
+    for index in 0..PARTITIONS {
+        assert_eq!(producer.try_write(&cluster, index, 11).await, ErrorCode::TRANSACTION_ABORTABLE);
+    }
+    for (round, commits, stops_coordinator) in [(1, true, false), (2, false, false), (3, true, true)] {
+        producer.write_everywhere(&cluster).await;
+        for group in GROUPS {
+            producer.commit_offset(&cluster, group, round).await;
+        }
+        if stops_coordinator {
+            cluster.stop(cluster.coordinator(TRANSACTION, "x").await).await;
+        }
+        producer.end(&cluster, commits).await;
+        for index in 0..PARTITIONS {
+            assert_eq!(cluster.settled(index, round * 2).await, usize::from(round >= 2));
+        }
+        for group in GROUPS {
+            await_offset(&cluster, group, Some(if commits { round } else { round - 1 })).await;
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_new_coordinator_aborts_what_is_overdue_without_being_asked() {
+    let mut cluster = started().await;
+    let producer = Transactor::start(&cluster, 1).await;
+    succeed(async || producer.try_write(&cluster, 0, BY_NAME).await).await;
+    cluster.stop(cluster.coordinator(TRANSACTION, "x").await).await;
+    assert_eq!(cluster.settled(0, 2).await, 1);
+}
+
+#[tokio::test]
+async fn a_transaction_ends_though_its_topic_is_deleted_and_the_offsets_go_too() {
+    let cluster = started().await;
+    let mut producer = Transactor::start(&cluster, 60_000).await;
+    producer.commit_offset(&cluster, "a", 5).await;
+    producer.end(&cluster, true).await;
+    await_offset(&cluster, "a", Some(5)).await;
+    producer.write_everywhere(&cluster).await;
+    let topic = delete_topics_request::DeleteTopicState { name: Some("t".into()), ..Default::default() };
+    cluster.connect_any().await.ask(DeleteTopicsRequest { topics: vec![topic], ..Default::default() }).await;
+    producer.end(&cluster, true).await;
+    assert!(Transactor::start(&cluster, 60_000).await.producer_epoch > producer.producer_epoch);
+    await_offset(&cluster, "a", None).await;
+}
+
+#[tokio::test]
+async fn a_deposed_coordinator_releases_who_waits_and_answers_nothing_from_memory() {
+    let mut cluster = TestCluster::start_with(3, &[("group.initial.rebalance.delay.ms", "3600000")]).await;
+    let coordinator = cluster.coordinator(GROUP, "g").await;
+    let (mut joining, mut asking) = (cluster.connect(coordinator).await, cluster.connect(coordinator).await);
+    eventually("it coordinates", async || fetch_offset(&mut asking, "g").await == Ok(None)).await;
+    let protocol = join_group_request::JoinGroupRequestProtocol { name: "range".into(), metadata: Bytes::new() };
+    let join = JoinGroupRequest {
+        group_id: "g".into(),
+        session_timeout_ms: 600_000,
+        rebalance_timeout_ms: 3_600_000,
+        protocol_type: "consumer".into(),
+        protocols: vec![protocol],
+        ..Default::default()
+    };
+    joining.send(3, join).await;
+    eventually("the member waits", async || !asking.ask(ListGroupsRequest::default()).await.groups.is_empty()).await;
+
+    for other in (0..3).filter(|&id| id != coordinator) {
+        cluster.stop(other).await;
+    }
+    assert_eq!(joining.receive::<JoinGroupRequest>().await.error_code, ErrorCode::NOT_COORDINATOR);
+    assert_eq!(fetch_offset(&mut asking, "g").await, Err(ErrorCode::NOT_COORDINATOR));
+}
