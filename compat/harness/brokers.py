@@ -11,7 +11,7 @@ import struct
 import subprocess
 import urllib.request
 import uuid
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -152,6 +152,7 @@ class Anabranch:
 @dataclass(frozen=True)
 class Kafka:
     jvm_options: Sequence[str] = installs.JVM_OPTIONS
+    jars: Callable[[], Path] = installs.kafka_jars
     name = "kafka"
 
     def command(self, broker: Broker) -> list[str]:
@@ -162,9 +163,9 @@ class Kafka:
             # The founders derive the same id from their first member's directory.
             cluster_id = uuid.uuid5(uuid.NAMESPACE_URL, str(broker.peers[0].directory))
             text = base64.urlsafe_b64encode(cluster_id.bytes).decode().rstrip("=")
-            storage_tool = installs.java("kafka.tools.StorageTool")
+            storage_tool = installs.java("kafka.tools.StorageTool", jars=self.jars)
             installs.run(*storage_tool, "format", f"--cluster-id={text}", "--config", file)
-        return [*installs.java("kafka.Kafka", self.jvm_options), str(file)]
+        return [*installs.java("kafka.Kafka", self.jvm_options, self.jars), str(file)]
 
     def _settings(self, broker: Broker) -> dict[str, str]:
         copies = str(min(3, len(broker.peers)))

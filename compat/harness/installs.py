@@ -91,22 +91,30 @@ def maven_jars(name: str, pom: Path) -> Path:
     return _installed(name, [pom], lambda directory: _fetch_jars(pom.parent, directory))
 
 
-@functools.cache
-def kafka_jars() -> Path:
+def _kafka(name: str, project: Path) -> Path:
     def install(directory: Path) -> None:
-        _fetch_jars(COMPAT, directory)
+        _fetch_jars(project, directory)
         (directory / "simplelogger.properties").write_text("org.slf4j.simpleLogger.defaultLogLevel=warn\n")
 
-    return _installed("kafka", [COMPAT / "pom.xml"], install)
+    return _installed(name, [project / "pom.xml"], install)
 
 
-def kafka_classpath() -> str:
-    return f"{kafka_jars()}/*{os.pathsep}{kafka_jars()}"
+@functools.cache
+def kafka_jars() -> Path:
+    return _kafka("kafka", COMPAT)
 
 
-def java(main_class: str, jvm_options: Sequence[str] = JVM_OPTIONS) -> list[str]:
+def kafka_3_jars() -> Path:
+    return _kafka("kafka-3", CLIENTS / "kafka-3")
+
+
+def kafka_classpath(jars: Callable[[], Path] = kafka_jars) -> str:
+    return f"{jars()}/*{os.pathsep}{jars()}"
+
+
+def java(main_class: str, jvm_options: Sequence[str] = JVM_OPTIONS, jars: Callable[[], Path] = kafka_jars) -> list[str]:
     """The command that runs one of Kafka's classes."""
-    return [toolchain("java"), *jvm_options, "-cp", kafka_classpath(), main_class]
+    return [toolchain("java"), *jvm_options, "-cp", kafka_classpath(jars), main_class]
 
 
 def streams_java() -> list[str]:

@@ -19,6 +19,11 @@ pub(crate) fn require_authorizer(image: &Image) -> Result<(), ItemError> {
 
 /// One that exists already is no error.
 pub(crate) fn create_acl(draft: &mut Draft, acl: &Acl) -> Result<(), ItemError> {
+    create_acl_for(draft, acl, "")
+}
+
+/// The same for a shadow link. One that exists already does not become the link's.
+pub(crate) fn create_acl_for(draft: &mut Draft, acl: &Acl, link: &str) -> Result<(), ItemError> {
     acl.validate().map_err(ItemError::invalid_request)?;
     let acls = &draft.policy().acls;
     if acls.contains(acl) {
@@ -27,7 +32,7 @@ pub(crate) fn create_acl(draft: &mut Draft, acl: &Acl) -> Result<(), ItemError> 
     if acls.len() >= ACLS_MAX {
         return Err(ItemError::new(ErrorCode::POLICY_VIOLATION, format!("a cluster keeps at most {ACLS_MAX} ACLs")));
     }
-    draft.add_acl(acl);
+    draft.add_acl(acl, link);
     Ok(())
 }
 

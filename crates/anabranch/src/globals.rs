@@ -23,7 +23,7 @@ pub(crate) struct Globals {
     /// text or json; `topic produce` and `topic consume` also take a format string [default: text]
     #[arg(short, long, value_name = "FORMAT")]
     pub(crate) format: Option<String>,
-    /// Do not ask before deleting anything
+    /// Do not ask before doing what cannot be undone
     #[arg(long)]
     pub(crate) no_confirm: bool,
     /// Log what the client does on standard error

@@ -18,7 +18,7 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
-use crate::commands::{bench, cluster, completion, group, profile, security, serve, topic};
+use crate::commands::{bench, cluster, completion, group, profile, security, serve, shadow, topic};
 use crate::context::Context;
 use crate::failure::Failure;
 use crate::globals::Globals;
@@ -61,6 +61,9 @@ enum ClientCommand {
     /// Inspect the cluster, and set quotas
     #[command(subcommand)]
     Cluster(cluster::Command),
+    /// Copy another cluster at the same offsets, and take over from it
+    #[command(subcommand)]
+    Shadow(shadow::Command),
     /// Measure throughput and latency
     #[command(subcommand)]
     Bench(bench::Command),
@@ -78,6 +81,7 @@ impl ClientCommand {
             Self::Group(command) => command.run(cx).await,
             Self::Security(command) => command.run(cx).await,
             Self::Cluster(command) => command.run(cx).await,
+            Self::Shadow(command) => command.run(cx).await,
             Self::Bench(command) => command.run(cx).await,
             Self::Profile(command) => command.run(cx),
             Self::Completion(args) => args.run(command_line()),

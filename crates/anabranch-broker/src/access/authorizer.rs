@@ -3,7 +3,7 @@
 //! **Invariant:** what is remembered from one policy is never used under another, so a change holds from the next
 //! request on every connection.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 use std::sync::Arc;
 
@@ -12,7 +12,7 @@ use foldhash::HashMap;
 use parking_lot::Mutex;
 
 use super::acls::Grants;
-use super::{Acls, Identity, Member, MemberKind, Resource, Rights, Roles, role_principal};
+use super::{Acl, Acls, Identity, Member, MemberKind, Resource, Rights, Roles, role_principal};
 
 const EVERYONE: &str = "User:*";
 /// A decision that took fewer steps than this is as quick to make again as to look up.
@@ -32,10 +32,16 @@ pub(crate) struct Policy {
     /// The principals that ACLs do not bind.
     pub(crate) superusers: BTreeSet<String>,
     pub(crate) acls: Arc<Acls>,
+    /// The ACLs that shadow links have made, each with its link's name.
+    pub(crate) makers: Arc<BTreeMap<Acl, String>>,
     pub(crate) roles: Arc<Roles>,
 }
 
 impl Policy {
+    pub(crate) fn acls_made_by<'a>(&'a self, link: &'a str) -> impl Iterator<Item = &'a Acl> {
+        self.makers.iter().filter(move |(_, maker)| *maker == link).map(|(acl, _)| acl)
+    }
+
     pub(crate) fn is_superuser(&self, identity: &Identity) -> bool {
         self.superusers.contains(&identity.principal())
     }

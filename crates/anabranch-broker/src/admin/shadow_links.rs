@@ -18,6 +18,7 @@ use crate::shadow::handover::{self, Handover};
 use crate::shadow::links::{self, LinkError};
 use crate::shadow::preview::Preview;
 use crate::shadow::status::{LinkDescription, LinkStatus};
+use crate::shadow::verify::{self, Verified, Verify};
 use crate::shadow::{self, Attachments, Setback, Spec};
 
 pub(super) fn routes() -> OpenApiRouter {
@@ -29,6 +30,7 @@ pub(super) fn routes() -> OpenApiRouter {
         .routes(routes!(resume_link))
         .routes(routes!(fail_over))
         .routes(routes!(promote))
+        .routes(routes!(verify_partition))
 }
 
 impl From<LinkError> for Refusal {
@@ -243,4 +245,15 @@ async fn promote(
 ) -> Result<Json<Handover>, Refusal> {
     let (topics, dry_run) = Takeover::of(&body)?;
     Ok(Json(handover::promote(&node, &name, topics.as_deref(), dry_run).await?))
+}
+
+/// Compares a partition with its source's for a few seconds. Repeat it with the answer's offsets until they meet.
+#[utoipa::path(post, path = "/v1/shadow-links/{name}/verify", tag = "shadow links", params(("name" = String, Path)),
+    request_body = Verify, responses((status = 200, body = Verified), (status = "4XX", body = Refusal)))]
+async fn verify_partition(
+    Extension(node): Extension<Arc<Node>>,
+    Name(name): Name,
+    Extension(body): Extension<Body>,
+) -> Result<Json<Verified>, Refusal> {
+    Ok(Json(verify::step(&node, &name, body.parse().map_err(Refusal::bad_request)?).await?))
 }

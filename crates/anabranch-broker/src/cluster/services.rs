@@ -18,5 +18,7 @@ pub(crate) fn offer_services(node: &Arc<Node>) {
     services.answer(node, steering::answer_give_back);
     services.answer(node, quorum::answer_describe);
     services.answer(node, crate::shadow::survey::answer);
+    services.answer(node, crate::shadow::offset_sync::answer);
+    services.answer(node, crate::shadow::verify::answer);
     node.peers.offer(services);
 }

@@ -25,7 +25,7 @@ use tokio::sync::watch;
 
 pub(crate) use self::classic::{Join, join_refusal, sync_refusal};
 pub(crate) use self::consumer::{Heartbeat, Matches, Refusal};
-pub(crate) use self::machine::{GroupSummary, no_offset};
+pub(crate) use self::machine::{GroupCopy, GroupSummary, OffsetCopy, no_offset};
 pub(crate) use self::service::Groups;
 use crate::coordinator;
 use crate::metadata::Image;

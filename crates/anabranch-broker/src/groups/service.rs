@@ -19,12 +19,12 @@ use anabranch_protocol::{ErrorCode, TopicId};
 use futures_util::future::join_all;
 use tokio::sync::watch;
 
-use super::machine::{GroupMachine, GroupSummary};
+use super::machine::{GroupCopy, GroupMachine, GroupSummary};
 use super::patterns::Patterns;
 use super::{Heartbeat, Join, Matches, Refusal, Rules};
 use crate::coordinator::{Coordinator, Journal, Limits, Part, Reply};
 use crate::lane::{Incarnation, Marker, Verified};
-use crate::metadata::Image;
+use crate::metadata::{Image, Metadata};
 
 /// The memory that all groups and offsets of a node may take.
 const STATE_BYTES_MAX: usize = 1 << 30;
@@ -110,6 +110,34 @@ impl Groups {
             groups.commit(request, true, step)
         });
         committed.await?
+    }
+
+    /// Stores what a shadow link has read at its source, where that differs. Gives the groups that failed, and why.
+    pub(crate) async fn copy_offsets(&self, copies: Vec<GroupCopy>, metadata: &Metadata) -> Vec<(String, ErrorCode)> {
+        let ids: Vec<_> = copies.iter().map(|copy| copy.group.clone()).collect();
+        let planned = self.coordinator.run_each(
+            copies,
+            |copy| &copy.group,
+            |groups, step, copies| copies.into_iter().map(|copy| groups.plan_copy(copy, step)).collect(),
+        );
+        let (mut plans, mut failed) = (Vec::new(), Vec::new());
+        for (id, planned) in ids.into_iter().zip(planned.await) {
+            match planned {
+                Ok(plan) => plans.extend((!plan.changes.is_empty()).then_some(plan)),
+                Err(code) => failed.push((id, code)),
+            }
+        }
+        if !plans.is_empty() {
+            metadata.catch_up().await;
+        }
+        let ids: Vec<_> = plans.iter().map(|plan| plan.group.clone()).collect();
+        let copied = plans.into_iter().map(|plan| {
+            let id = plan.group.clone();
+            self.coordinator.run(&id, move |groups, step| groups.copy(plan, step))
+        });
+        let outcomes = ids.into_iter().zip(join_all(copied).await);
+        failed.extend(outcomes.filter_map(|(id, outcome)| Some((id, outcome.flatten().err()?))));
+        failed
     }
 
     /// Queues `marker` at once for one partition of `__consumer_offsets`.

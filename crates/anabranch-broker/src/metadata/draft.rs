@@ -8,7 +8,7 @@ use std::sync::Arc;
 use anabranch_protocol::{NodeId, TopicId};
 
 use super::nodes::LaneRecord;
-use super::policy::RoleRecord;
+use super::policy::{AclRecord, RoleRecord};
 use super::quota::QuotaRecord;
 use super::record::{BrokerConfigsRecord, Command, Fact, GroupConfigsRecord, Record, TopicRecord};
 use super::users::UserRecord;
@@ -95,8 +95,9 @@ impl Draft {
         first..first + count
     }
 
-    pub(crate) fn add_acl(&mut self, acl: &Acl) {
-        self.write(Fact::Acl(acl.into()));
+    /// `link` is the shadow link that may delete it again, or empty.
+    pub(crate) fn add_acl(&mut self, acl: &Acl, link: &str) {
+        self.write(Fact::Acl(AclRecord::new(acl, link)));
     }
 
     pub(crate) fn remove_acl(&mut self, acl: &Acl) {

@@ -13,7 +13,7 @@ use super::operations::Operations;
 use super::record::{Fact, TopicRecord};
 use super::shadows::Shadows;
 use super::{LaneId, LaneInfo, NodeInfo, policy};
-use crate::access::{Acls, Policy};
+use crate::access::Policy;
 use crate::config::{GroupSettings, Settings, TopicSettings};
 use crate::login::Users;
 use crate::metrics::Traffic;
@@ -233,8 +233,8 @@ impl Image {
             Fact::ShadowTopicDeleted(id) => Arc::make_mut(&mut self.shadows).remove_topic(id.get()),
             Fact::Operations(operations) => self.operations = operations,
             Fact::NextProducerId(id) => self.next_producer_id = ProducerId(id),
-            Fact::Acl(record) => record.acl().into_iter().for_each(|acl| self.acls_mut().insert(acl)),
-            Fact::AclDeleted(record) => record.acl().iter().for_each(|acl| self.acls_mut().remove(acl)),
+            Fact::Acl(record) => record.add_to(self.policy_mut()),
+            Fact::AclDeleted(record) => record.remove_from(self.policy_mut()),
             Fact::Role(role) => Arc::make_mut(&mut self.policy_mut().roles).set(&role.name, role.members()),
             Fact::RoleDeleted(name) => Arc::make_mut(&mut self.policy_mut().roles).remove(&name),
             Fact::Superuser(principal) => drop(self.policy_mut().superusers.insert(principal)),
@@ -248,10 +248,6 @@ impl Image {
         let policy = Arc::make_mut(&mut self.policy);
         policy.version += 1;
         policy
-    }
-
-    fn acls_mut(&mut self) -> &mut Acls {
-        Arc::make_mut(&mut self.policy_mut().acls)
     }
 
     fn resolve_settings(&mut self) {

@@ -26,6 +26,9 @@ pub(super) struct AclRecord {
     operation: i32,
     #[prost(int32, tag = 7)]
     permission: i32,
+    /// The shadow link that made it, or empty.
+    #[prost(string, tag = 8)]
+    link: String,
 }
 
 #[derive(Clone, Message)]
@@ -39,6 +42,25 @@ pub(super) struct RoleRecord {
 }
 
 impl AclRecord {
+    pub(super) fn new(acl: &Acl, link: &str) -> Self {
+        Self { link: link.into(), ..acl.into() }
+    }
+
+    pub(super) fn add_to(self, policy: &mut Policy) {
+        let Ok(acl) = self.acl() else { return };
+        match self.link.is_empty() {
+            true => forget_maker(policy, &acl),
+            false => drop(Arc::make_mut(&mut policy.makers).insert(acl.clone(), self.link)),
+        }
+        Arc::make_mut(&mut policy.acls).insert(acl);
+    }
+
+    pub(super) fn remove_from(&self, policy: &mut Policy) {
+        let Ok(acl) = self.acl() else { return };
+        forget_maker(policy, &acl);
+        Arc::make_mut(&mut policy.acls).remove(&acl);
+    }
+
     pub(super) fn acl(&self) -> Result<Acl, String> {
         let codes = [self.resource_type, self.pattern_type, self.operation, self.permission];
         Acl::from_parts(codes.map(|code| code as i8), [&self.name, &self.principal, &self.host])
@@ -46,9 +68,15 @@ impl AclRecord {
 
     /// Lengths come first, so that no two ACLs have the same key whatever their texts hold.
     pub(super) fn key(&self) -> String {
-        let Self { resource_type, pattern_type, name, principal, host, operation, permission } = self;
+        let Self { resource_type, pattern_type, name, principal, host, operation, permission, .. } = self;
         let lens = format!("{}/{}", name.len(), principal.len());
         format!("acl/{resource_type}/{pattern_type}/{operation}/{permission}/{lens}/{name}{principal}{host}")
+    }
+}
+
+fn forget_maker(policy: &mut Policy, acl: &Acl) {
+    if policy.makers.contains_key(acl) {
+        Arc::make_mut(&mut policy.makers).remove(acl);
     }
 }
 
@@ -62,6 +90,7 @@ impl From<&Acl> for AclRecord {
             host: acl.host.to_string(),
             operation: acl.operation.code().into(),
             permission: acl.permission.code().into(),
+            link: String::new(),
         }
     }
 }

@@ -175,7 +175,10 @@ impl Draft {
         self.write(Fact::Link(link.into()));
     }
 
+    /// The ACLs that it made stay, and are no longer any link's.
     pub(crate) fn remove_link(&mut self, name: &str) {
+        let made: Vec<_> = self.policy().acls_made_by(name).cloned().collect();
+        made.iter().for_each(|acl| self.add_acl(acl, ""));
         self.write(Fact::LinkDeleted(name.into()));
     }
 

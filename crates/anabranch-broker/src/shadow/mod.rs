@@ -7,13 +7,15 @@
 //! | On | Runs |
 //! |---|---|
 //! | the controller | a link's [tasks], the [promotion] of its topics, and the end of each [handover] |
-//! | a lane's leader | the [pull] of its partitions, and the commands that make the [lanes] follow the metadata |
+//! | a lane's leader | the [pull] of its partitions, their [verify], and the commands that make the [lanes] follow the metadata |
 //! | any node | changes to [links], and their [status] |
 
+mod access_sync;
 mod file;
 pub(crate) mod handover;
 mod lanes;
 pub(crate) mod links;
+pub(crate) mod offset_sync;
 pub(crate) mod preview;
 mod promotion;
 mod pull;
@@ -24,12 +26,13 @@ pub(crate) mod survey;
 mod tasks;
 pub(crate) mod topic_configs;
 mod topic_sync;
+pub(crate) mod verify;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anabranch_protocol::ErrorCode;
+use anabranch_protocol::{ErrorCode, NodeId};
 use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio::task::JoinError;
@@ -129,6 +132,10 @@ pub(crate) fn topics_of<'a>(
 ) -> impl Iterator<Item = (&'a Arc<Topic>, &'a Arc<ShadowTopic>)> {
     let shadows = image.shadows().topics().filter(move |shadow| shadow.link == link);
     shadows.filter_map(|shadow| Some((image.topic_by_id(shadow.id.get())?, shadow)))
+}
+
+fn leader_of(node: &Node, topic: &Topic, index: i32) -> Option<NodeId> {
+    Some(node.cluster.view().leader(topic.lane(index)?)?.node)
 }
 
 /// Refuses a client's change to a copy.

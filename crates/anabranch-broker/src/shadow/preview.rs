@@ -10,8 +10,7 @@ use utoipa::ToSchema;
 use super::links::check_not_self;
 use super::source::{Source, check_cluster};
 use super::tasks::Setback;
-use super::topic_sync;
-use crate::access::Acl;
+use super::{access_sync, topic_sync};
 use crate::metadata::Link;
 use crate::node::Node;
 
@@ -85,12 +84,8 @@ async fn list(node: &Node, link: &Link, source: &Source) -> Result<Preview, Setb
     if !spec.acls.filters.is_empty() {
         let acls = source.admin.describe_acls(&AclFilter::all()).await;
         let acls = acls.inspect_err(|error| preview.problems.push(error.to_string())).into_iter().flatten();
-        let acls = acls.filter_map(|acl| {
-            let codes =
-                [acl.resource_type.code(), acl.pattern_type.code(), acl.operation.code(), acl.permission.code()];
-            Acl::from_parts(codes, [&acl.name, &acl.principal, &acl.host]).ok()
-        });
-        preview.acl_count = acls.filter(|acl| spec.acls.filters.iter().any(|filter| filter.matches(acl))).count();
+        let acls = acls.filter_map(|acl| access_sync::own_acl(&acl).ok());
+        preview.acl_count = acls.filter(|acl| access_sync::selects(link, acl)).count();
     }
     if !spec.roles.filters.0.is_empty() {
         let roles = source.admin.describe_roles(&[]).await.inspect_err(|it| preview.problems.push(it.to_string()));

@@ -17,7 +17,7 @@ use utoipa::ToSchema;
 
 use super::source::{Source, check_cluster};
 use super::spec::{Schedule, Spec};
-use super::{Running, topic_sync};
+use super::{Running, access_sync, offset_sync, topic_sync};
 use crate::clock;
 use crate::metadata::{Draft, Image, Link};
 use crate::node::Node;
@@ -30,12 +30,32 @@ const NOTES_MAX: usize = 100;
 /// Its place among [`TASKS`].
 pub(super) const TOPIC_TASK: usize = 0;
 
-pub(super) const TASKS: &[Task] = &[Task {
-    name: "topics",
-    schedule: |spec| Some(spec.topics.schedule),
-    holds_up_promotion: false,
-    run: |round| topic_sync::run(round).boxed(),
-}];
+pub(super) const TASKS: &[Task] = &[
+    Task {
+        name: "topics",
+        schedule: |spec| Some(spec.topics.schedule),
+        holds_up_promotion: false,
+        run: |round| topic_sync::run(round).boxed(),
+    },
+    Task {
+        name: "offsets",
+        schedule: |spec| (!spec.groups.filters.0.is_empty()).then_some(spec.groups.schedule),
+        holds_up_promotion: true,
+        run: |round| offset_sync::run(round).boxed(),
+    },
+    Task {
+        name: "acls",
+        schedule: |spec| (!spec.acls.filters.is_empty()).then_some(spec.acls.schedule),
+        holds_up_promotion: false,
+        run: |round| access_sync::run_acls(round).boxed(),
+    },
+    Task {
+        name: "roles",
+        schedule: |spec| (!spec.roles.filters.0.is_empty()).then_some(spec.roles.schedule),
+        holds_up_promotion: false,
+        run: |round| access_sync::run_roles(round).boxed(),
+    },
+];
 
 pub(super) struct Task {
     pub(super) name: &'static str,

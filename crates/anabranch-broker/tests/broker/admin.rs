@@ -141,7 +141,7 @@ async fn every_route_in_the_document_needs_a_superuser_but_readiness_and_metrics
         }
     }
     assert_eq!(open, ["GET /metrics", "GET /v1/status/ready"]);
-    assert_eq!(document["paths"].as_object().unwrap().len(), 18);
+    assert_eq!(document["paths"].as_object().unwrap().len(), 19);
     for reference in document.to_string().split("#/components/schemas/").skip(1) {
         assert!(document["components"]["schemas"][reference.split('"').next().unwrap()].is_object(), "{reference}");
     }

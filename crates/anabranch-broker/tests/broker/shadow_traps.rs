@@ -11,7 +11,7 @@ use crate::harness::{TestBroker, eventually};
 use crate::records::{BY_NAME, fetch, sole};
 use crate::shadow_rig::{FOR_EVER, Pair, admin, numbered, plain, records, says, setting, topic};
 
-fn copy_directory(from: &Path, to: &Path) {
+pub(crate) fn copy_directory(from: &Path, to: &Path) {
     std::fs::create_dir(to).unwrap();
     for entry in from.read_dir().unwrap().map(Result::unwrap) {
         match entry.file_type().unwrap().is_dir() {
@@ -21,7 +21,7 @@ fn copy_directory(from: &Path, to: &Path) {
     }
 }
 
-fn restore(data: &Path, backup: &Path) {
+pub(crate) fn restore(data: &Path, backup: &Path) {
     std::fs::remove_dir_all(data).unwrap();
     std::fs::rename(backup, data).unwrap();
 }

@@ -7,4 +7,5 @@ pub(crate) mod group;
 pub(crate) mod profile;
 pub(crate) mod security;
 pub(crate) mod serve;
+pub(crate) mod shadow;
 pub(crate) mod topic;

@@ -4,10 +4,12 @@
 
 mod bench;
 mod groups;
+mod guides;
 mod options;
 mod records;
 mod security;
 mod serve;
 mod server;
+mod shadow;
 mod shell;
 mod topics;

@@ -6,6 +6,7 @@
 
 mod commits;
 mod consumers;
+mod copies;
 mod removal;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -18,6 +19,7 @@ use anabranch_protocol::messages::{HeartbeatRequest, JoinGroupResponse, SyncGrou
 use anabranch_protocol::{ErrorCode, Offset, ProducerId};
 
 pub(crate) use self::commits::no_offset;
+pub(crate) use self::copies::{GroupCopy, OffsetCopy};
 use super::classic::{Classic, Join, join_refusal, sync_refusal};
 use super::consumer::Loading;
 use super::membership::Membership;

@@ -29,6 +29,10 @@ pub(crate) type Attachments = BTreeMap<String, String>;
 
 /// Blocks, since it may read certificates.
 pub(crate) fn parse(text: &str, attachments: &Attachments) -> Result<Spec, FileError> {
+    spec(text, attachments).map_err(|error| error.explained_by(text))
+}
+
+fn spec(text: &str, attachments: &Attachments) -> Result<Spec, FileError> {
     let [name, client, topics, groups, acls, roles, schemas] = yaml::parse(text)?.fields([
         "name",
         "client_options",

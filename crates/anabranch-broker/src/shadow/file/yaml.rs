@@ -22,6 +22,16 @@ pub(crate) struct FileError {
     problem: String,
 }
 
+impl FileError {
+    /// Names a cause that cannot be seen: text from a web page has spaces that YAML takes for letters.
+    pub(super) fn explained_by(self, text: &str) -> Self {
+        match (1..).zip(text.lines()).find(|(_, line)| line.contains('\u{a0}')) {
+            Some((line, _)) => error(self.line, format!("{}; line {line} has a no-break space", self.problem)),
+            None => self,
+        }
+    }
+}
+
 fn error(line: usize, problem: impl ToString) -> FileError {
     FileError { line, problem: problem.to_string() }
 }

@@ -55,7 +55,10 @@ pub(super) async fn check(
     Ok(targets.iter().zip(flows).map(compare).collect())
 }
 
-pub(super) fn find(topic: Option<&MetadataResponseTopic>, index: i32) -> Result<&MetadataResponsePartition, String> {
+pub(in crate::shadow) fn find(
+    topic: Option<&MetadataResponseTopic>,
+    index: i32,
+) -> Result<&MetadataResponsePartition, String> {
     let topic = match topic.map(|topic| (topic, topic.error_code)) {
         None | Some((_, ErrorCode::UNKNOWN_TOPIC_OR_PARTITION)) => return Err("the source has no such topic".into()),
         Some((topic, ErrorCode::NONE)) => topic,

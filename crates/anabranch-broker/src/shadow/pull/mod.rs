@@ -3,7 +3,7 @@
 //! This file only decides which worker has which partition. It may be wrong about that without harm: a worker [checks]
 //! each partition with its broker, and a lane takes only what goes on from its own end.
 
-mod checks;
+pub(super) mod checks;
 mod flow;
 mod session;
 mod worker;

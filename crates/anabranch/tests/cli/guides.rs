@@ -1,0 +1,124 @@
+//! Runs the commands of the guides in `docs/`, section by section, against brokers of the test's own.
+
+use std::collections::VecDeque;
+use std::fs::{self, File};
+use std::path::Path;
+use std::process::{Command, Stdio};
+
+use tempfile::{NamedTempFile, TempDir};
+
+use crate::shadow::await_copy;
+use crate::shell::{Running, Shell, until};
+
+fn page(name: &str) -> String {
+    fs::read_to_string(Path::new(env!("CARGO_MANIFEST_DIR")).join("../../docs").join(name)).unwrap()
+}
+
+fn blocks(text: &str, language: &str) -> String {
+    text.split("```").skip(1).step_by(2).filter_map(|block| block.strip_prefix(language)?.strip_prefix('\n')).collect()
+}
+
+struct Guide {
+    /// The headings that have commands which are yet to run.
+    sections: VecDeque<(String, String)>,
+    home: TempDir,
+    /// Each host in the guide, with the addresses of its Kafka port and its admin API.
+    hosts: Vec<[String; 3]>,
+}
+
+impl Guide {
+    fn open(name: &str, hosts: &[(&str, &Shell)]) -> Self {
+        let text = page(name);
+        let sections = text.split("\n## ").map(|it| (it.lines().next().unwrap().to_owned(), blocks(it, "sh")));
+        let sections = sections.filter(|(_, script)| !script.is_empty()).collect();
+        let host =
+            |&(name, it): &(&str, &Shell)| [name, it.server.kafka_addr(), it.server.admin_addr()].map(String::from);
+        Self { sections, home: tempfile::tempdir().unwrap(), hosts: hosts.iter().map(host).collect() }
+    }
+
+    /// Runs the next section, which must be `heading`, and gives its output.
+    fn run(&mut self, heading: &str) -> String {
+        let (found, mut script) = self.sections.pop_front().unwrap();
+        assert_eq!(found, heading);
+        for [host, kafka, admin] in &self.hosts {
+            script = script.replace(&format!("{host}:9092"), kafka).replace(&format!("{host}:9644"), admin);
+        }
+        assert!(!script.contains(":9092") && !script.contains(":9644"), "an address is not the test's: {script}");
+        let is_aimed =
+            |line: &str| line.contains(" --profile ") || line.contains(" profile ") || line.contains(" config ");
+        assert!(script.lines().all(is_aimed), "a command names no cluster: {script}");
+        let (programs, stdout) =
+            (Path::new(env!("CARGO_BIN_EXE_anabranch")).parent().unwrap(), NamedTempFile::new().unwrap());
+        let mut shell = Command::new("/bin/sh");
+        shell.args(["-exc", &script]).current_dir(&self.home).env_clear().env("HOME", self.home.path());
+        Running::start(shell.env("PATH", programs).stdin(Stdio::null()).stdout(File::create(&stdout).unwrap()))
+            .wait()
+            .ok();
+        fs::read_to_string(stdout).unwrap()
+    }
+
+    fn close(self) {
+        assert!(self.sections.is_empty(), "not run: {:?}", self.sections);
+    }
+}
+
+/// With a topic `orders`, of which the group `billing` has read `a` but not `b`.
+fn in_use() -> Shell {
+    let shell = Shell::start();
+    shell.ok("topic create orders");
+    shell.feed("topic produce orders", "a\nb\n").ok();
+    assert_eq!(shell.values("orders --group billing --num 1"), "a");
+    shell
+}
+
+#[test]
+fn the_migration_guide_moves_a_group_and_its_topic() {
+    let (old, new) = (in_use(), Shell::start());
+    let mut guide = Guide::open("migration.md", &[("old-1", &old), ("new-1", &new)]);
+    guide.run("Name the clusters");
+    assert!(guide.run("Create the link").contains("billing"));
+    await_copy(&new, "move", 2);
+    assert!(guide.run("Check the copy").contains("EQUAL"));
+    old.feed("topic produce orders", "c\n").ok();
+    assert_eq!(old.values("orders --group billing --num 1"), "b");
+    assert!(guide.run("Move").contains("PROMOTED"));
+    new.feed("topic produce orders", "d\n").ok();
+    assert_eq!(new.values("orders --group billing --offset :end"), "c d");
+    guide.run("Finish");
+    guide.close();
+}
+
+#[test]
+fn the_guide_to_disaster_recovery_outlasts_its_main_cluster() {
+    let (main, standby) = (in_use(), Shell::start());
+    let mut guide = Guide::open("disaster-recovery.md", &[("main-1", &main), ("standby-1", &standby)]);
+    guide.run("Name the clusters");
+    guide.run("Create the link");
+    await_copy(&standby, "dr", 2);
+    assert!(guide.run("Stay ready").contains("EQUAL"));
+    let offset = || serde_json::from_slice::<serde_json::Value>(&standby.run("group describe billing -f json").stdout);
+    until(|| offset().is_ok_and(|described| described[0]["total_lag"] == 1));
+    drop(main);
+    assert!(guide.run("Fail over").contains("FAILED_OVER"));
+    standby.feed("topic produce orders", "c\n").ok();
+    assert_eq!(standby.values("orders --group billing --offset :end"), "b c");
+    guide.close();
+}
+
+#[test]
+fn the_alerts_use_only_series_that_a_link_has() {
+    let (source, shadow) = (in_use(), Shell::start());
+    source.ok("topic create promoted");
+    crate::shadow::link(&source, &shadow);
+    await_copy(&shadow, "dr", 2);
+    shadow.shadow("promote dr --topic promoted --no-confirm").ok();
+    let (rules, metrics) = (blocks(&page("monitoring.md"), "yaml"), shadow.server.get("/metrics"));
+    let is_word = |c: char| c.is_ascii_alphanumeric() || c == '_';
+    let is_state = |word: &str| word.len() > 3 && word.chars().all(|c| c.is_ascii_uppercase() || c == '_');
+    let words = rules.lines().filter(|line| line.contains("expr:")).flat_map(|line| line.split(|c| !is_word(c)));
+    let used: Vec<_> = words.filter(|word| word.starts_with("anabranch_") || is_state(word)).collect();
+    assert!(used.len() > 4, "{rules}");
+    for word in used {
+        assert!(metrics.contains(&format!("\n{word}{{")) || metrics.contains(&format!("\"{word}\"")), "{word}");
+    }
+}
