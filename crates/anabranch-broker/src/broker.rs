@@ -261,6 +261,7 @@ async fn live(
         biased;
         never = cluster::follow_addresses(node) => match never {},
         never = cluster::tend_members(node) => match never {},
+        never = crate::rebuilding::tend(node) => match never {},
         outcome = joining_and_serving => outcome,
     }
 }

@@ -47,13 +47,15 @@ impl Storage {
             ..Options::default()
         };
         let rank = founders.iter().position(|founder| *founder == self.mesh.id());
+        let has_peers = founders != [self.mesh.id()];
         let if_empty = match rank {
             // Only the metadata makes lanes, so where there are any, there was metadata.
             _ if self.root.join("lanes").exists() => IfEmpty::Refuse,
             Some(_) => IfEmpty::Found(founders),
             None => IfEmpty::Join,
         };
-        self.group(GroupId::Metadata, self.root.join("metadata"), log, if_empty, rank.unwrap_or(0))
+        let options = self.group(GroupId::Metadata, self.root.join("metadata"), log, if_empty, rank.unwrap_or(0));
+        GroupOptions { has_peers, ..options }
     }
 
     pub(crate) fn lane(&self, id: LaneId, if_empty: IfEmpty, rank: usize) -> GroupOptions {
@@ -86,6 +88,7 @@ impl Storage {
     }
 
     fn group(&self, id: GroupId, directory: PathBuf, log: Options, if_empty: IfEmpty, rank: usize) -> GroupOptions {
-        GroupOptions { id, mesh: self.mesh.clone(), disk: Arc::new(RealDisk), directory, log, if_empty, rank }
+        let (mesh, root) = (self.mesh.clone(), self.mesh.has_port().then(|| self.root.clone()));
+        GroupOptions { id, mesh, disk: Arc::new(RealDisk), directory, log, if_empty, root, has_peers: false, rank }
     }
 }

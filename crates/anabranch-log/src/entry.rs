@@ -43,6 +43,9 @@ pub struct Place {
 }
 
 impl Place {
+    /// For a batch that lies in no file yet.
+    pub const NOWHERE: Self = Self { file: FileId(0), position: 0 };
+
     /// The place `bytes` further on, inside the same payload.
     #[must_use]
     pub fn advanced(self, bytes: usize) -> Self {

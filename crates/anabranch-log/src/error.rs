@@ -41,6 +41,16 @@ pub enum OpenError {
     Options(&'static str),
 }
 
+impl OpenError {
+    /// Whether the files are at fault, and not the release, the options or a passing shortage.
+    pub fn is_damage(&self) -> bool {
+        match self {
+            Self::Io { source, .. } => Errno::from_io_error(source) == Some(Errno::IO),
+            _ => matches!(self, Self::Damaged { .. }),
+        }
+    }
+}
+
 impl From<ReadError> for OpenError {
     fn from(error: ReadError) -> Self {
         match error {

@@ -20,6 +20,7 @@ use crate::lane::Watermarks;
 use crate::metadata::{Image, Topic};
 use crate::metrics::{ApiMetrics, Metrics, Traffic};
 use crate::node::Node;
+use crate::replication::Control;
 
 /// Without a node, the text says only that it is not ready.
 pub(super) async fn text(node: Option<Arc<Node>>) -> Result<String, fmt::Error> {
@@ -60,6 +61,7 @@ impl Collector for Scrape {
         page.topics(node, &image)?;
         page.groups(node, &image, &self.groups)?;
         page.shadow_links(node, &image)?;
+        page.rebuilds(node)?;
         page.storage(node)
     }
 }
@@ -135,6 +137,24 @@ impl Page<'_> {
             })
         });
         self.family("group_lag", "Records that a topic keeps beyond a group's committed offsets.", lags)
+    }
+
+    fn rebuilds(&mut self, node: &Node) -> fmt::Result {
+        let (counts, [sent, received]) = (&node.mesh.rebuilds, node.mesh.recovery.totals().map(ConstCounter::new));
+        self.single("rebuilds", "Checkpoints taken from a leader.", &counts.finished)?;
+        self.single("rebuild_pulled_bytes", "Bytes of batches pulled for them.", &counts.pulled_bytes)?;
+        self.single("rebuild_set_aside", "Damaged logs that were set aside.", &counts.set_aside)?;
+        self.single("recovery_sent_bytes", "Bytes sent under the throttled rate.", &sent)?;
+        self.single("recovery_received_bytes", "Bytes taken under the throttled rate.", &received)?;
+
+        let lanes = node.partitions.lanes();
+        let groups = lanes.iter().map(|(id, lane)| (id.to_string(), lane.group()));
+        let groups: Vec<_> = groups.chain([("metadata".into(), node.metadata.group())]).collect();
+        let each =
+            |pick: fn(&Control) -> usize| groups.iter().map(move |(name, it)| ([("group", &**name)], gauge(pick(it))));
+        self.family("rebuild_partitions_left", "Partitions yet to be pulled.", each(Control::partitions_left))?;
+        self.family("rebuild_in_doubt", "1 while a replica may have forgotten.", each(|it| it.abstains().into()))?;
+        self.family("rebuild_damaged", "1 while a replica is damaged.", each(|it| it.is_damaged().into()))
     }
 
     fn storage(&mut self, node: &Node) -> fmt::Result {

@@ -2,8 +2,9 @@
 //!
 //! A *pass* over a partition first [scans](scan) its dirty records for their [keys], and then has the log copy what the
 //! [sieve] keeps of those and of all before them. What may be compacted, and what may be forgotten, is lane state. How
-//! far this node has come is the log's own.
+//! far this node has come is the log's own: every replica makes its own passes.
 
+mod grace;
 mod keys;
 mod plan;
 mod round;
@@ -42,7 +43,7 @@ pub(crate) async fn run(partitions: &Partitions, metadata: &Metadata) {
         for (id, lane) in partitions.lanes() {
             let image = metadata.image();
             let (subjects, settings) = (subjects(&image, id, &lane), image.settings());
-            if subjects.is_empty() || lane.serving_term().is_none() {
+            if subjects.is_empty() {
                 continue;
             }
             let budget = Budget {

@@ -30,11 +30,17 @@ pub(super) struct Due {
     pub(super) dirty: Range<Offset>,
     /// The share of the bytes that is dirty, or 1 if a deadline has passed.
     pub(super) urgency: f64,
+    /// Below this, all is compacted on this node, and the replicas have agreed to forget tombstones and markers.
+    pub(super) horizon: Offset,
+    /// Whether a leader has compacted some of the dirty records already.
+    pub(super) is_late: bool,
+    /// The edition of the log that all this was read from.
+    pub(super) edition: u64,
 }
 
 /// What a partition's replicated state says of the batches below its last stable offset.
 pub(super) struct Facts {
-    /// Below this, all is compacted on this node, and the replicas have agreed to forget tombstones and markers.
+    /// See [`Due::horizon`].
     pub(super) horizon: Offset,
     /// The base offset of each producer's last batch, and of its last marker.
     pub(super) last_batches: HashSet<Offset>,
@@ -54,14 +60,16 @@ impl Subject {
         self.replica.lock().cleaning.next_step(self.replica.key, compacted_below, limits, now_ms)
     }
 
-    /// Blocks.
-    pub(super) fn due(&self, log: &Log, now_ms: i64) -> Result<Option<Due>, ReadError> {
-        let (key, settings) = (self.replica.key, &self.settings);
+    /// Nothing from `horizon_max` on is to be forgotten, whatever the lane allows. Blocks.
+    pub(super) fn due(&self, log: &Log, horizon_max: Option<Offset>, now_ms: i64) -> Result<Option<Due>, ReadError> {
+        let (key, settings, edition) = (self.replica.key, &self.settings, log.edition());
         let compacted = log.compacted(key);
-        let state = self.replica.lock();
+        let mut state = self.replica.lock();
         let from = state.watermarks.start.0.max(compacted.below_offset);
         let mut below = state.cleaning.closed_below().min(state.watermarks.stable).0.max(from);
-        let horizon = state.cleaning.horizon().0.min(compacted.below_offset);
+        let agreed = state.forget_compacted(Offset(compacted.below_offset));
+        let horizon = horizon_max.map_or(agreed, |max| agreed.min(max));
+        let is_behind = state.cleaning.compacted_below() > from;
         drop(state);
 
         if below > from && settings.min_compaction_lag_ms > 0 {
@@ -69,7 +77,10 @@ impl Subject {
             let first_young = log.first_at_or_after(key, young_from_ms, from)?;
             below = first_young.map_or(below, |batch| batch.extent.base_offset.clamp(from, below));
         }
-        let due = |below, urgency| Due { subject: self.clone(), dirty: Offset(from)..Offset(below), urgency };
+        let due = |below, urgency| {
+            let (dirty, is_late) = (Offset(from)..Offset(below), is_behind && below > from);
+            Due { subject: self.clone(), dirty, urgency, horizon, is_late, edition }
+        };
         if below > from {
             let is_late = |time_ms: i64| now_ms.saturating_sub(time_ms) >= settings.max_compaction_lag_ms;
             if log.locate(key, from, below, 0)?.first().is_some_and(|oldest| is_late(oldest.extent.max_timestamp)) {
@@ -77,21 +88,20 @@ impl Subject {
             }
             let (clean_bytes, all_bytes) = (log.span_below(key, from)?.bytes, log.span_below(key, below)?.bytes);
             let ratio = all_bytes.saturating_sub(clean_bytes) as f64 / all_bytes.max(1) as f64;
-            if ratio > settings.min_cleanable_dirty_ratio {
+            if ratio > settings.min_cleanable_dirty_ratio || is_behind {
                 return Ok(Some(due(below, ratio)));
             }
         }
         // A pass for what has expired takes no dirty records, or their tombstones would call for the next, and so on.
-        Ok(compacted.revisit_offset.filter(|&offset| offset < horizon).map(|_| due(from, 0.0)))
+        Ok(compacted.revisit_offset.filter(|&offset| offset < horizon.0).map(|_| due(from, 0.0)))
     }
 
     /// Each transaction with a record in `dirty` has ended, and no aborted record is left before it.
-    pub(super) fn facts(&self, log: &Log, dirty: Range<Offset>) -> Facts {
-        let compacted_below = Offset(log.compacted(self.replica.key).below_offset);
+    pub(super) fn facts(&self, dirty: Range<Offset>, horizon: Offset) -> Facts {
         let state = self.replica.lock();
         let mut aborted: Vec<_> =
             state.aborted_in(dirty).iter().map(|it| (it.producer.0, it.marker, it.first)).collect();
-        let (horizon, last_batches) = (state.cleaning.horizon().min(compacted_below), state.last_batches().collect());
+        let last_batches = state.last_batches().collect();
         drop(state);
         aborted.sort_unstable();
         Facts { horizon, last_batches, aborted }

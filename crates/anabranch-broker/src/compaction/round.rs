@@ -11,6 +11,7 @@ use foldhash::HashMap;
 use tokio::sync::oneshot;
 use tokio::time::{Instant, sleep_until, timeout};
 
+use super::grace::Grace;
 use super::keys::KeyMap;
 use super::plan::{Due, Subject};
 use super::scan::{Scan, ScanError};
@@ -49,6 +50,7 @@ pub(super) enum RoundError {
 pub(super) struct Cleaner {
     /// When each partition that could not be read may be tried again.
     resting: HashMap<PartitionKey, Instant>,
+    graces: HashMap<PartitionKey, Grace>,
 }
 
 impl Cleaner {
@@ -62,7 +64,8 @@ impl Cleaner {
         now_ms: i64,
     ) -> Result<bool, RoundError> {
         let (log, began) = (lane.log(), Instant::now());
-        let steps: Vec<_> = subjects.iter().filter_map(|subject| subject.next_step(log, now_ms)).collect();
+        let led = subjects.iter().filter(|_| lane.serving_term().is_some());
+        let steps: Vec<_> = led.filter_map(|subject| subject.next_step(log, now_ms)).collect();
         if !steps.is_empty() {
             timeout(LANE_WAIT_MAX, lane.clean(steps, now_ms)).await.map_err(|_| RoundError::Stalled)??;
         }
@@ -73,15 +76,35 @@ impl Cleaner {
             return Err(RoundError::NoRoom);
         }
         let is_unsealed = |due: &Due| due.dirty.end > Offset(log.compacted(due.subject.replica.key).sealed_offset);
-        if due.iter().any(is_unsealed) {
+        // What a pass forgets, the state that a restart comes back to must have forgotten too.
+        if due.iter().any(|due| is_unsealed(due) || due.horizon > Offset(0)) {
             timeout(LANE_WAIT_MAX, lane.checkpoint()).await.map_err(|_| RoundError::Stalled)?;
         }
 
+        let late = due.iter().filter(|due| due.is_late);
+        let late: Vec<_> = late.map(|due| (due.subject.clone(), due.dirty.start)).collect();
+        let result = self.pass_over(log, due, budget, spare_bytes, || now_ms + began.elapsed().as_millis() as i64).await;
+        let now_ms = now_ms + began.elapsed().as_millis() as i64;
+        for (subject, from) in late {
+            let until_ms = now_ms.saturating_add(subject.settings.delete_retention_ms);
+            self.graces.entry(subject.replica.key).or_default().note_late_pass(from, until_ms);
+        }
+        result
+    }
+
+    async fn pass_over(
+        &mut self,
+        log: &Log,
+        due: Vec<Due>,
+        budget: Budget,
+        spare_bytes: impl Fn() -> u64,
+        now_ms: impl Fn() -> i64,
+    ) -> Result<bool, RoundError> {
         let (mut due, mut has_more) = (VecDeque::from(due), false);
         while !due.is_empty() {
             let scans = self.scan_some(log, &mut due, budget).await;
             has_more |= scans.iter().any(Scan::is_full);
-            let now_ms = now_ms + began.elapsed().as_millis() as i64;
+            let now_ms = now_ms();
             let subjects: Vec<_> = scans.iter().map(|scan| scan.subject.clone()).collect();
             let mut passes: Vec<_> = scans.into_iter().map(|scan| scan.into_pass(now_ms)).collect();
             while !passes.is_empty() {
@@ -108,7 +131,7 @@ impl Cleaner {
             && let Some(next) = due.pop_front_if(|it| scans.is_empty() || it.records() <= KeyMap::keys_in(memory_left))
         {
             let subject = next.subject.clone();
-            match scan(log, Scan::new(log, next, KeyMap::keys_in(memory_left)), budget.bytes_per_second).await {
+            match scan(log, Scan::new(next, KeyMap::keys_in(memory_left)), budget.bytes_per_second).await {
                 Ok(scan) => {
                     memory_left = memory_left.saturating_sub(scan.memory_bytes());
                     scans.push(scan);
@@ -122,7 +145,12 @@ impl Cleaner {
     /// The most urgent first.
     async fn find_due(&mut self, log: &Log, subjects: Vec<Subject>, now_ms: i64) -> Vec<Due> {
         let log = log.clone();
-        let judge = move |subject: Subject| subject.due(&log, now_ms).map_err(|error| (subject, error)).transpose();
+        self.graces.retain(|_, grace| grace.horizon_max(now_ms).is_some());
+        let mut graces = self.graces.clone();
+        let judge = move |subject: Subject| {
+            let horizon_max = graces.get_mut(&subject.replica.key).and_then(|grace| grace.horizon_max(now_ms));
+            subject.due(&log, horizon_max, now_ms).map_err(|error| (subject, error)).transpose()
+        };
         let verdicts = blocking::run(move || Vec::from_iter(subjects.into_iter().filter_map(judge))).await;
         let sound =
             verdicts.into_iter().filter_map(|it| it.map_err(|(subject, error)| self.rest(&subject, &error)).ok());

@@ -32,14 +32,15 @@ pub(super) struct Scan {
     next: Offset,
     below: Offset,
     is_full: bool,
+    edition: u64,
 }
 
 impl Scan {
     /// Takes memory for at most `keys_max` keys, unless the first batch alone has more.
-    pub(super) fn new(log: &Log, due: Due, keys_max: u64) -> Self {
+    pub(super) fn new(due: Due, keys_max: u64) -> Self {
         let keys = KeyMap::new(due.dirty.start, due.records().min(keys_max));
-        let (facts, next, below) = (due.subject.facts(log, due.dirty.clone()), due.dirty.start, due.dirty.end);
-        Self { subject: due.subject, facts, keys, next, below, is_full: false }
+        let (facts, next, below) = (due.subject.facts(due.dirty.clone(), due.horizon), due.dirty.start, due.dirty.end);
+        Self { subject: due.subject, facts, keys, next, below, is_full: false, edition: due.edition }
     }
 
     pub(super) fn memory_bytes(&self) -> u64 {
@@ -114,8 +115,9 @@ impl Scan {
 
     /// The second half, over all that lies below what the scan has reached.
     pub(super) fn into_pass(self, now_ms: i64) -> Pass {
-        let Self { subject, facts, keys, next, .. } = self;
+        let Self { subject, facts, keys, next, edition, .. } = self;
         let pass = Pass::new(subject.replica.key, next.0, Sieve::new(keys, facts, next, subject.settings, now_ms));
+        let pass = pass.for_edition(edition);
         // A coordinator's records are in every file, so to erase them would be to write all data twice.
         if subject.is_internal { pass.without_erasing() } else { pass }
     }

@@ -176,6 +176,14 @@ table! {
         storage_min_free_bytes: Option<u64> = "storage.min.free.bytes", None, .., live();
         /// How long deleted records may stay on disk because they share a file with live ones.
         storage_erase_deadline_ms: u64 = "storage.erase.deadline.ms", 86_400_000, ..;
+        /// How many bytes a second a node sends to replicas that rebuild, catch up or move. New records do not count.
+        leader_replication_throttled_rate: u64 = "leader.replication.throttled.rate", 100 * MIB, 1.., live();
+        /// How many bytes a second a node takes for its replicas that rebuild, catch up or move.
+        follower_replication_throttled_rate: u64 = "follower.replication.throttled.rate", 100 * MIB, 1.., live();
+        /// How much of each lane's journal a replica keeps for others that are behind. One that needs more is rebuilt.
+        journal_retention_bytes: u64 = "journal.retention.bytes", 1024 * MIB, .., live();
+        /// For how long it keeps that. Deleted records stay on disk for this much longer.
+        journal_retention_ms: u64 = "journal.retention.ms", 120_000, .., live();
         /// How often the writes of topics with `write.caching` are synced.
         write_caching_sync_interval_ms: u64 = "write.caching.sync.interval.ms", 1000, 1..;
 

@@ -93,9 +93,9 @@ table! {
         /// Raft never elects a replica that lacks acknowledged records.
         bool = "unclean.leader.election.enable", false, ..,
             inherits(&["unclean.leader.election.enable"]), meaningless();
-        /// Partitions are not replicated one by one.
+        /// The rates bind every replica that is behind, as if this were `*`.
         Vec<String> = "leader.replication.throttled.replicas", Vec::new(), ReplicaList, meaningless();
-        /// Partitions are not replicated one by one.
+        /// The rates bind every replica that is behind, as if this were `*`.
         Vec<String> = "follower.replication.throttled.replicas", Vec::new(), ReplicaList, meaningless();
         /// There is no tiered storage, so `true` is refused, as by a Kafka that has it switched off.
         bool = "remote.storage.enable", false, NoTieredStorage, meaningless();

@@ -3,7 +3,8 @@
 //! Partitions share their files, so a partition's *segment* is only a count of bytes and a time. It is closed as Kafka
 //! closes one, and compaction stays out of the open one.
 //!
-//! **Invariant:** the horizon passes an offset only `delete.retention.ms` after the leader has compacted all below it.
+//! **Invariant:** the horizon passes an offset only `delete.retention.ms` after a leader has compacted all below it.
+//! **Invariant:** a replica forgets nothing that it has not compacted itself, wherever the horizon is.
 
 use anabranch_log::PartitionKey;
 use anabranch_protocol::Offset;
@@ -118,7 +119,8 @@ impl Cleaning {
         }
     }
 
-    fn compacted_below(&self) -> i64 {
+    /// How far any leader has compacted.
+    pub(crate) fn compacted_below(&self) -> i64 {
         self.marks.last().map_or(self.horizon, |mark| mark.below)
     }
 }

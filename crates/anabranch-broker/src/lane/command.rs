@@ -9,6 +9,7 @@ use prost::{Message, Oneof};
 use super::Verified;
 use super::cleaning::Clean;
 use super::copy::Shadow;
+use super::digest::Digest;
 use crate::replication::{Payload, Unreadable};
 use crate::stored::StoredTopicId;
 
@@ -20,7 +21,7 @@ const LENGTH_BYTES: usize = size_of::<u32>();
 struct Command {
     #[prost(uint32, tag = 1)]
     rules: u32,
-    #[prost(oneof = "Action", tags = "2, 3, 4, 5, 6, 11, 30")]
+    #[prost(oneof = "Action", tags = "2, 3, 4, 5, 6, 11, 16, 30")]
     action: Option<Action>,
 }
 
@@ -41,6 +42,8 @@ pub(super) enum Action {
     Clean(Clean),
     #[prost(message, tag = 30)]
     Shadow(Shadow),
+    #[prost(message, tag = 16)]
+    Digest(Digest),
 }
 
 /// For each batch that follows the command, its partition and its length.

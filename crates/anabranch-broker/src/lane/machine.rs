@@ -17,9 +17,10 @@ use super::aborted::StoredAborted;
 use super::cleaning::Clean;
 use super::command::{self, Action, Append, Create, Trim};
 use super::copy::Shadow;
+use super::digest::Digests;
 use super::state::{PartitionState, StoredPartition};
 use super::{AppendError, Behind, Outcomes, Replica};
-use crate::replication::{Change, Committed, Machine, ProposeError, Unreadable};
+use crate::replication::{Change, Committed, Holding, Machine, ProposeError, Unreadable};
 
 /// A lane's partitions, by topic and index.
 pub(super) type Directory = RwLock<HashMap<TopicId, BTreeMap<i32, Arc<Replica>>>>;
@@ -64,12 +65,17 @@ pub(super) struct LaneMachine {
     changed: HashSet<PartitionKey>,
     /// The aborted transactions of deleted partitions, which the next checkpoint must delete too.
     orphans: Vec<Change>,
+    digests: Arc<Digests>,
 }
 
 impl LaneMachine {
     pub(super) fn new(log: Log, directory: Arc<Directory>) -> Self {
         let (replicas, changed, orphans) = Default::default();
-        Self { log, directory, replicas, next_key: 0, changed, orphans }
+        Self { log, directory, replicas, next_key: 0, changed, orphans, digests: Arc::default() }
+    }
+
+    pub(super) fn sharing(self, digests: Arc<Digests>) -> Self {
+        Self { digests, ..self }
     }
 
     fn append(&mut self, append: Append, mut entry: Committed) -> Result<Outcomes, Unreadable> {
@@ -179,8 +185,14 @@ impl LaneMachine {
         for step in clean.steps {
             let Some(replica) = self.replicas.get(&PartitionKey(step.key)) else { continue };
             replica.lock().clean(&step, clean.now_ms);
+            self.forget_compacted(replica);
             self.changed.insert(replica.key);
         }
+    }
+
+    fn forget_compacted(&self, replica: &Replica) {
+        let compacted_below = Offset(self.log.compacted(replica.key).below_offset);
+        replica.lock().forget_compacted(compacted_below);
     }
 
     fn expire_producers(&mut self, before_ms: i64) {
@@ -206,11 +218,51 @@ impl Machine for LaneMachine {
             }
             Some(Stored::Aborted(stored)) => {
                 let orphan = || Unreadable("a lane's checkpoint holds a transaction without its partition".into());
-                self.replicas.get(&PartitionKey(stored.key)).ok_or_else(orphan)?.lock().aborted.restore(stored);
+                let replica = self.replicas.get(&PartitionKey(stored.key)).ok_or_else(orphan)?;
+                replica.lock().aborted.restore(stored);
+                self.forget_compacted(replica);
             }
             None => return Err(Unreadable("a lane's checkpoint holds a value of an unknown kind".into())),
         }
         Ok(())
+    }
+
+    fn replace(&mut self, values: Vec<Bytes>) -> Result<(), Unreadable> {
+        let mut new = Self::new(self.log.clone(), Arc::default());
+        values.into_iter().try_for_each(|value| new.restore(value))?;
+        // Requests hold on to replicas, so one that stays takes its new state in place.
+        let mut directory = std::mem::take(&mut *new.directory.write());
+        for replica in directory.values_mut().flat_map(BTreeMap::values_mut) {
+            if let Some(kept) = self.replicas.remove(&replica.key) {
+                kept.take_state_of(replica);
+                new.replicas.insert(kept.key, kept.clone());
+                *replica = kept;
+            }
+        }
+        *self.directory.write() = directory;
+        self.replicas.values().for_each(|gone| gone.delete());
+        (new.directory, new.digests) = (self.directory.clone(), self.digests.clone());
+        *self = new;
+        Ok(())
+    }
+
+    fn holdings(&self, values: Vec<Bytes>) -> Result<Vec<Holding>, Unreadable> {
+        let mut holdings = Vec::new();
+        for value in values {
+            if let Some(Stored::Partition(stored)) = StoredValue::decode(value)?.value {
+                let (key, state) = PartitionState::load(stored);
+                holdings.push(state.holding(key));
+            }
+        }
+        Ok(holdings)
+    }
+
+    fn holding(&self, key: PartitionKey) -> Option<Holding> {
+        self.replicas.get(&key).map(|replica| replica.lock().holding(key))
+    }
+
+    fn differs_from_leader(&self) -> bool {
+        self.digests.differs()
     }
 
     fn apply(&mut self, mut entry: Committed) -> Result<Outcomes, Unreadable> {
@@ -223,6 +275,7 @@ impl Machine for LaneMachine {
             Action::Delete(delete) => delete.topics.into_iter().for_each(|topic| self.delete(topic.get())),
             Action::Trim(trim) => self.trim(trim),
             Action::Clean(clean) => self.clean(clean),
+            Action::Digest(digest) => self.digests.apply(digest, self.replicas.values()),
             Action::ExpireProducers(before_ms) => self.expire_producers(before_ms),
         }
         Ok(Vec::new())

@@ -10,6 +10,7 @@ mod backlog;
 mod cleaning;
 mod command;
 mod copy;
+mod digest;
 mod epochs;
 mod machine;
 mod marker;
@@ -30,6 +31,7 @@ use self::cleaning::Clean;
 pub(crate) use self::cleaning::{CleaningLimits, CleaningStep};
 use self::command::{Action, Append, Create, Delete, NewPartitions, Trim};
 pub(crate) use self::copy::{Change, Fetched, Fingerprint, Fork, OpenTransaction, ShadowStep};
+use self::digest::{Digest, Digests};
 use self::machine::{Directory, LaneMachine};
 pub(crate) use self::marker::{Incarnation, Marker};
 pub(crate) use self::producers::{Behind, SequenceError, Standing, Verified};
@@ -43,13 +45,15 @@ pub(crate) type Outcomes = Vec<Result<Appended, AppendError>>;
 pub(crate) struct Lane {
     group: Group<Outcomes>,
     directory: Arc<Directory>,
+    digests: Arc<Digests>,
 }
 
 impl Lane {
     pub(crate) async fn open(options: GroupOptions) -> Result<Self, GroupError> {
-        let directory = Arc::new(Directory::default());
-        let group = Group::open(options, |log| LaneMachine::new(log.clone(), directory.clone())).await?;
-        Ok(Self { group, directory })
+        let (directory, digests) = (Arc::new(Directory::default()), Arc::new(Digests::default()));
+        let machine = |log: &Log| LaneMachine::new(log.clone(), directory.clone()).sharing(digests.clone());
+        let group = Group::open(options, machine).await?;
+        Ok(Self { group, directory, digests })
     }
 
     pub(crate) fn group(&self) -> &Control {
@@ -121,6 +125,13 @@ impl Lane {
         let is_due = |replica: &Arc<Replica>| replica.lock().producers.any_idle_since(before_ms);
         let any_due = self.directory.read().values().any(|replicas| replicas.values().any(is_due));
         if any_due { self.command(Action::ExpireProducers(before_ms)).await } else { Ok(()) }
+    }
+
+    /// Has every other replica compare its offsets with this one's.
+    pub(crate) async fn compare_replicas(&self) -> Result<(), ProposeError> {
+        let round = fastrand::u64(..);
+        self.command(Action::Digest(Digest { round, value: None })).await?;
+        self.command(Action::Digest(self.digests.own(round).ok_or(ProposeError::NotLeader)?)).await
     }
 
     /// Closes segments and moves horizons, for compaction.

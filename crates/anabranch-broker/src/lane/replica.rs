@@ -4,6 +4,7 @@ use std::sync::atomic::{AtomicBool, AtomicI64, Ordering};
 use std::sync::{Arc, Weak};
 
 use anabranch_log::PartitionKey;
+use anabranch_protocol::Offset;
 use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::Notify;
 
@@ -50,6 +51,16 @@ impl Replica {
 
     pub(super) fn wake(&self) {
         self.waiters.lock().drain(..).filter_map(|waiter| waiter.upgrade()).for_each(|waiter| waiter.notify_one());
+    }
+
+    /// For a replica that was rebuilt. `other` is left with the old state.
+    pub(super) fn take_state_of(&self, other: &Self) {
+        let (mut state, mut new) = (self.lock(), other.lock());
+        // A fetch that has found batches of the old copy must see that the list is no longer the one for them.
+        new.aborted.last_forgotten = Some(state.aborted.last_forgotten.map_or(new.watermarks.end, Offset::next));
+        std::mem::swap(&mut *state, &mut *new);
+        drop(state);
+        self.wake();
     }
 
     pub(super) fn delete(&self) {

@@ -18,7 +18,7 @@ use super::copy::Shadowing;
 use super::epochs::Epochs;
 use super::producers::{Producer, Producers, SequenceError};
 use super::{Aborted, Incarnation, Marker, Standing, Verified};
-use crate::replication::{ProposeError, Term};
+use crate::replication::{Holding, ProposeError, Term};
 use crate::stored::StoredTopicId;
 
 /// The offsets that bound what a consumer may read.
@@ -219,7 +219,19 @@ impl PartitionState {
 
     pub(super) fn clean(&mut self, step: &CleaningStep, now_ms: i64) {
         self.cleaning.apply(step, self.watermarks.end, now_ms);
-        self.forget_aborted(self.cleaning.horizon());
+    }
+
+    /// Drops the aborted transactions that this replica, compacted this far, may forget. Gives the offset below which
+    /// it may forget tombstones and markers too. This alone differs between replicas.
+    pub(crate) fn forget_compacted(&mut self, compacted_below: Offset) -> Offset {
+        let horizon = self.cleaning.horizon().min(compacted_below);
+        self.forget_aborted(horizon);
+        horizon
+    }
+
+    pub(super) fn holding(&self, key: PartitionKey) -> Holding {
+        let Watermarks { start, end, .. } = self.watermarks;
+        Holding { key, offsets: start.0..end.0, horizon: self.cleaning.horizon().0, generation: 0 }
     }
 
     pub(super) fn store(&self, key: PartitionKey) -> StoredPartition {

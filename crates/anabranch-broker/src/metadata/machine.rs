@@ -15,8 +15,13 @@ use crate::replication::{Change, Committed, Machine, Unreadable};
 /// The command was applied, or dropped because another came first.
 pub(super) struct Decided;
 
+/// In the place of the last change that was applied: a snapshot has skipped entries, and any may have been among them.
+pub(super) const UNKNOWN_CHANGE: u64 = u64::MAX;
+
 pub(super) struct MetadataMachine {
     image: watch::Sender<Arc<Image>>,
+    /// What the image was before any record.
+    empty: Arc<Image>,
     changes: BTreeMap<Bytes, Option<Bytes>>,
     process: u64,
     /// The last change of that process to be applied.
@@ -25,7 +30,8 @@ pub(super) struct MetadataMachine {
 
 impl MetadataMachine {
     pub(super) fn new(image: watch::Sender<Arc<Image>>, process: u64, applied_change: Arc<AtomicU64>) -> Self {
-        Self { image, changes: BTreeMap::new(), process, applied_change }
+        let empty = image.borrow().clone();
+        Self { image, empty, changes: BTreeMap::new(), process, applied_change }
     }
 
     fn publish(&self, facts: impl IntoIterator<Item = Fact>) {
@@ -50,6 +56,17 @@ impl Machine for MetadataMachine {
 
     fn restore(&mut self, value: Bytes) -> Result<(), Unreadable> {
         self.publish([known(Record::decode(value)?)?]);
+        Ok(())
+    }
+
+    fn replace(&mut self, values: Vec<Bytes>) -> Result<(), Unreadable> {
+        let mut image = Image::clone(&self.empty);
+        for value in values {
+            image.replay(known(Record::decode(value)?)?);
+        }
+        self.changes.clear();
+        self.applied_change.store(UNKNOWN_CHANGE, Ordering::Release);
+        self.image.send_replace(Arc::new(image));
         Ok(())
     }
 

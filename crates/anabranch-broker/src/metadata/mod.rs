@@ -27,7 +27,7 @@ use tokio::sync::{Mutex, watch};
 pub(crate) use self::draft::Draft;
 use self::forwarding::Reservation;
 pub(crate) use self::image::{AUDIT_TOPIC, Configs, Image, OFFSETS_TOPIC, TRANSACTIONS_TOPIC, Topic};
-use self::machine::{Decided, MetadataMachine};
+use self::machine::{Decided, MetadataMachine, UNKNOWN_CHANGE};
 pub(crate) use self::nodes::{Endpoint, LaneId, LaneInfo, NodeInfo};
 pub(crate) use self::placing::{Conditions, LANES_PER_NODE_MAX};
 pub(crate) use self::shadows::{Link, ShadowTopic, TopicState};
@@ -93,15 +93,19 @@ impl Metadata {
     /// and in this node's image. It may run more than once. A draft that it leaves alone costs no write.
     pub(crate) async fn change<T>(&self, mut decide: impl FnMut(&mut Draft) -> T) -> Result<T, ErrorCode> {
         let change = async {
-            let (_turn, change) = (self.turn.lock().await, fastrand::u64(1..));
+            let (_turn, change) = (self.turn.lock().await, fastrand::u64(1..UNKNOWN_CHANGE));
             self.catch_up().await;
             loop {
                 let mut draft = self.draft();
                 let decision = decide(&mut draft);
                 let Some(command) = draft.into_command(self.peers.process(), change) else { return decision };
+                self.applied_change.store(0, Ordering::Release);
                 self.submit(command.encode_to_vec().into(), change).await;
-                if self.applied_change.load(Ordering::Acquire) == change {
-                    return decision;
+                match self.applied_change.load(Ordering::Acquire) {
+                    applied if applied == change => return decision,
+                    // To decide again could make the change twice. A timeout says that the outcome is not known.
+                    UNKNOWN_CHANGE => return std::future::pending().await,
+                    _ => {}
                 }
                 self.catch_up_and_reserve(change).await;
             }

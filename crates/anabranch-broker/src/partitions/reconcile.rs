@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anabranch_protocol::TopicId;
-use futures_util::StreamExt;
+use futures_util::{FutureExt, StreamExt};
 use futures_util::future::join_all;
 use futures_util::stream::FuturesUnordered;
 use tokio::time::Instant;
@@ -15,7 +15,7 @@ use tokio::time::Instant;
 use super::Partitions;
 use crate::lane::Lane;
 use crate::metadata::{Image, LaneId, LaneInfo, Metadata};
-use crate::replication::{GroupError, IfEmpty, ProposeError, Term};
+use crate::replication::{GroupError, GroupOptions, IfEmpty, ProposeError, Term};
 
 const RETRY_DELAY: Duration = Duration::from_millis(100);
 /// A new lane that cannot be made, as on a full disk, holds nothing yet: the node goes on and tries again.
@@ -52,9 +52,14 @@ impl Partitions {
             if retry_delay.is_none() {
                 self.reconciled.send_replace(image.version());
             }
-            let mut closures: FuturesUnordered<_> = self.lanes().iter().map(|(_, lane)| lane.closed()).collect();
+            let closure = |(id, lane): (LaneId, Arc<Lane>)| lane.closed().map(move |result| (id, result));
+            let mut closures: FuturesUnordered<_> = self.lanes().into_iter().map(closure).collect();
             tokio::select! {
-                Some(Err(failure)) = closures.next() => return failure,
+                Some((id, Err(failure))) = closures.next() => match failure.is_set_aside {
+                    // The next pass opens an empty one.
+                    true => drop(self.lanes.write().remove(&id)),
+                    false => return failure,
+                },
                 Ok(()) = images.changed() => {}
                 Ok(()) = groups.changed() => {}
                 () = tokio::time::sleep(retry_delay.unwrap_or(Duration::MAX)) => {}
@@ -99,12 +104,13 @@ impl Partitions {
             lane.group().set_rank(rank);
             return Ok(());
         }
+        let has_peers = info.holders().any(|holder| holder != own.node);
         let if_empty = match info.founders.contains(&own) {
             true => IfEmpty::Found(info.founders.clone()),
             false if image.nodes().len() > 1 => IfEmpty::Join,
             false => IfEmpty::Refuse,
         };
-        let lane = Lane::open(self.storage.lane(id, if_empty, rank)).await?;
+        let lane = Lane::open(GroupOptions { has_peers, ..self.storage.lane(id, if_empty, rank) }).await?;
         self.lanes.write().insert(id, Arc::new(lane));
         Ok(())
     }

@@ -7,7 +7,7 @@
 use std::io;
 use std::sync::Arc;
 
-use anabranch_log::{Checkpoint, EntryId, Log};
+use anabranch_log::{Checkpoint, EntryId, Log, PartitionKey, WriteError};
 use bytes::Bytes;
 use futures_util::{Stream, TryStreamExt};
 use openraft::storage::{EntryResponder, RaftStateMachine};
@@ -16,8 +16,9 @@ use openraft::{EntryPayload, RaftSnapshotBuilder};
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
+use super::snapshot::{self, SnapshotData, Staged};
 use super::types::{AnyOutcome, Entry, LogId, Types, entry_id, log_id};
-use super::{Change, Committed, Machine, Term, Unreadable, format};
+use super::{Change, Committed, Holding, Machine, Term, Unreadable, format};
 
 /// Hides a machine's type from openraft.
 struct Erased<M>(M);
@@ -27,6 +28,22 @@ impl<M: Machine> Machine for Erased<M> {
 
     fn restore(&mut self, value: Bytes) -> Result<(), Unreadable> {
         self.0.restore(value)
+    }
+
+    fn replace(&mut self, values: Vec<Bytes>) -> Result<(), Unreadable> {
+        self.0.replace(values)
+    }
+
+    fn holdings(&self, values: Vec<Bytes>) -> Result<Vec<Holding>, Unreadable> {
+        self.0.holdings(values)
+    }
+
+    fn holding(&self, key: PartitionKey) -> Option<Holding> {
+        self.0.holding(key)
+    }
+
+    fn differs_from_leader(&self) -> bool {
+        self.0.differs_from_leader()
     }
 
     fn apply(&mut self, entry: Committed) -> Result<AnyOutcome, Unreadable> {
@@ -50,7 +67,7 @@ pub(super) struct Applier {
 struct State {
     machine: Box<dyn Machine<Outcome = AnyOutcome>>,
     applied: SnapshotMetaOf<Types>,
-    /// Set when an entry fails, since the machine may then hold half of it.
+    /// Set while the machine may hold half of an entry, or be behind a snapshot that the log has.
     spoiled: bool,
 }
 
@@ -74,6 +91,15 @@ impl Applier {
     /// The term of the last entry that this process applied.
     pub(super) fn applied_term(&self) -> watch::Receiver<Term> {
         self.applied_term.subscribe()
+    }
+
+    pub(super) fn applied(&self) -> Option<LogId> {
+        self.state.lock().applied.last_log_id
+    }
+
+    /// Nothing is applied meanwhile.
+    pub(super) fn inspect<T>(&self, look: impl FnOnce(&dyn Machine<Outcome = AnyOutcome>) -> T) -> T {
+        look(&*self.state.lock().machine)
     }
 
     /// Changes when a checkpoint has become durable.
@@ -125,13 +151,13 @@ impl Applier {
         Ok(outcome)
     }
 
-    fn snapshot(&self) -> SnapshotOf<Types, ()> {
-        openraft::Snapshot { meta: self.checkpointed.borrow().clone(), snapshot: () }
+    fn snapshot(&self) -> SnapshotOf<Types, SnapshotData> {
+        openraft::Snapshot { meta: self.checkpointed.borrow().clone(), snapshot: None }
     }
 }
 
 impl RaftStateMachine<Types> for Applier {
-    type SnapshotData = ();
+    type SnapshotData = SnapshotData;
     type SnapshotBuilder = Self;
 
     async fn applied_state(&mut self) -> io::Result<(Option<LogId>, StoredMembershipOf<Types>)> {
@@ -158,19 +184,29 @@ impl RaftStateMachine<Types> for Applier {
         self.clone()
     }
 
-    async fn install_snapshot(&mut self, _: &SnapshotMetaOf<Types>, (): ()) -> io::Result<()> {
-        Err(io::Error::other("a group of one has no leader to take a snapshot from"))
+    async fn install_snapshot(&mut self, meta: &SnapshotMetaOf<Types>, staged: SnapshotData) -> io::Result<()> {
+        let Staged { import, checkpoint, starts } = *staged.ok_or_else(|| io::Error::other("a snapshot has no data"))?;
+        let values = checkpoint.state.values().cloned().collect();
+        // The log first, so that a reader who sees a new end can find the batches.
+        self.state.lock().spoiled = true;
+        let installed = snapshot::answer::<(), WriteError>(|done| self.log.install(import, checkpoint, starts, done));
+        installed.await.map_err(io::Error::other)?;
+        let mut state = self.state.lock();
+        state.machine.replace(values).map_err(io::Error::other)?;
+        (state.applied, state.spoiled) = (meta.clone(), false);
+        self.checkpointed.send_replace(meta.clone());
+        Ok(())
     }
 
-    async fn get_current_snapshot(&mut self) -> io::Result<Option<SnapshotOf<Types, ()>>> {
+    async fn get_current_snapshot(&mut self) -> io::Result<Option<SnapshotOf<Types, SnapshotData>>> {
         Ok(Some(self.snapshot()).filter(|snapshot| snapshot.meta.last_log_id.is_some()))
     }
 }
 
 impl RaftSnapshotBuilder<Types> for Applier {
-    type SnapshotData = ();
+    type SnapshotData = SnapshotData;
 
-    async fn build_snapshot(&mut self) -> io::Result<SnapshotOf<Types, ()>> {
+    async fn build_snapshot(&mut self) -> io::Result<SnapshotOf<Types, SnapshotData>> {
         Ok(self.snapshot())
     }
 }

@@ -4,7 +4,7 @@ use std::marker::PhantomData;
 use std::ops::Deref;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
 
 use anabranch_log::{Disk, Log};
 use futures_util::FutureExt;
@@ -14,7 +14,7 @@ use openraft::type_config::TypeConfigExt;
 use openraft::type_config::alias::CommittedLeaderIdOf;
 use openraft::{Config, Raft, SnapshotPolicy, StepDownPolicy};
 use parking_lot::RwLock;
-use tokio::sync::{oneshot, watch};
+use tokio::sync::watch;
 use tokio::task::coop::unconstrained;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
@@ -22,11 +22,14 @@ use super::applier::Applier;
 use super::followers::KeepingUp;
 use super::leadership::LEASE;
 use super::network::Network;
+use super::opening::{self, Opened};
+use super::purging::Holds;
+use super::repair::{self, Doubts, Marks};
+use super::snapshot::Reception;
 use super::storage::Storage;
 use super::tenure::{Tenure, Ticket};
 use super::types::{Proposal, Types};
-use super::{Durability, GroupId, Machine, Mesh, Payload, ProposeError, RaftId, Term, format, upkeep};
-use crate::blocking;
+use super::{Durability, GroupId, Machine, Mesh, Payload, ProposeError, RaftId, Term, upkeep};
 
 const PROPOSALS_WAITING_MAX: u64 = 65_536;
 const ENTRIES_PER_APPEND_MAX: u64 = 4096;
@@ -39,6 +42,10 @@ pub(crate) struct GroupOptions {
     pub(crate) directory: PathBuf,
     pub(crate) log: anabranch_log::Options,
     pub(crate) if_empty: IfEmpty,
+    /// The data directory, on a node that can have peers.
+    pub(crate) root: Option<PathBuf>,
+    /// Whether other nodes are known to have replicas, from which this one can be rebuilt.
+    pub(crate) has_peers: bool,
     /// See [`Control::set_rank`].
     pub(crate) rank: usize,
 }
@@ -59,11 +66,13 @@ pub(crate) enum IfEmpty {
 pub(crate) struct GroupError {
     directory: PathBuf,
     cause: String,
+    /// Whether its files are set aside, so that to open it again has it rebuilt.
+    pub(crate) is_set_aside: bool,
 }
 
 impl GroupError {
     pub(crate) fn new(directory: &Path, cause: impl ToString) -> Self {
-        Self { directory: directory.into(), cause: cause.to_string() }
+        Self { directory: directory.into(), cause: cause.to_string(), is_set_aside: false }
     }
 }
 
@@ -86,9 +95,20 @@ pub(super) struct Core {
     /// Whether it had a vote when it was opened.
     pub(super) has_voted_before: bool,
     keeping_up: RwLock<KeepingUp>,
+    pub(super) marks: Marks,
+    pub(super) doubts: Doubts,
+    pub(super) reception: Reception,
+    pub(super) holds: Holds,
+    /// Raft has been asked to purge the entries before this one.
+    pub(super) kept_from: AtomicU64,
+    pub(super) unreadable_end: Arc<AtomicU64>,
 }
 
 impl Core {
+    pub(super) fn is_short_of_space(&self) -> bool {
+        self.log.is_full() || self.mesh.is_short_of_space.load(Ordering::Relaxed)
+    }
+
     pub(super) fn set_status(&self, status: Status) {
         if let Status::Serving(tenure) = self.status.send_replace(status) {
             tenure.abandon();
@@ -134,6 +154,20 @@ impl Control {
     /// The same with the learners.
     pub(super) fn keeping_up(&self) -> Vec<RaftId> {
         self.0.keeping_up.read().all.clone()
+    }
+
+    /// Whether this replica may have forgotten something, and so does not vote freely yet.
+    pub(crate) fn abstains(&self) -> bool {
+        self.0.doubts.exist()
+    }
+
+    pub(crate) fn is_damaged(&self) -> bool {
+        repair::damage(&self.0).is_some()
+    }
+
+    /// How many partitions this replica has yet to pull, if it is being rebuilt.
+    pub(crate) fn partitions_left(&self) -> usize {
+        self.0.reception.partitions_left()
     }
 
     /// How many replicas get to stand for election before this one.
@@ -184,20 +218,20 @@ impl<O: 'static> Group<O> {
     where
         M: Machine<Outcome = O>,
     {
-        let GroupOptions { id: group, mesh, disk, directory, log: log_options, if_empty, rank } = options;
+        let opened = opening::open(&options).await;
+        let GroupOptions { id: group, mesh, directory, rank, .. } = options;
         let failed = |cause: &dyn std::fmt::Display| GroupError::new(&directory, cause);
-        let path = directory.clone();
-        let (log, checkpoint) =
-            blocking::run(move || Log::open(disk, &path, log_options)).await.map_err(|error| failed(&error))?;
-        prepare(&log, if_empty).await.map_err(|cause| failed(&cause))?;
-        let storage = Storage::new(log.clone());
+        let Opened { log, checkpoint, marks, doubt } = opened.map_err(|error| failed(&error))?;
+        let storage = Storage::new(log.clone(), marks.clone());
+        let unreadable_end = storage.unreadable_end.clone();
         let applier =
             Applier::new(machine(&log), checkpoint, log.clone(), storage.written()).map_err(|error| failed(&error))?;
         let (raft, is_alone) = start_raft(group, &mesh, storage, applier.clone()).await.map_err(|it| failed(&it))?;
 
         let (status, rank) = (watch::Sender::new(Status::Waiting), AtomicU32::new(rank as u32));
         let (has_voted_before, keeping_up) = (log.vote().is_some(), RwLock::default());
-        let core = Arc::new(Core { group, mesh, raft, applier, log, status, rank, has_voted_before, keeping_up });
+        let (doubts, (reception, holds, kept_from)) = (Doubts::new(doubt), Default::default());
+        let core = Arc::new(Core { group, mesh, raft, applier, log, status, rank, has_voted_before, keeping_up, marks, doubts, reception, holds, kept_from, unreadable_end });
         let (stop, mut status) = (CancellationToken::new(), core.status.subscribe());
         let guard = stop.clone().drop_guard();
         core.mesh.insert(core.clone());
@@ -248,26 +282,10 @@ impl<O: 'static> Group<O> {
     }
 }
 
-/// Checks that `log` is whole, and gives an empty one of a new group the entry that founds it.
-async fn prepare(log: &Log, if_empty: IfEmpty) -> Result<(), String> {
-    match (log.last_id(), if_empty) {
-        // Only the entry that founds a group is written before any vote.
-        (Some(last), _) if last.term > 0 && log.vote().is_none() => Err("its file \"vote\" is missing".into()),
-        (Some(_), _) | (None, IfEmpty::Join) => Ok(()),
-        (None, IfEmpty::Refuse) => Err("its files are gone".into()),
-        (None, IfEmpty::Found(founders)) => {
-            let (done, written) = oneshot::channel();
-            let founding = vec![format::founding_entry(founders)];
-            log.append(founding, move |result| drop(done.send(result))).map_err(|error| error.to_string())?;
-            written.await.map_err(|error| error.to_string())?.map_err(|error| error.to_string())
-        }
-    }
-}
-
 /// Also says whether this replica is the one voter.
 async fn start_raft(
     group: GroupId,
-    mesh: &Mesh,
+    mesh: &Arc<Mesh>,
     storage: Storage,
     applier: Applier,
 ) -> Result<(Raft<Types, Applier>, bool), Box<dyn std::error::Error + Send + Sync>> {
@@ -290,7 +308,7 @@ async fn start_raft(
         api_channel_size: Some(PROPOSALS_WAITING_MAX),
         ..Config::default()
     };
-    let (id, network) = (mesh.id(), Network { peers: mesh.peers.clone(), group });
+    let (id, network) = (mesh.id(), Network { peers: mesh.peers.clone(), mesh: Arc::downgrade(mesh), group });
     let raft = Raft::new(id, Arc::new(config.validate()?), network, storage, applier).await?;
     let voters = raft.with_raft_state(|state| Vec::from_iter(state.membership_state.effective().voter_ids())).await?;
     if voters != [id] && mesh.peers.own().address.is_none() {
@@ -310,6 +328,6 @@ impl GroupOptions {
         let own = crate::rpc::Introduction { id, address: None, seeds: Vec::new() };
         let mesh = Mesh::new(Arc::new(crate::rpc::Peers::new(own, None)));
         let if_empty = IfEmpty::Found(vec![id]);
-        Self { id: GroupId::Lane(0), mesh, disk, directory: "/lane".into(), log, if_empty, rank: 0 }
+        Self { id: GroupId::Lane(0), mesh, disk, directory: "/lane".into(), log, if_empty, root: None, has_peers: false, rank: 0 }
     }
 }

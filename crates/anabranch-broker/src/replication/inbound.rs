@@ -10,13 +10,13 @@ use openraft::raft::{AppendEntriesRequest, StreamAppendResult};
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
-use super::Mesh;
 use super::group::Core;
 use super::leadership::LEASE;
 use super::messages::{
     self, Addressee, Ballot, Canvass, ENTRIES_SERVICE, Handover, Heartbeat, HeartbeatReply, Receipt,
 };
-use super::types::{Types, entry_id};
+use super::types::{Types, entry_id, log_id};
+use super::{Mesh, pacing, repair, snapshot};
 use crate::rpc::{RpcError, Services, Wire};
 
 /// How long a stream that has ended is still read. To close it sooner could destroy its last receipt on the way.
@@ -28,12 +28,16 @@ impl Mesh {
         services.answer(self, heartbeat);
         services.answer(self, canvass);
         services.answer(self, handover);
+        services.accept(snapshot::SNAPSHOT_SERVICE, self, snapshot::receive);
+        services.answer(self, pacing::permit);
+        services.answer(self, repair::testify);
+        services.answer(self, repair::remind);
     }
 }
 
 async fn take_entries(mesh: Arc<Mesh>, Wire { mut reader, mut writer }: Wire) -> Result<(), RpcError> {
     let to: Addressee = reader.message().await?;
-    let core = mesh.find(&to).await.ok_or_else(|| RpcError::Refused("there is no such replica".into()))?;
+    let core = mesh.find_follower(&to).await.ok_or_else(|| RpcError::Refused("there is no such replica".into()))?;
     // Raft reads the appends in a task of its own, which must end with this one.
     let (reader, ended) = (Arc::new(tokio::sync::Mutex::new(reader)), CancellationToken::new());
     let guard = ended.clone().drop_guard();
@@ -52,7 +56,7 @@ async fn take_entries(mesh: Arc<Mesh>, Wire { mut reader, mut writer }: Wire) ->
 }
 
 async fn heartbeat(mesh: Arc<Mesh>, Heartbeat { to, header }: Heartbeat) -> HeartbeatReply {
-    let receipt = async { acknowledge(&*mesh.find(&to).await?, header.without_entries()).await };
+    let receipt = async { acknowledge(&*mesh.find_follower(&to).await?, header.without_entries()).await };
     HeartbeatReply { receipt: receipt.await.map(Receipt::from) }
 }
 
@@ -77,7 +81,7 @@ async fn acknowledge(core: &Core, request: AppendEntriesRequest<Types>) -> Optio
 
 async fn canvass(mesh: Arc<Mesh>, canvass: Canvass) -> Ballot {
     let response = async {
-        let core = mesh.find(&canvass.to).await?;
+        let core = mesh.find(&canvass.to).await.filter(|core| core.doubts.may_elect(canvass.request().last_log_id))?;
         // Before this process started, its node may have promised a leader to vote for nobody else for a while.
         if core.has_voted_before && mesh.started.elapsed() < LEASE && !canvass.is_handover {
             return None;
@@ -92,6 +96,7 @@ async fn canvass(mesh: Arc<Mesh>, canvass: Canvass) -> Ballot {
 
 async fn handover(mesh: Arc<Mesh>, handover: Handover) {
     if let Some(core) = mesh.find(&handover.to).await
+        && core.doubts.may_elect(core.log.last_id().map(log_id))
         && let Ok(Err(error)) = core.raft.handle_transfer_leader(handover.request()).await
     {
         tracing::info!(group = ?core.group, %error, "cannot take over as leader");

@@ -38,7 +38,7 @@ const FOUNDING_RANK_DELAY: Duration = Duration::from_millis(600);
 /// The wait after a first failed attempt. It doubles up to the lease.
 const RETRY_DELAY_MIN: Duration = Duration::from_millis(150);
 /// The replica for which a leader votes in order to resign.
-const NOBODY: RaftId = RaftId { node: NodeId::NONE, directory: 0 };
+pub(super) const NOBODY: RaftId = RaftId { node: NodeId::NONE, directory: 0 };
 
 type Server = WatchReceiverOf<Types, RaftServerMetrics<Types>>;
 
@@ -108,7 +108,9 @@ async fn follow(core: &Core, server: &mut Server) -> Result<(), Fatal<Types>> {
         let is_bound = core.has_voted_before && !standing.is_alone;
         let due = due.max(retry_at).max(if is_bound { core.mesh.started + LEASE } else { now });
         if standing.is_voter && due <= now {
-            core.raft.trigger().elect(!standing.is_alone).await?;
+            if standing.is_alone || core.doubts.may_elect(core.log.last_id().map(log_id)) {
+                core.raft.trigger().elect(!standing.is_alone).await?;
+            }
             retry_at = now + retry_delay.mul_f32(1.0 + fastrand::f32() / 2.0);
             retry_delay = LEASE.min(retry_delay * 2);
             continue;

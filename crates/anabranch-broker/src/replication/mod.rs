@@ -17,14 +17,19 @@ mod membership;
 mod mesh;
 mod messages;
 mod network;
+mod opening;
+mod pacing;
 mod payload;
 mod progress;
+mod purging;
+mod repair;
+mod snapshot;
 mod storage;
 mod tenure;
 mod types;
 mod upkeep;
 
-use anabranch_log::Place;
+use anabranch_log::{PartitionKey, Place};
 use anabranch_protocol::ErrorCode;
 use bytes::Bytes;
 
@@ -34,6 +39,7 @@ pub(crate) use self::membership::Members;
 pub(crate) use self::mesh::{GroupId, Mesh};
 pub(crate) use self::payload::Payload;
 pub(crate) use self::progress::Reach;
+pub(crate) use self::snapshot::Holding;
 use crate::raft_id::RaftId;
 
 /// A period in which a group has at most one leader.
@@ -65,6 +71,24 @@ pub(crate) trait Machine: Send + 'static {
 
     /// Takes the value of one key of a checkpoint.
     fn restore(&mut self, value: Bytes) -> Result<(), Unreadable>;
+
+    /// Takes all the values of another replica's checkpoint in the place of its state. Readers see one or the other.
+    fn replace(&mut self, values: Vec<Bytes>) -> Result<(), Unreadable>;
+
+    /// What the values of a checkpoint say of the partitions in the log.
+    fn holdings(&self, _values: Vec<Bytes>) -> Result<Vec<Holding>, Unreadable> {
+        Ok(Vec::new())
+    }
+
+    /// The same for one partition, as it is now.
+    fn holding(&self, _key: PartitionKey) -> Option<Holding> {
+        None
+    }
+
+    /// Whether an entry has shown that its state is not the leader's.
+    fn differs_from_leader(&self) -> bool {
+        false
+    }
 
     /// Must not read a clock, a setting or another group.
     fn apply(&mut self, entry: Committed) -> Result<Self::Outcome, Unreadable>;

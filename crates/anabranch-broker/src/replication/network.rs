@@ -3,17 +3,17 @@
 //! Entries go on a connection of their own, several appends ahead of their receipts. Heartbeats and votes go on the
 //! connection for urgent calls, so that no amount of data can hold them up.
 
-use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use anabranch_protocol::NodeId;
 use futures_util::future::{BoxFuture, ready};
 use futures_util::stream::{self, BoxStream};
 use futures_util::{FutureExt, Stream, StreamExt};
 use openraft::errors::{RPCError, ReplicationClosed, StreamingError, Unreachable};
 use openraft::network::RPCOption;
 use openraft::raft::{
-    AppendEntriesRequest, AppendEntriesResponse, SnapshotResponse, StreamAppendResult, TransferLeaderRequest,
+    AppendEntriesRequest, AppendEntriesResponse, SnapshotResponse, StreamAppendError, StreamAppendResult, TransferLeaderRequest,
     TransferLeaderResponse, VoteRequest, VoteResponse,
 };
 use openraft::type_config::alias::{SnapshotOf, VoteOf};
@@ -21,9 +21,12 @@ use openraft::{EmptyNode, RaftNetworkFactory, RaftNetworkV2};
 use tokio::sync::mpsc;
 use tokio::time::timeout;
 
-use super::GroupId;
+use super::group::Core;
 use super::messages::{self, Addressee, AppendHeader, Canvass, ENTRIES_SERVICE, Handover, Heartbeat, Receipt};
+use super::pacing::{self, Backlog};
+use super::snapshot::{self, SnapshotData};
 use super::types::Types;
+use super::{GroupId, Mesh, repair};
 use crate::raft_id::RaftId;
 use crate::rpc::{Peers, RpcError, Wire};
 
@@ -35,13 +38,15 @@ type Receipts = BoxStream<'static, Result<StreamAppendResult<Types>, RPCError<Ty
 
 pub(super) struct Network {
     pub(super) peers: Arc<Peers>,
+    pub(super) mesh: Weak<Mesh>,
     pub(super) group: GroupId,
 }
 
 #[derive(Clone)]
 pub(super) struct Channel {
     peers: Arc<Peers>,
-    node: NodeId,
+    mesh: Weak<Mesh>,
+    target: RaftId,
     to: Addressee,
     is_for_heartbeats: bool,
 }
@@ -51,7 +56,7 @@ impl RaftNetworkFactory<Types> for Network {
 
     async fn new_client(&mut self, target: RaftId, _: &EmptyNode) -> Channel {
         let to = Addressee::new(self.group, target);
-        Channel { peers: self.peers.clone(), node: target.node, to, is_for_heartbeats: false }
+        Channel { peers: self.peers.clone(), mesh: self.mesh.clone(), target, to, is_for_heartbeats: false }
     }
 
     async fn new_heartbeat_client(&mut self, target: RaftId, node: &EmptyNode) -> Channel {
@@ -64,13 +69,21 @@ fn unreachable(cause: impl ToString) -> RPCError<Types> {
 }
 
 impl Channel {
+    fn core(&self) -> Result<Arc<Core>, RpcError> {
+        self.mesh.upgrade().and_then(|mesh| mesh.get(self.to.group())).ok_or_else(RpcError::closed)
+    }
+
     async fn heartbeat(
         self,
         request: AppendEntriesRequest<Types>,
     ) -> Result<StreamAppendResult<Types>, RPCError<Types>> {
         let heartbeat = Heartbeat { to: self.to, header: AppendHeader::of(&request) };
-        let reply = self.peers.call(self.node, &heartbeat).await.map_err(unreachable)?;
-        reply.receipt.map(Receipt::into_result).ok_or_else(|| unreachable("it has no such replica"))
+        let reply = self.peers.call(self.target.node, &heartbeat).await.map_err(unreachable)?;
+        let result = reply.receipt.map(Receipt::into_result).ok_or_else(|| unreachable("it has no such replica"))?;
+        if let (Err(StreamAppendError::Conflict(lacked)), Ok(core)) = (&result, self.core()) {
+            repair::note_conflict(&core, self.target, *lacked).await;
+        }
+        Ok(result)
     }
 
     async fn canvass(
@@ -79,7 +92,7 @@ impl Channel {
         is_trial: bool,
     ) -> Result<VoteResponse<Types>, RPCError<Types>> {
         let ballot =
-            self.peers.call(self.node, &Canvass::new(self.to, &request, is_trial)).await.map_err(unreachable)?;
+            self.peers.call(self.target.node, &Canvass::new(self.to, &request, is_trial)).await.map_err(unreachable)?;
         ballot.into_response().ok_or_else(|| unreachable("it does not vote"))
     }
 
@@ -90,14 +103,20 @@ impl Channel {
         // Raft backs off from a peer that is down inside this stream, so it is read before the peer is tried.
         let Some(first) = appends.next().await else { return Ok(stream::empty().boxed()) };
         let mut appends = stream::once(ready(first)).chain(appends);
-        let (Wire { reader, mut writer }, silent) = self.peers.stream(self.node, ENTRIES_SERVICE).await?;
+        let (Wire { reader, mut writer }, silent) = self.peers.stream(self.target.node, ENTRIES_SERVICE).await?;
         writer.send_message(&self.to).await?;
 
         let (sent, unanswered) = mpsc::channel(APPENDS_IN_FLIGHT_MAX - 1);
+        let (core, target) = (self.core()?, self.target);
+        let (leader, mut backlog) = (core.clone(), Backlog::new(&core));
         let sending = async move {
             while let Ok(room) = sent.reserve().await
                 && let Some(append) = appends.next().await
             {
+                let charged_bytes = backlog.charge(&leader, &append);
+                if charged_bytes > 0 {
+                    leader.holds.keep_during(target, pacing::wait(&leader, target.node, charged_bytes)).await;
+                }
                 room.send(());
                 writer.send(messages::encode_append(append)).await?;
             }
@@ -109,6 +128,7 @@ impl Channel {
                 timeout(RECEIPT_WAIT_MAX, reader.message::<Receipt>()).await.unwrap_or(Err(RpcError::TimedOut));
             Some((receipt.map(Receipt::into_result), (reader, unanswered)))
         });
+        let receipts = receipts.then(move |receipt| review(core.clone(), target, receipt));
         // A follower closes the stream after a conflict. Its receipt matters more than the failed write that follows.
         let sending = sending.into_stream().filter_map(|_: Result<(), RpcError>| ready(None));
         let until_silent = stream::select(sending, receipts).take_until(silent.clone().cancelled_owned());
@@ -117,8 +137,24 @@ impl Channel {
     }
 }
 
+async fn review(
+    core: Arc<Core>,
+    follower: RaftId,
+    receipt: Result<StreamAppendResult<Types>, RpcError>,
+) -> Result<StreamAppendResult<Types>, RpcError> {
+    match &receipt {
+        Ok(Err(StreamAppendError::Conflict(lacked))) => repair::note_conflict(&core, follower, *lacked).await,
+        // Raft purges nothing that a stream has yet to send, however slow that is.
+        Ok(Ok(matched)) if matched.map_or(0, |id| id.index + 1) < core.kept_from.load(Ordering::Relaxed) => {
+            return Err(RpcError::Refused("the replica is too far behind".into()));
+        }
+        _ => {}
+    }
+    receipt
+}
+
 impl RaftNetworkV2<Types> for Channel {
-    type SnapshotData = ();
+    type SnapshotData = SnapshotData;
 
     fn stream_append<'s, S>(
         &'s mut self,
@@ -168,16 +204,23 @@ impl RaftNetworkV2<Types> for Channel {
         _: RPCOption,
     ) -> Result<TransferLeaderResponse<Types>, RPCError<Types>> {
         // A successor that cannot take over leaves it to an ordinary election, so its answer would change nothing.
-        self.peers.call(self.node, &Handover::new(self.to, &request)).await.map(Ok).map_err(unreachable)
+        self.peers.call(self.target.node, &Handover::new(self.to, &request)).await.map(Ok).map_err(unreachable)
     }
 
     async fn full_snapshot(
         &mut self,
-        _: VoteOf<Types>,
-        _: SnapshotOf<Types, ()>,
-        _: impl Future<Output = ReplicationClosed> + Send + 'static,
+        vote: VoteOf<Types>,
+        snapshot: SnapshotOf<Types, SnapshotData>,
+        cancelled: impl Future<Output = ReplicationClosed> + Send + 'static,
         _: RPCOption,
     ) -> Result<SnapshotResponse<Types>, StreamingError<Types>> {
-        Err(Unreachable::from_string("the replica is too far behind").into())
+        let core = self.core().map_err(Unreachable::from_string)?;
+        let from_index = snapshot.meta.last_log_id.map_or(0, |id| id.index + 1);
+        tokio::select! {
+            closed = cancelled => Err(closed.into()),
+            sent = snapshot::send(core, self.target, vote, from_index) => {
+                Ok(SnapshotResponse::new(sent.map_err(Unreachable::from_string)?))
+            }
+        }
     }
 }

@@ -5,6 +5,9 @@
 use std::fmt::Debug;
 use std::io;
 use std::ops::{Bound, Range, RangeBounds, RangeInclusive};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
 
 use anabranch_log::{EntryId, Log};
 use futures_util::{Stream, TryStreamExt, stream};
@@ -14,6 +17,7 @@ use openraft::{LogState, RaftLogReader};
 use tokio::sync::watch;
 
 use super::format;
+use super::repair::Marks;
 use super::types::{Entry, LogId, Types, entry_id, log_id};
 use crate::blocking;
 
@@ -21,16 +25,20 @@ use crate::blocking;
 const READ_BYTES_MAX: usize = 8 << 20;
 /// How much of it goes to a follower in one append.
 const APPEND_BYTES_MAX: usize = 2 << 20;
+const UNREADABLE_RETRY_DELAY: Duration = Duration::from_millis(500);
 
 #[derive(Clone)]
 pub(super) struct Storage {
     log: Log,
     written: watch::Sender<Option<EntryId>>,
+    marks: Marks,
+    /// One past the last entry that a follower needed, and that could not be read.
+    pub(super) unreadable_end: Arc<AtomicU64>,
 }
 
 impl Storage {
-    pub(super) fn new(log: Log) -> Self {
-        Self { written: watch::Sender::new(log.last_id()), log }
+    pub(super) fn new(log: Log, marks: Marks) -> Self {
+        Self { written: watch::Sender::new(log.last_id()), log, marks, unreadable_end: Arc::default() }
     }
 
     pub(super) fn written(&self) -> watch::Receiver<Option<EntryId>> {
@@ -71,7 +79,15 @@ impl RaftLogReader<Types> for Storage {
     }
 
     async fn limited_get_log_entries(&mut self, start: u64, end: u64) -> io::Result<Vec<Entry>> {
-        self.read(start..end, APPEND_BYTES_MAX).await
+        match self.read(start..end, APPEND_BYTES_MAX).await {
+            // An error would stop the group. Raft waits instead, until this is purged and the follower gets a snapshot.
+            Err(_) if self.log.damage().is_some() => {
+                self.unreadable_end.fetch_max(start + 1, Ordering::Relaxed);
+                tokio::time::sleep(UNREADABLE_RETRY_DELAY).await;
+                Ok(Vec::new())
+            }
+            entries => entries,
+        }
     }
 
     async fn entries_stream<R>(&mut self, range: R) -> impl Stream<Item = io::Result<Entry>> + Send
@@ -129,6 +145,9 @@ impl RaftLogStorage<Types> for Storage {
         I::IntoIter: Send,
     {
         let entries: Vec<_> = entries.into_iter().map(format::encode_entry).collect();
+        if entries.iter().any(|entry| !entry.sync) {
+            self.marks.begin_caching().await?;
+        }
         let (last, written) = (entries.last().map(|entry| entry.id), self.written.clone());
         let done = move |result: Result<(), _>| {
             if result.is_ok() && last.is_some() {

@@ -56,6 +56,12 @@ pub(super) struct Entry {
     pub(super) place: Option<Place>,
 }
 
+impl Entry {
+    pub(super) fn payload_len(&self) -> usize {
+        if let EntryPayload::Normal(proposal) = &self.content { proposal.payload.len() } else { 0 }
+    }
+}
+
 impl fmt::Display for Entry {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(formatter, "{}: {}", self.id, self.content)

@@ -13,6 +13,7 @@ mod harness;
 mod logins;
 mod metrics;
 mod operations;
+mod rebuild;
 mod records;
 mod shadow_cluster;
 mod shadow_file;

@@ -1,0 +1,69 @@
+//! Decides when a running replica that is damaged gives up its files.
+//!
+//! Most of a damaged replica is still good. So it leaves only while every other voter is there and whole enough to
+//! rebuild it, and never together with another.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::time::sleep;
+
+use super::inquiry::Hearing;
+use crate::replication::{Control, GroupId};
+use crate::replication::group::Core;
+
+const RETRY_DELAY: Duration = Duration::from_secs(1);
+
+/// What is known to be wrong with the replica's files.
+pub(in crate::replication) fn damage(core: &Core) -> Option<String> {
+    let differs = || core.applier.inspect(|machine| machine.differs_from_leader());
+    core.log.damage().map(str::to_owned).or_else(|| differs().then(|| "its offsets differ from those of its leader".into()))
+}
+
+/// Resolves, with the reason, once the replica is damaged and may set its files aside.
+pub(in crate::replication) async fn condemn(core: &Arc<Core>) -> String {
+    if !core.mesh.has_port() {
+        return std::future::pending().await;
+    }
+    let mut has_complained = false;
+    loop {
+        // Two that find each other leaving must not meet again and again.
+        sleep(RETRY_DELAY.mul_f32(0.5 + fastrand::f32())).await;
+        let Some(damage) = damage(core).filter(|_| core.marks.is_shared()) else {
+            has_complained = false;
+            continue;
+        };
+        if !std::mem::replace(&mut has_complained, true) {
+            tracing::error!(group = ?core.group, damage, "this replica is damaged, and is rebuilt once the others can do that");
+        }
+        core.doubts.set_leaving(true);
+        if may_leave(core).await {
+            return damage;
+        }
+        core.doubts.set_leaving(false);
+    }
+}
+
+async fn may_leave(core: &Arc<Core>) -> bool {
+    let Some(hearing) = Hearing::hold(core).await else { return false };
+    let (group, voters, own) = (Control(core.clone()), hearing.voters(), core.mesh.id());
+    let others = || voters.iter().copied().filter(|&voter| voter != own);
+    let is_whole = |voter| hearing.of(voter).is_some_and(|it| !it.is_unsound && !it.is_damaged);
+    if group.leader() == Some(own) {
+        let in_sync = group.in_sync();
+        if let Some(successor) = others().find(|&voter| is_whole(voter) && in_sync.contains(&voter)) {
+            // If that fails, the next look tries again.
+            let _ = group.hand_over(successor).await;
+        }
+        return false;
+    }
+    // Where most differ from the leader, it is the leader that is wrong.
+    let differing = others().filter(|&voter| hearing.of(voter).is_some_and(|it| it.differs)).count();
+    let is_outvoted = (differing + 1) * 2 <= voters.len();
+    let is_one_of_few = is_outvoted || !core.applier.inspect(|machine| machine.differs_from_leader());
+    // A running node cannot do without its metadata, which is all in memory.
+    core.group != GroupId::Metadata
+        && is_one_of_few
+        && group.leader().is_some_and(is_whole)
+        && others().all(|voter| hearing.of(voter).is_some_and(|it| !it.is_unsound))
+}
