@@ -27,8 +27,9 @@ const KEEPER_THREAD: &str = "log-keeper";
 /// One Raft group's journal, and the partitions whose batches lie in it. Clones are the same log.
 ///
 /// Methods that wait for the disk say "Blocks"; the others take only a short lock. One thread at a time *applies*: it
-/// calls [`record`](Self::record), [`trim`](Self::trim), [`remove`](Self::remove) and [`checkpoint`](Self::checkpoint),
-/// for entries whose append is done. Dropping the last handle closes the log, which blocks.
+/// calls [`record`](Self::record), [`trim`](Self::trim), [`truncate`](Self::truncate), [`remove`](Self::remove) and
+/// [`checkpoint`](Self::checkpoint), for entries whose append is done. Dropping the last handle closes the log, which
+/// blocks.
 #[derive(Clone)]
 pub struct Log(Arc<Inner>);
 
@@ -308,12 +309,20 @@ impl Log {
         self.0.catalog.partitions.write().trim(key, start_offset);
     }
 
+    /// Hides the batches that end at or after `offset`, so that others can be recorded from there on. An offset below the
+    /// start leaves nothing, and moves the start back to 0. Their space is freed once a checkpoint covers this.
+    ///
+    /// What compaction has removed in favour of those batches does not come back.
+    pub fn truncate(&self, key: PartitionKey, offset: i64) {
+        self.0.catalog.partitions.write().truncate(key, offset);
+    }
+
     /// Hides all of a partition, for good. Its space is freed once a checkpoint covers this.
     pub fn remove(&self, key: PartitionKey) {
         self.trim(key, REMOVED);
     }
 
-    /// The size of the partition's batches. Trimmed ones that share a run with live ones count until the next checkpoint.
+    /// The size of the partition's batches. Deleted ones that share a run with live ones count until the next checkpoint.
     pub fn partition_bytes(&self, key: PartitionKey) -> u64 {
         self.0.catalog.partitions.read().bytes(key)
     }
@@ -443,6 +452,9 @@ impl Log {
 
     /// Begins to gather batches. They add to the checkpoint that comes back, whatever is applied after it.
     ///
+    /// A partition that is truncated after that checkpoint, here or at the other replica, must be
+    /// [replaced](Import::replace).
+    ///
     /// There is one import at a time. The rewriter and compaction rest until it is installed or dropped.
     pub fn import(&self, done: impl FnOnce(Result<(Import, Option<Checkpoint>), OpenError>) + Send + 'static) {
         self.0.mailbox.request_transfer(Transfer::Import(Box::new(done)));
@@ -470,7 +482,7 @@ impl Log {
         self.0.mailbox.request_transfer(Transfer::Install(Box::new(installation)));
     }
 
-    /// How many checkpoints have been installed since the log was opened.
+    /// How many checkpoints have been installed, and partitions truncated, since the log was opened.
     pub fn edition(&self) -> u64 {
         self.0.catalog.partitions.read().edition
     }

@@ -14,6 +14,7 @@ use super::refusal::Refusal;
 use crate::blocking;
 use crate::metadata::Link;
 use crate::node::Node;
+use crate::shadow::failback::{self, FailbackReport};
 use crate::shadow::handover::{self, Handover};
 use crate::shadow::links::{self, LinkError};
 use crate::shadow::preview::Preview;
@@ -31,6 +32,7 @@ pub(super) fn routes() -> OpenApiRouter {
         .routes(routes!(fail_over))
         .routes(routes!(promote))
         .routes(routes!(verify_partition))
+        .routes(routes!(fail_back))
 }
 
 impl From<LinkError> for Refusal {
@@ -256,4 +258,18 @@ async fn verify_partition(
     Extension(body): Extension<Body>,
 ) -> Result<Json<Verified>, Refusal> {
     Ok(Json(verify::step(&node, &name, body.parse().map_err(Refusal::bad_request)?).await?))
+}
+
+/// Makes this cluster the shadow of the one that took over from it, which the file names. The link is made if need be.
+/// Refused with 409 if no topic there has taken over from one here.
+#[utoipa::path(post, path = "/v1/shadow-links/{name}/failback", tag = "shadow links", params(("name" = String, Path)),
+    request_body = LinkFile, responses((status = 200, body = FailbackReport), (status = "4XX", body = Refusal)))]
+async fn fail_back(
+    Extension(node): Extension<Arc<Node>>,
+    Name(name): Name,
+    Extension(body): Extension<Body>,
+) -> Result<Json<FailbackReport>, Refusal> {
+    let file = LinkFile::of(&body)?;
+    let dry_run = file.dry_run;
+    Ok(Json(failback::fail_back(&node, &name, file.spec().await?, dry_run).await?))
 }

@@ -54,7 +54,10 @@ async fn write(
         if topic.is_audit_log() {
             return Err(ErrorCode::INVALID_TOPIC_EXCEPTION);
         }
-        shadow::refuse_copy(&image, topic).map_err(|refusal| refusal.code)?;
+        // A failback waits for open transactions, and a hanging one needs this to end.
+        if !image.shadows().is_failing_back(topic.id) {
+            shadow::refuse_copy(&image, topic).map_err(|refusal| refusal.code)?;
+        }
         match cx.node.partitions.leader(topic, index)?.begin_verifying(producer, false).0 {
             _ if producer.id.known().is_none() || producer.epoch < 0 => Err(ErrorCode::INVALID_REQUEST),
             Standing::InTransaction if needs_later_epoch => Err(ErrorCode::INVALID_PRODUCER_EPOCH),

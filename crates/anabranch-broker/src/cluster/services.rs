@@ -20,5 +20,6 @@ pub(crate) fn offer_services(node: &Arc<Node>) {
     services.answer(node, crate::shadow::survey::answer);
     services.answer(node, crate::shadow::offset_sync::answer);
     services.answer(node, crate::shadow::verify::answer);
+    services.answer(node, crate::shadow::failback::errand::answer);
     node.peers.offer(services);
 }

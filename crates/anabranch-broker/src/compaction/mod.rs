@@ -73,7 +73,9 @@ async fn back_off(metadata: &Metadata) {
 
 fn subjects(image: &Image, id: LaneId, lane: &Lane) -> Vec<Subject> {
     let mut subjects = Vec::new();
-    for topic in image.topics().filter(|topic| topic.settings.cleanup_policy.compact) {
+    // What never left this cluster is to be rescued whole.
+    let topics = image.topics().filter(|topic| !image.shadows().is_failing_back(topic.id));
+    for topic in topics.filter(|topic| topic.settings.cleanup_policy.compact) {
         let (settings, is_internal) = (Arc::new(topic.settings.clone()), topic.is_internal());
         subjects.extend((0..).zip(&topic.lanes).filter(|&(_, &lane)| lane == id).filter_map(|(index, _)| {
             let replica = lane.replica(topic.id, index)?;

@@ -2,6 +2,7 @@
 //!
 //! **Invariant:** a request is queued when its future is first polled, so requests take effect in that order.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -143,6 +144,11 @@ impl Groups {
     /// Queues `marker` at once for one partition of `__consumer_offsets`.
     pub(crate) fn end_transaction(&self, partition: i32, marker: Marker, verified: Verified) -> Reply<()> {
         self.coordinator.run_on(Some(partition), move |_, step| step.part = Some(Part::Ends(marker, verified)))
+    }
+
+    /// Takes the offsets in one partition of `__consumer_offsets` back to `limits`, by topic and partition.
+    pub(crate) fn clamp(&self, partition: i32, limits: BTreeMap<String, Vec<i64>>) -> Reply<()> {
+        self.coordinator.run_on(Some(partition), move |groups, step| groups.clamp(&limits, step))
     }
 
     /// Each topic must have its name.

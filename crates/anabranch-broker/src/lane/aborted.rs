@@ -75,6 +75,15 @@ impl AbortedList {
         }
     }
 
+    /// For a partition that is truncated at `offset`.
+    pub(super) fn forget_from(&mut self, offset: Offset) {
+        let kept = self.all.partition_point(|aborted| aborted.marker < offset);
+        self.to_delete.extend(self.all.drain(kept..).take(self.stored.saturating_sub(kept)).map(|it| it.marker));
+        self.stored = self.stored.min(kept);
+        // A fetch that has found the old batches must see that the list is no longer the one for them.
+        self.last_forgotten = Some(self.last_forgotten.map_or(offset, Offset::next));
+    }
+
     /// What the next checkpoint must add and delete, by marker, for the partition with this key.
     pub(super) fn changes(&mut self, key: u64) -> Vec<(Offset, Option<StoredAborted>)> {
         let added = self.all.range(std::mem::replace(&mut self.stored, self.all.len())..).map(|aborted| {

@@ -103,6 +103,10 @@ impl Cleaning {
     }
 
     pub(super) fn apply(&mut self, step: &CleaningStep, end: Offset, now_ms: i64) {
+        // It was decided before the partition was emptied.
+        if step.compacted_below.max(step.horizon) > end.0 {
+            return;
+        }
         if step.closes {
             (self.closed_below, self.opened_ms, self.open_bytes) = (end.0, None, 0);
         }

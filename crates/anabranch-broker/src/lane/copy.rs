@@ -13,7 +13,7 @@ use prost::Message;
 use super::command::{self, Action};
 use super::producers::Producers;
 use super::state::{PartitionState, Watermarks};
-use super::{AppendError, Appended, Incarnation, Lane, Marker, Outcomes, Replica};
+use super::{AppendError, Appended, Cut, Haul, Incarnation, Lane, Marker, Outcomes, Replica};
 use crate::replication::{Committed, Durability, ProposeError, Term, Unreadable};
 
 /// Older ones are forgotten.
@@ -49,6 +49,9 @@ pub(crate) struct Shadowing {
     /// The version of the metadata that decided `fenced`.
     #[prost(uint64, tag = 9)]
     fenced_in: u64,
+    /// A failback has cut it back to its fork.
+    #[prost(bool, tag = 20)]
+    pub(crate) is_cut: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Message)]
@@ -162,11 +165,11 @@ pub(crate) struct ShadowStep {
     version: u64,
     #[prost(uint32, repeated, tag = 3)]
     lens: Vec<u32>,
-    #[prost(oneof = "Change", tags = "4, 5, 6, 7")]
+    #[prost(oneof = "Change", tags = "4, 5, 6, 7, 20, 21, 22")]
     change: Option<Change>,
 }
 
-#[derive(Clone, Copy, prost::Oneof)]
+#[derive(Clone, prost::Oneof)]
 pub(crate) enum Change {
     /// Makes it a copy, which goes on from its end.
     #[prost(message, tag = 4)]
@@ -178,6 +181,14 @@ pub(crate) enum Change {
     Release(i64),
     #[prost(bool, tag = 7)]
     Fence(bool),
+    /// Fences it while a transaction is open, and is otherwise a `Begin`.
+    #[prost(message, tag = 20)]
+    Freeze(()),
+    /// The batch has records that a failback has rescued from another partition.
+    #[prost(message, tag = 21)]
+    Rescue(Haul),
+    #[prost(message, tag = 22)]
+    Cut(Cut),
 }
 
 /// What the source said with the batches. They are sound and ascend, and the first ends at or after `from`.
@@ -209,7 +220,7 @@ impl ShadowStep {
         entry: &mut Committed,
         now_ms: i64,
     ) -> Result<Result<Appended, AppendError>, Unreadable> {
-        let change = self.change.ok_or_else(|| Unreadable("a step of a copy is of an unknown kind".into()))?;
+        let change = self.change.clone().ok_or_else(|| Unreadable("a step of a copy is of an unknown kind".into()))?;
         let mut batches = Vec::with_capacity(self.lens.len());
         for &len in &self.lens {
             let batch = Batch::parse(entry.payload.take(len as usize)?).map_err(|it| Unreadable(it.to_string()))?;
@@ -219,11 +230,14 @@ impl ShadowStep {
         let Some(replica) = replica else { return Ok(Err(AppendError::Deleted)) };
         // The lock is held until the log knows the batches, so a reader that sees the new end can find them.
         let mut state = replica.lock();
-        let before = state.watermarks;
+        let (before, truncations) = (state.watermarks, state.truncations);
         let mut writer = Writer { state: &mut state, key: replica.key, term: entry.term, now_ms, extents: Vec::new() };
         let outcome = writer.apply(change, self.version, &batches);
         log.record(writer.extents);
         let after = state.watermarks;
+        if state.truncations > truncations {
+            log.truncate(replica.key, after.end.0);
+        }
         if after.start > before.start {
             log.trim(replica.key, after.start.0);
         }
@@ -250,10 +264,14 @@ struct Writer<'a> {
 
 impl Writer<'_> {
     fn apply(&mut self, change: Change, version: u64, batches: &[(Batch, Place)]) -> Result<(), AppendError> {
+        let has_open_transaction = self.state.has_open_transaction();
         let (shadowing, end) = (&mut self.state.shadowing, self.state.watermarks.end);
         let is_current = shadowing.is_copy_of(version);
         match change {
-            Change::Begin(()) if version > shadowing.generation => {
+            Change::Freeze(()) if version > shadowing.generation && has_open_transaction => {
+                (shadowing.fenced, shadowing.fenced_in) = (true, version.max(shadowing.fenced_in));
+            }
+            Change::Begin(()) | Change::Freeze(()) if version > shadowing.generation => {
                 *shadowing = Shadowing { generation: version, fenced_in: version, ..Shadowing::default() };
             }
             Change::Fence(fenced) if version >= shadowing.fenced_in => {
@@ -261,6 +279,8 @@ impl Writer<'_> {
             }
             Change::Copy(fetched) if is_current => self.copy(fetched, batches)?,
             Change::Release(expected) if is_current && expected == end.0 => self.release(batches),
+            Change::Rescue(haul) => self.rescue(version, haul, batches)?,
+            Change::Cut(cut) if is_current => self.state.cut(&cut),
             _ => return Err(AppendError::OutOfStep),
         }
         Ok(())
@@ -303,6 +323,15 @@ impl Writer<'_> {
         self.state.producers = Producers::default();
         self.state.shadowing.fork = Some(fork);
         self.state.settle();
+    }
+
+    fn rescue(&mut self, generation: u64, haul: Haul, batches: &[(Batch, Place)]) -> Result<(), AppendError> {
+        let [(batch, place)] = batches else { return Err(AppendError::OutOfStep) };
+        self.state.shadowing.admit(batch)?;
+        self.state.note_haul(generation, haul, batch.record_count())?;
+        self.write(batch, self.state.watermarks.end, *place);
+        self.state.settle();
+        Ok(())
     }
 
     fn write(&mut self, batch: &Batch, offset: Offset, place: Place) {

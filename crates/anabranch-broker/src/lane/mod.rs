@@ -15,6 +15,7 @@ mod epochs;
 mod machine;
 mod marker;
 mod producers;
+mod rejoin;
 mod replica;
 mod state;
 #[cfg(test)]
@@ -35,6 +36,7 @@ use self::digest::{Digest, Digests};
 use self::machine::{Directory, LaneMachine};
 pub(crate) use self::marker::{Incarnation, Marker};
 pub(crate) use self::producers::{Behind, SequenceError, Standing, Verified};
+pub(crate) use self::rejoin::{Cut, Haul, Parting};
 pub(crate) use self::replica::Replica;
 pub(crate) use self::state::{AppendError, Appended, PartitionState, Watermarks, leader_epoch};
 use crate::replication::{Control, Durability, Group, GroupError, GroupOptions, ProposeError, Term};

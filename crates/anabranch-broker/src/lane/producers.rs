@@ -175,6 +175,16 @@ impl From<BTreeMap<i64, Producer>> for Producers {
 }
 
 impl Producers {
+    /// Knows nothing but that these are open.
+    pub(super) fn with_open(transactions: &[OpenTransaction]) -> Self {
+        let producer = |it: &OpenTransaction| Producer {
+            epoch: it.producer_epoch,
+            open_from: Some(it.first_offset),
+            ..Producer::default()
+        };
+        BTreeMap::from_iter(transactions.iter().map(|it| (it.producer_id, producer(it)))).into()
+    }
+
     /// Notes `batch` as written at `offset`, unless it is a retry: then this gives the first write.
     pub(super) fn admit(
         &mut self,

@@ -17,6 +17,7 @@ use super::cleaning::{Cleaning, CleaningStep};
 use super::copy::Shadowing;
 use super::epochs::Epochs;
 use super::producers::{Producer, Producers, SequenceError};
+use super::rejoin::Rescued;
 use super::{Aborted, Incarnation, Marker, Standing, Verified};
 use crate::replication::{Holding, ProposeError, Term};
 use crate::stored::StoredTopicId;
@@ -98,6 +99,9 @@ pub(crate) struct PartitionState {
     pub(super) producers: Producers,
     pub(super) aborted: AbortedList,
     pub(crate) shadowing: Shadowing,
+    /// How often its offsets were given up to be used again.
+    pub(crate) truncations: u64,
+    pub(super) rescued: Rescued,
 }
 
 pub(crate) fn leader_epoch(term: Term, base: i64) -> LeaderEpoch {
@@ -116,6 +120,8 @@ impl PartitionState {
             cleaning: Cleaning::default(),
             producers: Producers::default(),
             shadowing: Shadowing::default(),
+            truncations: 0,
+            rescued: Rescued::default(),
             aborted: AbortedList::default(),
         }
     }
@@ -247,6 +253,8 @@ impl PartitionState {
             epochs: self.epochs.0.iter().map(|(epoch, first)| (epoch.0, first.0)).collect(),
             producers: self.producers.by_id.clone(),
             shadowing: Some(self.shadowing.clone()).filter(|shadowing| *shadowing != Shadowing::default()),
+            truncations: self.truncations,
+            rescued: Some(self.rescued).filter(|rescued| *rescued != Rescued::default()),
         }
     }
 
@@ -263,6 +271,8 @@ impl PartitionState {
             ),
             producers: stored.producers.into(),
             shadowing: stored.shadowing.unwrap_or_default(),
+            truncations: stored.truncations,
+            rescued: stored.rescued.unwrap_or_default(),
             aborted: AbortedList::default(),
         };
         state.settle();
@@ -295,4 +305,8 @@ pub(super) struct StoredPartition {
     cleaning: Cleaning,
     #[prost(message, optional, tag = 21)]
     shadowing: Option<Shadowing>,
+    #[prost(uint64, tag = 25)]
+    truncations: u64,
+    #[prost(message, optional, tag = 26)]
+    rescued: Option<Rescued>,
 }

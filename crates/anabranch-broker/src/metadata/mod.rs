@@ -30,7 +30,7 @@ pub(crate) use self::image::{AUDIT_TOPIC, Configs, Image, OFFSETS_TOPIC, TRANSAC
 use self::machine::{Decided, MetadataMachine, UNKNOWN_CHANGE};
 pub(crate) use self::nodes::{Endpoint, LaneId, LaneInfo, NodeInfo};
 pub(crate) use self::placing::{Conditions, LANES_PER_NODE_MAX};
-pub(crate) use self::shadows::{Link, ShadowTopic, TopicState};
+pub(crate) use self::shadows::{Failback, Link, Rescue, ShadowTopic, TopicState};
 use crate::config::Settings;
 use crate::replication::{Control, Group, GroupError, GroupOptions};
 use crate::rpc::Peers;

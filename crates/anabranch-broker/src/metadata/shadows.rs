@@ -13,7 +13,7 @@ use utoipa::ToSchema;
 
 use super::record::{Fact, TopicRecord};
 use super::{Draft, Topic};
-use crate::lane::Fork;
+use crate::lane::{Fork, Parting};
 use crate::shadow::Spec;
 use crate::stored::StoredTopicId;
 
@@ -46,10 +46,11 @@ pub(crate) enum TopicState {
     FailedOver = 4,
     Promoting = 5,
     Promoted = 6,
+    FailingBack = 7,
 }
 
 impl TopicState {
-    pub(crate) const ALL: [Self; 7] = [
+    pub(crate) const ALL: [Self; 8] = [
         Self::Active,
         Self::Paused,
         Self::Faulted,
@@ -57,10 +58,12 @@ impl TopicState {
         Self::FailedOver,
         Self::Promoting,
         Self::Promoted,
+        Self::FailingBack,
     ];
 
     pub(crate) fn name(self) -> &'static str {
-        ["ACTIVE", "PAUSED", "FAULTED", "FAILING_OVER", "FAILED_OVER", "PROMOTING", "PROMOTED"][self as usize]
+        ["ACTIVE", "PAUSED", "FAULTED", "FAILING_OVER", "FAILED_OVER", "PROMOTING", "PROMOTED", "FAILING_BACK"]
+            [self as usize]
     }
 }
 
@@ -103,6 +106,45 @@ pub(crate) struct ShadowTopic {
     /// How many offsets the source has been seen to add since the promotion.
     #[prost(int64, tag = 13)]
     pub(crate) late_records: i64,
+    /// If it was its source's source.
+    #[prost(message, optional, tag = 30)]
+    pub(crate) failback: Option<Failback>,
+    /// A failover called that failback off.
+    #[prost(bool, tag = 31)]
+    pub(crate) is_unreconciled: bool,
+}
+
+#[derive(Clone, Message)]
+pub(crate) struct Failback {
+    /// That of the source's topic when it was the copy. It tells one of its forks from another.
+    #[prost(uint64, tag = 1)]
+    pub(crate) source_generation: u64,
+    #[prost(message, repeated, tag = 2)]
+    pub(crate) partings: Vec<Parting>,
+    /// One for each partition, once all stranded records are kept.
+    #[prost(message, repeated, tag = 3)]
+    pub(crate) rescues: Vec<Rescue>,
+}
+
+impl Failback {
+    /// A partition that the copy never had shares nothing with it.
+    pub(crate) fn parting(&self, index: i32) -> Parting {
+        self.partings.get(index as usize).cloned().unwrap_or_default()
+    }
+}
+
+/// What a failback found in one partition.
+#[derive(Clone, Copy, Message)]
+pub(crate) struct Rescue {
+    #[prost(int64, tag = 1)]
+    pub(crate) shared_below: i64,
+    #[prost(int64, tag = 2)]
+    pub(crate) end: i64,
+    #[prost(uint64, tag = 3)]
+    pub(crate) records: u64,
+    /// It cannot go on from its fork.
+    #[prost(bool, tag = 4)]
+    pub(crate) is_anew: bool,
 }
 
 impl ShadowTopic {
@@ -151,6 +193,10 @@ impl Shadows {
     /// Whether the topic is a copy, which only its link may change.
     pub(crate) fn is_copy(&self, id: TopicId) -> bool {
         self.topic(id).is_some_and(|topic| !topic.takes_writes())
+    }
+
+    pub(crate) fn is_failing_back(&self, id: TopicId) -> bool {
+        self.topic(id).is_some_and(|topic| topic.state() == TopicState::FailingBack)
     }
 
     pub(super) fn set_link(&mut self, record: &LinkRecord) {

@@ -19,7 +19,7 @@ use super::links::{self, LinkError};
 use super::status::TopicStatus;
 use super::survey::{PartitionReport, Survey};
 use super::topic_configs::READ_ONLY;
-use super::{polls, promotion, topics_of, until};
+use super::{failback, polls, promotion, topics_of, until};
 use crate::lane::Fork;
 use crate::metadata::{Draft, Image, Link, ShadowTopic, Topic, TopicState};
 use crate::node::Node;
@@ -40,7 +40,13 @@ pub(crate) struct Handover {
 
 /// What a failover makes of `shadow`.
 pub(super) fn failing_over(shadow: &ShadowTopic) -> ShadowTopic {
-    if shadow.is_released() { shadow.clone() } else { shadow.in_state(TopicState::FailingOver, "") }
+    if shadow.is_released() {
+        return shadow.clone();
+    }
+    ShadowTopic {
+        is_unreconciled: shadow.state() == TopicState::FailingBack,
+        ..shadow.in_state(TopicState::FailingOver, "")
+    }
 }
 
 /// For these topics, or with `None` all. It needs nothing of the source.
@@ -164,6 +170,7 @@ fn complete(draft: &mut Draft, link: &str, survey: &Survey) {
         let Some(reports) = survey.topic(&topic, &shadow) else { continue };
         let fork = |report: &&PartitionReport| Some(Fork { source_end: report.source_end, ..report.fork.clone()? });
         let Some(forks) = reports.iter().map(fork).collect::<Option<Vec<_>>>() else { continue };
+        let forks = (0..).zip(forks).map(|(index, fork)| failback::true_fork(&shadow, index, fork)).collect();
         let source_id_max = reports.iter().map(|report| report.producer_id_max).max().unwrap_or(0);
         draft.skip_producer_ids((source_id_max / PRODUCER_ID_RANGE + 1) * PRODUCER_ID_RANGE);
         // A consumer that comes from the source has seen its epochs, and would wait for ever for a higher one.
@@ -180,6 +187,6 @@ fn complete(draft: &mut Draft, link: &str, survey: &Survey) {
             false => (TopicState::FailedOver, reports.iter().map(|report| report.lag_ms).max().unwrap_or(0)),
         };
         tracing::info!(link, topic = ?topic.name, state = state.name(), "a shadow topic takes over");
-        draft.set_shadow_topic(ShadowTopic { forks, last_lag_ms, starts: Vec::new(), ..shadow.in_state(state, "") });
+        draft.set_shadow_topic(ShadowTopic { forks, last_lag_ms, ..shadow.in_state(state, "") });
     }
 }

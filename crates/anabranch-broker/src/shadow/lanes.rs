@@ -8,7 +8,7 @@ use anabranch_protocol::ErrorCode;
 use super::polls;
 use crate::clock;
 use crate::lane::Change;
-use crate::metadata::{Image, LaneId, ShadowTopic, Topic};
+use crate::metadata::{Image, LaneId, ShadowTopic, Topic, TopicState};
 use crate::node::Node;
 use crate::partitions::{Partition, ShadowSteps};
 use crate::replication::Term;
@@ -70,6 +70,10 @@ fn align(
     shadow: Option<&Arc<ShadowTopic>>,
     version: u64,
 ) -> Result<(), ErrorCode> {
+    // Its partitions become copies one by one, as their transactions end.
+    if shadow.is_some_and(|shadow| shadow.state() == TopicState::FailingBack) {
+        return Ok(());
+    }
     let state = partition.state();
     let mut is_fenced = state.shadowing.fenced;
     if let Some(shadow) = shadow.filter(|shadow| shadow.generation >= state.shadowing.generation) {

@@ -68,14 +68,18 @@ pub(super) fn check_not_self(node: &Node, cluster_id: &str) -> Result<(), Setbac
     Ok(())
 }
 
+pub(super) fn check_room(image: &Image) -> Result<(), LinkError> {
+    if image.shadows().links().len() >= LINKS_MAX {
+        return Err(LinkError::Conflict(format!("a cluster has at most {LINKS_MAX} shadow links")));
+    }
+    Ok(())
+}
+
 /// A source that cannot be reached is no obstacle, but for a dry run: the link then keeps trying.
 pub(crate) async fn create(node: &Node, spec: Spec, dry_run: bool) -> Result<(Link, Preview), LinkError> {
     let check = |image: &Image| match image.shadows().link(&spec.name) {
         Some(_) => Err(LinkError::Conflict(format!("the shadow link {:?} exists already", spec.name))),
-        None if image.shadows().links().len() >= LINKS_MAX => {
-            Err(LinkError::Conflict(format!("a cluster has at most {LINKS_MAX} shadow links")))
-        }
-        None => Ok(()),
+        None => check_room(image),
     };
     check(&node.metadata.image())?;
     let mut link = Link {
@@ -138,7 +142,7 @@ pub(crate) async fn resume(node: &Node, name: &str, topics: Option<&[String]>) -
     let resume = |draft: &mut Draft| {
         let (link, mut selected) = (find(draft, name)?, select(draft, name, topics)?);
         match topics {
-            Some(_) => require(&selected, "resumed", |shadow| !shadow.is_released())?,
+            Some(_) => require(&selected, "resumed", |it| !it.is_released() && it.state() != TopicState::FailingBack)?,
             None => selected.retain(|(_, shadow)| matches!(shadow.state(), TopicState::Paused | TopicState::Faulted)),
         }
         for (_, shadow) in &selected {

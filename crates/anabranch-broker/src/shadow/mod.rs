@@ -6,11 +6,12 @@
 //!
 //! | On | Runs |
 //! |---|---|
-//! | the controller | a link's [tasks], the [promotion] of its topics, and the end of each [handover] |
+//! | the controller | a link's [tasks], the [promotion] and [failback] of its topics, and the end of each [handover] |
 //! | a lane's leader | the [pull] of its partitions, their [verify], and the commands that make the [lanes] follow the metadata |
 //! | any node | changes to [links], and their [status] |
 
 mod access_sync;
+pub(crate) mod failback;
 mod file;
 pub(crate) mod handover;
 mod lanes;
@@ -92,7 +93,12 @@ impl Running {
     }
 
     async fn run(self: Arc<Self>, node: Arc<Node>) {
-        tokio::join!(self.run_tasks(&node), pull::run(&node, &self), promotion::run(&node, &self));
+        tokio::join!(
+            self.run_tasks(&node),
+            pull::run(&node, &self),
+            promotion::run(&node, &self),
+            failback::steps::run(&node, &self)
+        );
     }
 }
 

@@ -10,9 +10,11 @@ use anabranch_protocol::messages::create_topics_request::{CreatableTopic, Creata
 use anabranch_protocol::messages::metadata_response::MetadataResponseTopic;
 use anabranch_protocol::{ErrorCode, Offset};
 
+use super::failback::stranded;
 use super::source::Source;
 use super::spec::{REPLICATION_FACTOR, Start};
 use super::tasks::{Notes, Round, Setback};
+use super::topic_configs::READ_ONLY;
 use crate::config::{Edit, Scope};
 use crate::metadata::{Configs, Draft, Image, Link, ShadowTopic, Topic, TopicState};
 use crate::topics;
@@ -73,6 +75,11 @@ pub(super) async fn find(image: &Image, link: &Link, source: &Source) -> Result<
         };
         is_wanted && topic.error_code == ErrorCode::NONE && !topic.partitions.is_empty()
     });
+    // Each Anabranch cluster keeps its own stranded records: a failback could not write to a copy of another's.
+    let stranded: Vec<_> = listed.keys().map(String::as_str).filter(|name| name.ends_with(stranded::SUFFIX)).collect();
+    let described = source.configs(&stranded, &[READ_ONLY]).await?;
+    listed.retain(|name, _| !matches!(described.get(name), Some(Ok(configs)) if configs.contains_key(READ_ONLY)));
+
     let names: Vec<_> = listed.keys().map(String::as_str).collect();
     let keys: Vec<_> = options.synced().filter(|key| *key != REPLICATION_FACTOR).collect();
     let mut configs = source.configs(&names, &keys).await?;

@@ -204,6 +204,22 @@ impl IndexReader {
         Ok(ControlFlow::Continue(()))
     }
 
+    /// The batches of `run` that end below `offset`, if there are any.
+    pub(crate) fn head_of(&self, run: &SealedRun, offset: i64) -> Result<Option<SealedRun>, ReadError> {
+        if offset <= run.summary.first_offset || offset > run.summary.last_offset {
+            return Ok((offset > run.summary.last_offset).then_some(*run));
+        }
+        let (mut summary, mut previous) = (Summary::default(), None);
+        let _ = self.visit(run, 0, Patience::Wait, |extent| {
+            if extent.last_offset() >= offset {
+                return ControlFlow::Break(());
+            }
+            summary.add(extent, previous.replace(*extent).as_ref());
+            ControlFlow::Continue(())
+        })?;
+        Ok((summary.batches > 0).then_some(SealedRun { summary, ..*run }))
+    }
+
     fn block(&self, index: u64, block: u32, patience: Patience) -> Result<Bytes, ReadError> {
         if let Some(bytes) = self.blocks.get(&(index, block)) {
             return Ok(bytes);

@@ -89,12 +89,9 @@ impl Catalog {
         self.until_steady(key, || {
             // A run's summary speaks for it, unless the search starts inside it.
             let (mut max, mut whole_from) = (None, i64::MAX);
-            if let Some(partition) = self.partitions.read().get(key) {
-                let from_offset = from_offset.max(partition.start);
-                for whole in partition.summaries_from(from_offset).filter(|summary| summary.first_offset >= from_offset)
-                {
-                    (max, whole_from) = (max.max(Some(whole.max_timestamp)), whole_from.min(whole.first_offset));
-                }
+            let (start, summaries) = self.summaries(key)?;
+            for whole in summaries.iter().filter(|summary| summary.first_offset >= from_offset.max(start)) {
+                (max, whole_from) = (max.max(Some(whole.max_timestamp)), whole_from.min(whole.first_offset));
             }
             self.visit(
                 key,
@@ -114,14 +111,12 @@ impl Catalog {
         self.until_steady(key, || {
             // From the end, find the run in which enough bytes have been passed.
             let (mut missing, mut run) = (bytes, None);
-            if let Some(partition) = self.partitions.read().get(key) {
-                for summary in partition.summaries_from(partition.start).rev() {
-                    if u64::from(summary.bytes) >= missing {
-                        run = Some(*summary);
-                        break;
-                    }
-                    missing -= u64::from(summary.bytes);
+            for summary in self.summaries(key)?.1.into_iter().rev() {
+                if u64::from(summary.bytes) >= missing {
+                    run = Some(summary);
+                    break;
                 }
+                missing -= u64::from(summary.bytes);
             }
             let Some(run) = run else { return Ok(None) };
             if bytes == 0 {
@@ -148,12 +143,10 @@ impl Catalog {
     pub(crate) fn span_below(&self, key: PartitionKey, below_offset: i64) -> Result<Span, ReadError> {
         self.until_steady(key, || {
             let (mut span, mut has_part) = (Span::default(), false);
-            if let Some(partition) = self.partitions.read().get(key) {
-                for run in partition.summaries_from(partition.start).take_while(|it| it.first_offset < below_offset) {
-                    has_part = run.last_offset >= below_offset;
-                    if !has_part {
-                        span = Span { bytes: span.bytes + u64::from(run.bytes), end_offset: Some(run.last_offset + 1) };
-                    }
+            for run in self.summaries(key)?.1.iter().take_while(|it| it.first_offset < below_offset) {
+                has_part = run.last_offset >= below_offset;
+                if !has_part {
+                    span = Span { bytes: span.bytes + u64::from(run.bytes), end_offset: Some(run.last_offset + 1) };
                 }
             }
             let from_offset = span.end_offset.unwrap_or(0);
@@ -171,9 +164,26 @@ impl Catalog {
         })
     }
 
+    /// The partition's start, and the summaries of the runs that end at or after it.
+    fn summaries(&self, key: PartitionKey) -> Result<(i64, Vec<Summary>), ReadError> {
+        let partitions = self.partitions.read();
+        let Some(partition) = partitions.get(key) else { return Ok((0, Vec::new())) };
+        let (start, limit) = (partition.start, partition.sealed_limit());
+        let sealed: Vec<_> = partition.readable_from(start).copied().collect();
+        let fresh: Vec<_> = partition.fresh_from(start).copied().collect();
+        drop(partitions);
+        let mut summaries = Vec::with_capacity(sealed.len() + fresh.len());
+        for run in &sealed {
+            summaries
+                .extend(self.indexes.head_of(run, limit)?.map(|it| it.summary).filter(|it| it.last_offset >= start));
+        }
+        summaries.extend(fresh);
+        Ok((start, summaries))
+    }
+
     /// Visits the live extents from the one that holds or follows `from_offset`, in the runs that are `wanted`.
     ///
-    /// It stops early rather than jump over batches that are trimmed meanwhile.
+    /// It stops early rather than jump over batches that are trimmed meanwhile, or go on after a truncation.
     fn visit(
         &self,
         key: PartitionKey,
@@ -182,15 +192,15 @@ impl Catalog {
         wanted: impl Fn(&Summary) -> bool,
         mut visit: impl FnMut(&Extent) -> ControlFlow<()>,
     ) -> Result<(), ReadError> {
-        let mut resume_offset = None;
+        let (mut resume_offset, mut truncations) = (None, None);
         loop {
             let partitions = self.partitions.read();
             let Some(partition) = partitions.get(key) else { return Ok(()) };
             let offset = resume_offset.unwrap_or(from_offset.max(partition.start));
-            if offset < partition.start {
+            if offset < partition.start || *truncations.get_or_insert(partition.truncations) != partition.truncations {
                 return Ok(());
             }
-            let Some(&run) = partition.sealed_from(offset).find(|run| wanted(&run.summary)) else {
+            let Some(&run) = partition.readable_from(offset).find(|run| wanted(&run.summary)) else {
                 let runs = partition.fresh.iter().filter(|run| wanted(&run.summary));
                 let mut extents = runs.flat_map(|run| {
                     &run.extents[run.extents.partition_point(|extent| extent.last_offset() < offset)..]
@@ -198,11 +208,20 @@ impl Catalog {
                 let _ = extents.try_for_each(visit);
                 return Ok(());
             };
+            let limit = partition.sealed_limit();
             drop(partitions);
-            if self.indexes.visit(&run, offset, patience, &mut visit)?.is_break() {
+            let mut flow = Continue(());
+            let _ = self.indexes.visit(&run, offset, patience, |extent| {
+                if extent.last_offset() >= limit {
+                    return Break(());
+                }
+                flow = visit(extent);
+                flow
+            })?;
+            if flow.is_break() {
                 return Ok(());
             }
-            resume_offset = Some(run.summary.last_offset + 1);
+            resume_offset = Some(limit.min(run.summary.last_offset + 1));
         }
     }
 
@@ -221,9 +240,9 @@ impl Catalog {
         Ok(located)
     }
 
-    /// Searches again if a trim or a compaction may have cut the search short: "none" must mean that there is none.
+    /// Searches again if a trim, a compaction or a truncation may have cut the search short: "none" must mean that there is none.
     fn until_steady<T>(&self, key: PartitionKey, search: impl Fn() -> Result<T, ReadError>) -> Result<T, ReadError> {
-        let version = || self.partitions.read().get(key).map(|partition| (partition.start, partition.compactions));
+        let version = || self.partitions.read().get(key).map(|it| (it.start, it.compactions, it.truncations));
         loop {
             let (before, result) = (version(), self.directory.despite_deletions(&search));
             if version() == before {

@@ -3,6 +3,7 @@
 //! **Invariant:** a partition's runs, sealed and then fresh, ascend by offset and do not overlap.
 //! **Invariant:** a trim only moves `start`. Runs are cut once a durable checkpoint covers the trim, because a restart
 //! goes back to that checkpoint.
+//! **Invariant:** likewise a truncation only hides sealed batches until it is durable. Those alone may overlap fresh ones.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
@@ -22,8 +23,12 @@ pub(crate) struct Partition {
     pub(super) start: i64,
     pub(crate) sealed: VecDeque<SealedRun>,
     pub(super) fresh: Vec<FreshRun>,
-    /// Whether the last fresh run is new since the last checkpoint began, and so may grow.
+    /// Whether it has grown since the last checkpoint began.
     growing: bool,
+    /// The round and the offset of each truncation that is not yet durable.
+    unsettled: Vec<(u64, i64)>,
+    /// Counts its truncations, so that a search can tell that it raced with one.
+    pub(super) truncations: u64,
     compacted_below: i64,
     revisit_offset: Option<i64>,
     /// Counts the times that compaction has replaced batches, so that a search can tell that it raced with one.
@@ -31,10 +36,24 @@ pub(crate) struct Partition {
 }
 
 impl Partition {
-    /// The summaries of the runs that end at or after `offset`.
-    pub(super) fn summaries_from(&self, offset: i64) -> impl DoubleEndedIterator<Item = &Summary> {
-        let fresh = self.fresh.iter().map(|run| &run.summary).filter(move |summary| summary.last_offset >= offset);
-        self.sealed_from(offset).map(|run| &run.summary).chain(fresh)
+    /// Sealed batches that end at or after this are gone, as far as readers can tell.
+    pub(super) fn sealed_limit(&self) -> i64 {
+        self.unsettled.iter().map(|&(_, offset)| offset).min().unwrap_or(i64::MAX)
+    }
+
+    /// The sealed runs in which a reader may find `offset` or more. The last may reach past the [`Self::sealed_limit`].
+    pub(super) fn readable_from(&self, offset: i64) -> impl Iterator<Item = &SealedRun> {
+        let limit = self.sealed_limit();
+        self.sealed_from(offset).take_while(move |run| offset.max(run.summary.first_offset) < limit)
+    }
+
+    pub(super) fn fresh_from(&self, offset: i64) -> impl Iterator<Item = &Summary> {
+        self.fresh.iter().map(|run| &run.summary).filter(move |summary| summary.last_offset >= offset)
+    }
+
+    /// The summaries of the runs that may hold a live batch.
+    fn summaries(&self) -> impl Iterator<Item = &Summary> {
+        self.readable_from(self.start).map(|run| &run.summary).chain(self.fresh_from(self.start))
     }
 
     pub(crate) fn sealed_from(&self, offset: i64) -> impl DoubleEndedIterator<Item = &SealedRun> {
@@ -42,14 +61,18 @@ impl Partition {
     }
 
     pub(crate) fn compacted(&self) -> Compacted {
+        let limit = self.sealed_limit();
         let end = self.last_offset().map_or(0, |last| last + 1).max(self.start).max(self.compacted_below);
-        let sealed_offset = self.fresh.first().map_or(end, |run| run.summary.first_offset);
-        Compacted { below_offset: self.compacted_below, revisit_offset: self.revisit_offset, sealed_offset }
+        Compacted {
+            below_offset: self.compacted_below.min(limit),
+            revisit_offset: self.revisit_offset.filter(|&offset| offset < limit),
+            sealed_offset: self.fresh.first().map_or(end, |run| run.summary.first_offset).min(limit),
+        }
     }
 
     fn last_offset(&self) -> Option<i64> {
-        let last = self.fresh.last().map(|run| &run.summary).or(self.sealed.back().map(|run| &run.summary));
-        last.map(|summary| summary.last_offset)
+        let sealed = || self.sealed.back().map(|run| run.summary.last_offset.min(self.sealed_limit() - 1));
+        self.fresh.last().map(|run| run.summary.last_offset).or_else(sealed)
     }
 
     fn insert(&mut self, run: SealedRun) {
@@ -63,19 +86,40 @@ impl Partition {
 pub(crate) struct Changes {
     pub(crate) runs: Vec<(PartitionKey, FreshRun)>,
     pub(crate) starts: BTreeMap<PartitionKey, i64>,
+    /// They come before `runs`, which have had their share of them.
+    pub(crate) truncations: BTreeMap<PartitionKey, i64>,
+    /// The last round that it covers.
+    pub(crate) round: u64,
+}
+
+impl Changes {
+    pub(crate) fn absorb(&mut self, next: Self) {
+        self.runs.retain_mut(|(key, run)| next.truncations.get(key).is_none_or(|&offset| run.keep_below(offset)));
+        self.runs.extend(next.runs);
+        self.starts.extend(next.starts);
+        next.truncations.into_iter().for_each(|(key, offset)| lower(&mut self.truncations, key, offset));
+        self.round = next.round;
+    }
+}
+
+fn lower(offsets: &mut BTreeMap<PartitionKey, i64>, key: PartitionKey, offset: i64) {
+    offsets.entry(key).and_modify(|earlier| *earlier = offset.min(*earlier)).or_insert(offset);
 }
 
 #[derive(Default)]
 pub(crate) struct Partitions {
     partitions: HashMap<PartitionKey, Partition>,
-    /// For each partition that has grown since the last checkpoint began, the offset that it has grown from.
-    grown: Vec<(PartitionKey, i64)>,
+    /// Counts the checkpoints that have begun.
+    round: u64,
+    /// What has happened in this round.
+    grown: Vec<PartitionKey>,
+    truncated: BTreeMap<PartitionKey, i64>,
     trimmed: BTreeMap<PartitionKey, i64>,
     /// Whether one of those trims deletes anything, and since when that has been asked about.
     frees_bytes: bool,
     frees_bytes_since: Option<Instant>,
     extents_since_roll: usize,
-    /// Counts the times that all of it was replaced by another replica's.
+    /// Counts the times that batches made way for others at their offsets: by a truncation, or by another replica's.
     pub(crate) edition: u64,
 }
 
@@ -98,15 +142,17 @@ impl Partitions {
         let ascends = extent.base_offset > partition.last_offset().unwrap_or(-1) && extent.last_offset_delta >= 0;
         assert!(ascends, "{extent:?} does not follow offset {:?} of {key:?}", partition.last_offset());
 
-        let file = extent.place.file;
+        let (file, round) = (extent.place.file, self.round);
         let run = match partition.fresh.last_mut() {
-            Some(run) if partition.growing && run.file == file => run,
-            _ => partition.fresh.push_mut(FreshRun { file, summary: Summary::default(), extents: Arc::default() }),
+            Some(run) if run.round == round && run.file == file => run,
+            _ => {
+                partition.fresh.push_mut(FreshRun { file, round, summary: Summary::default(), extents: Arc::default() })
+            }
         };
         run.summary.add(&extent, run.extents.last());
         Arc::make_mut(&mut run.extents).push(extent);
         if !std::mem::replace(&mut partition.growing, true) {
-            self.grown.push((key, extent.base_offset));
+            self.grown.push(key);
         }
         self.extents_since_roll += 1;
     }
@@ -123,15 +169,29 @@ impl Partitions {
     pub(crate) fn trim(&mut self, key: PartitionKey, start: i64) {
         let partition = self.partitions.entry(key).or_default();
         if start > partition.start {
-            let first = partition.summaries_from(partition.start).next();
+            let first = partition.summaries().next();
             self.frees_bytes |= first.is_some_and(|first| first.first_offset < start);
             partition.start = start;
             self.trimmed.insert(key, start);
         }
     }
 
+    pub(crate) fn truncate(&mut self, key: PartitionKey, mut offset: i64) {
+        let Some(partition) = self.partitions.get_mut(&key).filter(|it| it.start != REMOVED) else { return };
+        if offset < partition.start {
+            (offset, partition.start) = (0, 0);
+            self.trimmed.insert(key, 0);
+        }
+        partition.fresh.retain_mut(|run| run.keep_below(offset));
+        partition.unsettled.push((self.round, offset));
+        partition.truncations += 1;
+        lower(&mut self.truncated, key, offset);
+        self.frees_bytes = true;
+        self.edition += 1;
+    }
+
     pub(crate) fn bytes(&self, key: PartitionKey) -> u64 {
-        let summaries = self.get(key).into_iter().flat_map(|partition| partition.summaries_from(partition.start));
+        let summaries = self.get(key).into_iter().flat_map(Partition::summaries);
         summaries.map(|summary| u64::from(summary.bytes)).sum()
     }
 
@@ -143,20 +203,34 @@ impl Partitions {
     /// Begins a checkpoint. The runs stay readable from memory until [`Partitions::seal`].
     pub(crate) fn take_changes(&mut self) -> Changes {
         let mut runs = Vec::with_capacity(self.grown.len());
-        for (key, from_offset) in self.grown.drain(..) {
+        let round = self.round;
+        self.round += 1;
+        for key in self.grown.drain(..) {
             let Some(partition) = self.partitions.get_mut(&key) else { continue };
             partition.growing = false;
-            let new = partition.fresh.iter().filter(|run| run.summary.first_offset >= from_offset);
+            let new = partition.fresh.iter().filter(|run| run.round == round);
             runs.extend(new.map(|run| (key, run.clone())));
         }
         (self.frees_bytes, self.frees_bytes_since, self.extents_since_roll) = (false, None, 0);
-        Changes { runs, starts: std::mem::take(&mut self.trimmed) }
+        Changes {
+            runs,
+            starts: std::mem::take(&mut self.trimmed),
+            truncations: std::mem::take(&mut self.truncated),
+            round,
+        }
     }
 
-    /// Puts `run` in the place of the fresh run that it was written from.
-    pub(crate) fn seal(&mut self, key: PartitionKey, run: SealedRun) {
+    /// Forgets the truncations through `round`, which the sealed runs now show.
+    pub(crate) fn settle(&mut self, key: PartitionKey, round: u64) {
         if let Some(partition) = self.partitions.get_mut(&key) {
-            partition.fresh.retain(|fresh| fresh.summary.first_offset != run.summary.first_offset);
+            partition.unsettled.retain(|&(later, _)| later > round);
+        }
+    }
+
+    /// Adds `run`, one of those that take the place of the fresh runs through `round`.
+    pub(crate) fn seal(&mut self, key: PartitionKey, run: SealedRun, round: u64) {
+        if let Some(partition) = self.partitions.get_mut(&key) {
+            partition.fresh.retain(|fresh| fresh.round > round);
             partition.insert(run);
         }
     }

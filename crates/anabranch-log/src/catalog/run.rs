@@ -50,7 +50,22 @@ pub(crate) struct SealedRun {
 #[derive(Clone)]
 pub(crate) struct FreshRun {
     pub(crate) file: FileId,
+    /// How many checkpoints had begun before it.
+    pub(super) round: u64,
     pub(crate) summary: Summary,
     /// Shared with a checkpoint once that has begun. From then on the run does not grow.
     pub(crate) extents: Arc<Vec<Extent>>,
+}
+
+impl FreshRun {
+    /// Drops the batches that end at or after `offset`, and says whether any are left.
+    pub(super) fn keep_below(&mut self, offset: i64) -> bool {
+        if self.summary.last_offset >= offset {
+            self.extents = Arc::new(self.extents.iter().copied().take_while(|it| it.last_offset() < offset).collect());
+            let (mut summary, mut previous) = (Summary::default(), None);
+            self.extents.iter().for_each(|extent| summary.add(extent, previous.replace(extent)));
+            self.summary = summary;
+        }
+        !self.extents.is_empty()
+    }
 }

@@ -157,6 +157,7 @@ impl Import {
         for (key, &Replaced { first_number, compacted_below, revisit_offset }) in &self.replaced {
             manifest.replaced.insert(key.0, first_number);
             manifest.stretches.remove(&key.0);
+            manifest.truncations.remove(&key.0);
             if compacted_below > 0 {
                 let mut stretches = Stretches::default();
                 stretches.cover(0..compacted_below, Stretch { number: first_number, revisit_offset });
@@ -165,6 +166,7 @@ impl Import {
         }
         manifest.starts = starts.iter().map(|(key, &start)| (key.0, start)).collect();
         manifest.stretches.retain(|key, _| manifest.starts.contains_key(key));
+        manifest.forget_truncations();
         let indexes = manifest.data_files.values().flat_map(|file| &file.indexes);
         let oldest = indexes.map(|index| index.number).min().unwrap_or(u64::MAX);
         manifest.replaced.retain(|key, first_number| *first_number > oldest && manifest.starts.contains_key(key));
@@ -215,7 +217,8 @@ impl Installation {
     }
 }
 
-fn unloadable(directory: &Directory, error: OpenError) -> WriteError {
+/// For an error that a start would meet too. Unless it passes, it ends all writing.
+pub(super) fn unloadable(directory: &Directory, error: OpenError) -> WriteError {
     let error = match error {
         OpenError::Io { path, source } => WriteError::io(&path, source),
         error => WriteError::Refused(error.to_string()),

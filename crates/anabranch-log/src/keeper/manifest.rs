@@ -6,6 +6,7 @@ use bytes::Bytes;
 use prost::Message;
 
 use super::stretches::Stretches;
+use super::truncations::Truncations;
 use crate::directory::{Directory, Name};
 use crate::envelope::{self, Magic};
 use crate::journal::{Layout, StoredId};
@@ -40,6 +41,9 @@ pub(crate) struct Manifest {
     /// For each partition that an import has replaced, the lowest number of an index whose runs of it count.
     #[prost(btree_map = "uint64, uint64", tag = "9")]
     pub(super) replaced: BTreeMap<u64, u64>,
+    /// What truncations have dropped, by the key of the partition.
+    #[prost(btree_map = "uint64, message", tag = "10")]
+    pub(super) truncations: BTreeMap<u64, Truncations>,
 }
 
 #[derive(Clone, Copy, PartialEq, Message)]

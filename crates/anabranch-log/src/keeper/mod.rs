@@ -13,6 +13,7 @@ mod state;
 mod store;
 mod stretches;
 mod transfer;
+mod truncations;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Weak};
@@ -264,6 +265,10 @@ impl Keeper {
     fn write_checkpoint(&mut self, now_ms: u64) -> Result<(), WriteError> {
         let new = self.mailbox.mail.lock().request.take();
         new.into_iter().for_each(|new| new.merge_into(&mut self.request));
+        if self.request.as_ref().is_some_and(|request| !request.draft.partitions.truncations.is_empty()) {
+            self.abandon_rewrite();
+            self.abandon_compaction(&WriteError::Refused("a partition was truncated meanwhile".into()));
+        }
         let Some(Request { draft, .. }) = &mut self.request else { return Ok(()) };
         let healthy = self.store.directory.check();
         if healthy.is_ok() && !self.store.journal.written(|layout| layout.ids.knows(draft.applied)) {

@@ -158,7 +158,7 @@ fn check(store: &Store, passes: &mut [Pass]) -> Result<(), WriteError> {
         let sealed_offset = store.catalog.partitions.read().get(pass.key).map(|it| it.compacted().sealed_offset);
         let overtaken = pass.next_offset > 0 && stretches.is_some_and(|it| !it.has_end_at(pass.next_offset));
         let reason = if *pass.edition.get_or_insert(edition) != edition {
-            "the log was rebuilt meanwhile"
+            "the log was rebuilt or truncated meanwhile"
         } else if previous_key.replace(pass.key) == Some(pass.key) || overtaken {
             "its partition has another"
         } else if sealed_offset.is_some_and(|sealed_offset| pass.below_offset > sealed_offset) {

@@ -9,10 +9,12 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
+use super::import::unloadable;
 use super::manifest::{Manifest, NumberedFile};
 use super::pack::Packed;
 use super::state::{self, Delta, Saved};
 use super::stretches::Stretch;
+use super::truncations::Severed;
 use crate::catalog::{self, Catalog, Changes, IndexWriter, Patience, REMOVED, SealedRun, Summary};
 use crate::directory::{Directory, Name};
 use crate::journal::Journal;
@@ -49,8 +51,7 @@ impl Draft {
     pub(super) fn absorb(&mut self, next: Self) {
         (self.applied, self.header) = (next.applied, next.header);
         self.state.extend(next.state);
-        self.partitions.runs.extend(next.partitions.runs);
-        self.partitions.starts.extend(next.partitions.starts);
+        self.partitions.absorb(next.partitions);
     }
 }
 
@@ -93,6 +94,8 @@ impl Store {
                     if store.manifest.replaced.get(&key.0).is_some_and(|&first| index.number < first) {
                         continue;
                     }
+                    let truncated_from = store.manifest.truncated_from(key, &run);
+                    let Some(run) = store.catalog.indexes.head_of(&run, truncated_from)? else { continue };
                     let below = store.manifest.stretches.get(&key.0).map_or(0, |it| it.superseded_below(&run));
                     runs.extend(store.rest_of(&run, below)?.map(|rest| (key, rest)));
                 }
@@ -151,6 +154,8 @@ impl Store {
 
     /// Makes `draft` durable. An error leaves things as they were.
     pub(super) fn checkpoint(&mut self, draft: &mut Draft, now_ms: u64) -> Result<(), WriteError> {
+        let severed = draft.partitions.truncations.iter().map(|(&key, &offset)| Severed::of(self, key, offset));
+        let severed = severed.collect::<Result<Vec<_>, _>>().map_err(|it| unloadable(&self.directory, it.into()))?;
         let mut next = self.manifest.clone();
         let sealed = self.write_checkpoint_files(draft, &mut next, now_ms);
         let numbers = self.manifest.last_number + 1..=next.last_number;
@@ -161,8 +166,17 @@ impl Store {
 
         let catalog = self.catalog.clone();
         let mut partitions = catalog.partitions.write();
+        let round = draft.partitions.round;
+        for Severed { key, offset, dropped, head } in severed {
+            partitions.replace_runs(key, |run| run.summary.last_offset >= offset, head.into_iter());
+            partitions.settle(key, round);
+            let stretches = self.manifest.stretches.get(&key.0).cloned().unwrap_or_default();
+            partitions.note_compacted(key, stretches.end(), stretches.revisit_offset());
+            dropped.iter().for_each(|run| self.discount(run));
+            head.iter().for_each(|run| self.count(key, run));
+        }
         for (key, run) in sealed {
-            partitions.seal(key, run);
+            partitions.seal(key, run, round);
             self.count(key, &run);
         }
         self.uncut.extend(draft.partitions.starts.keys());
@@ -175,7 +189,8 @@ impl Store {
         next: &mut Manifest,
         now_ms: u64,
     ) -> Result<Vec<(PartitionKey, SealedRun)>, WriteError> {
-        let Changes { runs, starts } = &mut draft.partitions;
+        let Changes { runs, starts, truncations, .. } = &mut draft.partitions;
+        truncations.iter().for_each(|(&key, &offset)| next.truncate(key, offset));
         let mut sealed = Vec::with_capacity(runs.len());
         runs.sort_unstable_by_key(|(key, run)| (run.file, *key, run.summary.first_offset));
         for runs in runs.chunk_by(|(_, a), (_, b)| a.file == b.file) {
@@ -203,6 +218,7 @@ impl Store {
                 start => next.starts.insert(key.0, start),
             };
         }
+        next.forget_truncations();
         if !draft.state.is_empty() {
             let number = next.next_number();
             next.state_files = state::store(&self.directory, &next.state_files, &draft.state, number)?;

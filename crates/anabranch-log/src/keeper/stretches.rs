@@ -54,6 +54,14 @@ impl Stretches {
         self.ends.insert(offsets.end, stretch);
     }
 
+    /// Lets them end at `offset`, if they reach past it.
+    pub(super) fn truncate(&mut self, offset: i64) {
+        if let Some((_, mut last)) = self.ends.split_off(&offset).pop_first().filter(|_| offset > 0) {
+            last.revisit_offset.take_if(|revisit_offset| *revisit_offset >= offset);
+            self.ends.insert(offset, last);
+        }
+    }
+
     /// The offset below which the batches of `run`, as its index lists them, no longer count.
     pub(super) fn superseded_below(&self, run: &SealedRun) -> i64 {
         let mut below = 0;

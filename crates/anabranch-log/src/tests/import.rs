@@ -25,6 +25,10 @@ pub(super) fn finish(rig: &mut Rig, mut import: Import, base: usize, entries: us
     let mut pull = || -> Result<(), WriteError> {
         for (&key, partition) in &wanted.partitions {
             let mut from = own.partitions.get(&key).map_or(0, |own| own.end);
+            if own.partitions.get(&key).map_or(0, |own| own.truncations) != partition.truncations {
+                import.replace(key, 0, None)?;
+                from = 0;
+            }
             let batches = |from| partition.since(from);
             for _ in 0..random.usize(..3) {
                 let some = random.usize(..5);

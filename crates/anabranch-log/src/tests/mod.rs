@@ -10,3 +10,4 @@ mod sieve;
 mod simulation;
 mod space;
 mod threads;
+mod truncation;

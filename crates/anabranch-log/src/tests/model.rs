@@ -32,6 +32,7 @@ impl Batch {
 pub(super) enum Command {
     Produce(Vec<Batch>),
     Trim(PartitionKey, i64),
+    Truncate(PartitionKey, i64),
     Remove(PartitionKey),
     Set(Bytes, Option<Bytes>),
 }
@@ -64,6 +65,8 @@ pub(super) struct Partition {
     pub(super) end: i64,
     pub(super) start: i64,
     pub(super) removed: bool,
+    /// Each raises the epoch, which tells a batch from an earlier one at its offset.
+    pub(super) truncations: i32,
 }
 
 impl Partition {
@@ -103,7 +106,7 @@ impl Model {
                     let extent = Extent {
                         base_offset: partition.end + batch.gap,
                         last_offset_delta: batch.records - 1,
-                        leader_epoch: term as i32,
+                        leader_epoch: term as i32 + partition.truncations,
                         max_timestamp: batch.max_timestamp,
                         place,
                         len: batch.bytes.len() as u32,
@@ -125,6 +128,13 @@ impl Model {
                 let partition = self.partitions.entry(*key).or_default();
                 partition.live.retain(|batch| batch.extent.last_offset() >= *start);
                 (partition.start, partition.end) = (partition.start.max(*start), partition.end.max(*start));
+            }
+            Command::Truncate(key, offset) => {
+                let partition = self.partitions.entry(*key).or_default();
+                let offset = if *offset < partition.start { 0 } else { *offset };
+                partition.live.retain(|batch| batch.extent.last_offset() < offset);
+                (partition.start, partition.end) = (partition.start.min(offset), partition.end.min(offset));
+                partition.truncations += 1;
             }
             Command::Remove(key) => {
                 drop(self.partitions.insert(*key, Partition { removed: true, ..Default::default() }))

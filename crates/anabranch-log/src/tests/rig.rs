@@ -164,6 +164,7 @@ impl Rig {
             match command {
                 Command::Produce(_) => {}
                 Command::Trim(key, start) => self.log.trim(key, start),
+                Command::Truncate(key, offset) => self.log.truncate(key, offset),
                 Command::Remove(key) => self.log.remove(key),
                 Command::Set(key, value) => self.changes.push((key, value)),
             }

@@ -24,8 +24,8 @@ pub(super) enum Fate {
     Refused,
 }
 
-/// What batches have become, by partition and base offset.
-type Verdicts = BTreeMap<(PartitionKey, i64), Option<Fetched>>;
+/// What batches have become, by partition, base offset and epoch.
+type Verdicts = BTreeMap<(PartitionKey, i64, i32), Option<Fetched>>;
 
 #[derive(Default)]
 pub(super) struct Ledger {
@@ -64,7 +64,7 @@ impl<F: FnMut(&Extent) -> Fate + Send> Filter for Sieve<F> {
             Fate::Dropped => None,
             Fate::Refused => return Err("it is refused".into()),
         };
-        self.sieves.0.lock().pending.insert((self.key, extent.base_offset), kept.clone());
+        self.sieves.0.lock().pending.insert((self.key, extent.base_offset, extent.leader_epoch), kept.clone());
         Ok(Sifted {
             max_timestamp: kept.as_ref().map_or(0, |kept| kept.extent.max_timestamp),
             batch: kept.map(|kept| kept.bytes),
@@ -104,8 +104,13 @@ impl Sieves {
     pub(super) fn amend(&self, model: &mut Model) {
         let ledger = self.0.lock();
         for (&key, partition) in model.partitions.iter_mut().filter(|_| !ledger.durable.is_empty()) {
-            let verdict =
-                |batch: Fetched| ledger.durable.get(&(key, batch.extent.base_offset)).cloned().unwrap_or(Some(batch));
+            let verdict = |batch: Fetched| {
+                ledger
+                    .durable
+                    .get(&(key, batch.extent.base_offset, batch.extent.leader_epoch))
+                    .cloned()
+                    .unwrap_or(Some(batch))
+            };
             partition.live = partition.live.drain(..).filter_map(verdict).collect();
         }
     }

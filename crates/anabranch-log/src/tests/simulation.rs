@@ -75,6 +75,11 @@ impl Simulation {
                 let value = (self.random.u8(..4) > 0).then(|| vec![self.random.u8(..); self.random.usize(..40)].into());
                 Command::Set(vec![self.random.u8(..12)].into(), value)
             }
+            27..29 => Command::Truncate(key, self.offset(key)),
+            29..31 => {
+                let end = self.rig.model.partitions.get(&key).map_or(0, |partition| partition.end);
+                Command::Truncate(key, (end - self.random.i64(0..20)).max(0))
+            }
             25..27 => Command::Produce((0..150).map(|_| Batch::new(key.0, b"")).collect()),
             _ => Command::Produce((0..self.random.usize(..5)).map(|_| self.batch()).collect()),
         }
@@ -123,6 +128,7 @@ impl Simulation {
                     (self.random.i64(0..=sealed.saturating_mul(2)).min(sealed), self.random.fork());
                 let fates = [Fate::Kept, Fate::Kept, Fate::Noted, Fate::Halved, Fate::Dropped];
                 let pass = sieves.pass(key, below, move |_| fates[random.usize(..fates.len())]);
+                let pass = pass.for_edition(self.rig.log.edition());
                 if key.is_multiple_of(2) { pass } else { pass.without_erasing() }
             };
             passes = self.keys.iter().map(pass).collect();
@@ -255,7 +261,7 @@ fn without_faults_the_log_answers_as_the_model_does() {
         let mut simulation = Simulation::new(seed);
         (0..2 * STEPS).for_each(|_| simulation.work());
         assert!(simulation.rig.reports.lock().errors.is_empty());
-        assert!(simulation.rig.sieves.0.lock().errors.is_empty());
+        assert!(simulation.rig.sieves.0.lock().errors.iter().all(|it| it.to_string().contains("truncated meanwhile")));
         rewritten_bytes += simulation.rig.log.usage().rewritten_bytes;
         compacted_bytes += simulation.rig.log.usage().compacted_bytes;
         simulation.come_to_rest();
@@ -289,7 +295,7 @@ fn no_crash_failed_sync_or_full_disk_loses_what_was_promised() {
     assert!(rebuilds > 0, "no checkpoint was ever installed");
 }
 
-/// Goes through appends, checkpoints, a truncation, a rewrite and deletions.
+/// Goes through appends, checkpoints, truncations of the journal and of a partition, a rewrite and deletions.
 fn busy_life(rig: &mut Rig) {
     let produce = |n: u8| Command::Produce((0..3).map(|key| Batch::new(key, &[n; 40])).collect());
     for n in 0..9 {
@@ -301,6 +307,7 @@ fn busy_life(rig: &mut Rig) {
         rig.apply(usize::MAX);
         rig.keeper.step(rig.now_ms);
     }
+    let _ = rig.append(vec![Command::Truncate(PartitionKey(2), 3), produce(9)], false);
     let _ = rig.append(vec![Command::Remove(PartitionKey(0)), Command::Trim(PartitionKey(1), 7)], true);
     rig.settle();
     rig.apply(usize::MAX);

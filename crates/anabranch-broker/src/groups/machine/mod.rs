@@ -4,6 +4,7 @@
 //! writes it, or runs ahead of that, so its records are replayed into it only while loading.
 //! **Invariant:** a group changes only inside `update`, which keeps the timers and the size in step with it.
 
+mod clamp;
 mod commits;
 mod consumers;
 mod copies;

@@ -84,7 +84,7 @@ impl GroupMachine {
     }
 
     /// Keeps offsets that open transactions have written from coming to count.
-    fn remove_pending(&self, id: &str, step: &mut Step, is_doomed: impl Fn(&str, i32) -> bool) {
+    pub(super) fn remove_pending(&self, id: &str, step: &mut Step, is_doomed: impl Fn(&str, i32) -> bool) {
         for (topic, partition) in self.pending.of_group(id).filter(|(topic, partition)| is_doomed(topic, *partition)) {
             let key = OffsetKey { group: id.to_owned(), topic: topic.clone(), partition: *partition };
             step.write(Record::Offset(key, None));
