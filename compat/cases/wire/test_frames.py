@@ -18,6 +18,7 @@ COVERED = {
     *("DeleteRecords", "CreateTopics", "DeleteTopics", "CreatePartitions", "DescribeConfigs", "AlterConfigs"),
     *("IncrementalAlterConfigs", "ListConfigResources", "DescribeCluster", "DescribeTopicPartitions"),
     *("DescribeClientQuotas", "AlterClientQuotas", "ElectLeaders", "DescribeQuorum"),
+    *("AlterPartitionReassignments", "ListPartitionReassignments"),
     *("DescribeLogDirs", "FindCoordinator", "JoinGroup", "SyncGroup", "Heartbeat", "LeaveGroup", "OffsetCommit"),
     *("OffsetFetch", "OffsetDelete", "ListGroups", "DescribeGroups", "DeleteGroups"),
     *("SaslHandshake", "SaslAuthenticate", "DescribeUserScramCredentials", "AlterUserScramCredentials"),

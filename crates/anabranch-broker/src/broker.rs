@@ -109,6 +109,7 @@ pub struct Broker {
     admin_addr: SocketAddr,
     admin_has_tls: bool,
     stop: DropGuard,
+    removed: CancellationToken,
     stopped: watch::Receiver<Option<Result<(), StorageError>>>,
 }
 
@@ -177,7 +178,7 @@ impl Broker {
 
         let (stop, (report, stopped), (is_ready, readiness)) =
             (CancellationToken::new(), watch::channel(None), oneshot::channel());
-        let guard = stop.clone().drop_guard();
+        let (guard, removed) = (stop.clone().drop_guard(), node.removed.clone());
         let life = tokio::spawn(async move {
             let ready = || (admin.serve(node.clone(), stop.clone()), is_ready.send(())).0;
             let outcome = live(&node, own, listeners, &stop, ready).await;
@@ -193,7 +194,7 @@ impl Broker {
         if readiness.await.is_err() {
             life.await.unwrap_or_else(|failure| std::panic::resume_unwind(failure.into_panic()))?;
         }
-        Ok(Self { listeners: addresses, admin_addr, admin_has_tls, stop: guard, stopped })
+        Ok(Self { listeners: addresses, admin_addr, admin_has_tls, stop: guard, removed, stopped })
     }
 
     /// Where the first listener takes Kafka clients.
@@ -222,6 +223,11 @@ impl Broker {
             Err(error) => error,
             Ok(()) => std::future::pending().await,
         }
+    }
+
+    /// Resolves if the broker stops by itself because it was decommissioned, and the cluster has no more need of it.
+    pub async fn decommissioned(&self) {
+        self.removed.cancelled().await;
     }
 
     /// Hands over what it leads, answers the requests in hand, checkpoints the logs, and frees the ports and the directory.
@@ -305,6 +311,8 @@ async fn serve(
         never = cluster::gossip(node) => match never {},
         never = cluster::steer_leadership(node) => match never {},
         never = cluster::raise_version(node) => match never {},
+        never = crate::moves::run(node) => match never {},
+        never = crate::moves::stop_once_removed(node, stop) => match never {},
         () = enforce_retention(&node.partitions, &node.metadata) => None,
         () = compaction::run(&node.partitions, &node.metadata) => None,
         () = shadow::run(node) => None,

@@ -23,6 +23,7 @@ mod lane;
 mod login;
 mod metadata;
 mod metrics;
+mod moves;
 mod node;
 mod partitions;
 mod permissions;

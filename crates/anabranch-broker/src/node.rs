@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anabranch_protocol::{ErrorCode, NodeId};
+use tokio_util::sync::CancellationToken;
 
 use crate::audit::Audit;
 use crate::cluster::{self, Cluster};
@@ -46,6 +47,8 @@ pub(crate) struct Node {
     pub(crate) replies: ReplyBudget,
     pub(crate) passwords: Passwords,
     pub(crate) metrics: Metrics,
+    /// Cancelled once the cluster has removed this node.
+    pub(crate) removed: CancellationToken,
     /// Last, so that its lock outlasts the logs.
     pub(crate) data_dir: Arc<DataDir>,
 }
@@ -83,6 +86,7 @@ impl Node {
             replies: ReplyBudget::default(),
             passwords: Passwords::default(),
             metrics,
+            removed: CancellationToken::new(),
             data_dir,
         }))
     }

@@ -1,5 +1,6 @@
 //! Where each Raft group keeps its log in the data directory, and how large that log's files and caches are.
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -60,6 +61,12 @@ impl Storage {
 
     pub(crate) fn lane(&self, id: LaneId, if_empty: IfEmpty, rank: usize) -> GroupOptions {
         self.group(GroupId::Lane(id.0), self.lane_directory(id), self.lane.clone(), if_empty, rank)
+    }
+
+    /// The lanes that have a directory here, even one that is half deleted.
+    pub(crate) fn lanes(&self) -> BTreeSet<LaneId> {
+        let entries = fs::read_dir(self.root.join("lanes")).into_iter().flatten().flatten();
+        entries.filter_map(|entry| entry.path().file_stem()?.to_str()?.parse().ok()).map(LaneId).collect()
     }
 
     /// Deletes the files of a lane that is closed, if there are any. A crash leaves all of them or none in its place.

@@ -5,6 +5,7 @@
 
 mod cluster;
 mod cluster_metrics;
+mod decommission;
 mod guard;
 mod http;
 mod input;

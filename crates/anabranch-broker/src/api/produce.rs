@@ -103,7 +103,7 @@ pub(super) async fn start(cx: Context, request: ProduceRequest) -> impl Future<O
                 let is_known = || partition.knows(batch.producer_id());
                 cx.node.refusals.admit((topic.id, index), &batch, fits, is_known, now_ms).map_err(rejection)?;
                 (gathered_bytes, grown_bytes) = (gathered_bytes + size.bytes, grown_bytes + growth);
-                let durability = partition.durability(&batch, &topic.settings, image.settings());
+                let durability = partition.durability(&batch, &image, topic, index);
                 gathering.push((topic, index), partition, batch, durability)?;
                 quorums.push(quorum);
                 Ok(size)

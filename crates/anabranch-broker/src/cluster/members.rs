@@ -18,11 +18,12 @@ const METADATA_VOTERS_MAX: usize = 5;
 const RETRY_DELAY: Duration = Duration::from_millis(200);
 const CATCH_UP_WAIT_MAX: Duration = Duration::from_secs(5);
 
-/// Tells the RPC where the metadata says that nodes are. Runs for ever.
+/// Tells the RPC where the metadata says that nodes are, and how fast it may copy. Runs for ever.
 pub(crate) async fn follow_addresses(node: &Node) -> Infallible {
     let (mut images, mut seen) = (node.metadata.watch(), None::<std::sync::Arc<Image>>);
     loop {
         let image = images.borrow_and_update().clone();
+        node.mesh.recovery.configure(image.settings());
         let is_news = |(id, info): &(_, _)| seen.as_ref().is_none_or(|seen| seen.nodes().get(*id) != Some(*info));
         let news: Vec<_> = image.nodes().iter().filter(is_news).map(|(_, info)| info).collect();
         news.iter().for_each(|info| node.peers.locate(info.raft_id(), &info.rpc_address));
@@ -62,18 +63,20 @@ async fn tend_metadata(node: &Node) -> bool {
         return true;
     }
     let wanted = metadata_members(&image, &node.cluster.view(), &group.members().voters);
-    group.has_members(&wanted) || (group.step_toward(&wanted).await, false).1
+    // With no voter to hand over to, the present ones stay.
+    !wanted.voters.is_empty() && (group.has_members(&wanted) || (group.step_toward(&wanted).await, false).1)
 }
 
-/// Voters stay voters. Free seats go to nodes that are alive, in other racks first.
+/// Voters stay voters until they are decommissioned. Free seats go to nodes that are alive, in other racks first.
 fn metadata_members(image: &Image, view: &View, present: &BTreeSet<RaftId>) -> Members {
     let rack_of = |id: &RaftId| image.nodes().get(&id.node).and_then(|info| info.rack.as_ref());
     let all = image.nodes().values().map(|info| info.raft_id());
     let (mut voters, mut learners): (BTreeSet<_>, BTreeSet<_>) =
-        all.partition(|id| present.iter().any(|it| it.node == id.node));
+        all.partition(|id| present.iter().any(|it| it.node == id.node) && !image.is_draining(id.node));
     while voters.len() < METADATA_VOTERS_MAX {
         let in_rack = |id: &&RaftId| voters.iter().filter(|voter| rack_of(voter) == rack_of(id)).count();
-        let Some(&next) = learners.iter().filter(|id| view.is_alive(id.node)).min_by_key(in_rack) else { break };
+        let fit = learners.iter().filter(|id| view.is_alive(id.node) && !image.is_draining(id.node));
+        let Some(&next) = fit.min_by_key(in_rack) else { break };
         voters.extend(learners.take(&next));
     }
     Members { voters, learners }

@@ -91,6 +91,15 @@ pub(super) async fn answer_register(node: Arc<Node>, request: Register) -> Regis
 
 /// A node keeps its id if it keeps its directory or its address. With a new directory it was wiped, and is rebuilt.
 async fn objection(node: &Node, known: Option<&NodeInfo>, request: &Register) -> Option<JoinError> {
+    if node.metadata.image().is_removed(request.node.raft_id()) {
+        return Some(JoinError::new(
+            format!(
+                "node {} was decommissioned, and its data directory cannot join again",
+                request.node.raft_id().node
+            ),
+            "its replicas are on other nodes: empty the directory to join as a new node",
+        ));
+    }
     let known = known.filter(|known| known.rpc_address != request.node.rpc_address)?;
     let (id, address) = (known.raft_id(), &known.rpc_address);
     if id != request.node.raft_id() {

@@ -21,5 +21,6 @@ pub(crate) fn offer_services(node: &Arc<Node>) {
     services.answer(node, crate::shadow::offset_sync::answer);
     services.answer(node, crate::shadow::verify::answer);
     services.answer(node, crate::shadow::failback::errand::answer);
+    crate::moves::add_services(node, &mut services);
     node.peers.offer(services);
 }

@@ -125,6 +125,8 @@ table! {
         num_partitions: i32 = "num.partitions", 1, 1..;
         /// The copies of a new topic that names no count. Unset, it is 3, or as many as there are nodes if that is fewer.
         default_replication_factor: Option<usize> = "default.replication.factor", None, IfSet(COPIES), live();
+        /// Whether partitions are evened out over the nodes when one has joined or left.
+        auto_partition_rebalance_enable: bool = "auto.partition.rebalance.enable", true, .., live();
         /// How many partitions a node holds. Creating more is refused.
         max_partitions_per_node: usize = "max.partitions.per.node", 100_000, 1.., live();
         /// The most partitions in one DescribeTopicPartitions response.

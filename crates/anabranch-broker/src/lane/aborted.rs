@@ -86,16 +86,38 @@ impl AbortedList {
 
     /// What the next checkpoint must add and delete, by marker, for the partition with this key.
     pub(super) fn changes(&mut self, key: u64) -> Vec<(Offset, Option<StoredAborted>)> {
-        let added = self.all.range(std::mem::replace(&mut self.stored, self.all.len())..).map(|aborted| {
-            let (producer, first, marker) = (aborted.producer.0, aborted.first.0, aborted.marker.0);
-            (aborted.marker, Some(StoredAborted { key, producer, first, marker, stable_after: aborted.stable_after.0 }))
-        });
+        let added = self.all.range(std::mem::replace(&mut self.stored, self.all.len())..);
+        let added = added.map(|aborted| (aborted.marker, Some(aborted.store(key))));
         std::mem::take(&mut self.to_delete).into_iter().map(|marker| (marker, None)).chain(added).collect()
     }
 
     pub(super) fn restore(&mut self, stored: StoredAborted) {
-        let (first, marker, stable_after) = (Offset(stored.first), Offset(stored.marker), Offset(stored.stable_after));
-        self.push(Aborted { producer: ProducerId(stored.producer), first, marker, stable_after });
+        self.push(stored.load());
         self.stored += 1;
+    }
+
+    /// For a replica on another lane.
+    pub(super) fn store_all(&self) -> Vec<StoredAborted> {
+        self.all.iter().map(|aborted| aborted.store(0)).collect()
+    }
+
+    /// Takes those of another replica's that are later than its own.
+    pub(super) fn catch_up_with(&mut self, others: Vec<StoredAborted>) {
+        let last = self.all.back().map(|aborted| aborted.marker);
+        self.all.extend(others.iter().map(StoredAborted::load).filter(|aborted| Some(aborted.marker) > last));
+    }
+}
+
+impl Aborted {
+    fn store(&self, key: u64) -> StoredAborted {
+        let (producer, first, marker) = (self.producer.0, self.first.0, self.marker.0);
+        StoredAborted { key, producer, first, marker, stable_after: self.stable_after.0 }
+    }
+}
+
+impl StoredAborted {
+    fn load(&self) -> Aborted {
+        let (first, marker, stable_after) = (Offset(self.first), Offset(self.marker), Offset(self.stable_after));
+        Aborted { producer: ProducerId(self.producer), first, marker, stable_after }
     }
 }

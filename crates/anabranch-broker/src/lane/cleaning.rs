@@ -123,6 +123,11 @@ impl Cleaning {
         }
     }
 
+    /// For a replica that has compacted nothing yet, and must before the horizon moves on.
+    pub(super) fn forget_marks(&mut self) {
+        self.marks.clear();
+    }
+
     /// How far any leader has compacted.
     pub(crate) fn compacted_below(&self) -> i64 {
         self.marks.last().map_or(self.horizon, |mark| mark.below)

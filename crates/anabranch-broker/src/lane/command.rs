@@ -10,6 +10,7 @@ use super::Verified;
 use super::cleaning::Clean;
 use super::copy::Shadow;
 use super::digest::Digest;
+use super::moving::{Align, Receive};
 use crate::replication::{Payload, Unreadable};
 use crate::stored::StoredTopicId;
 
@@ -21,7 +22,7 @@ const LENGTH_BYTES: usize = size_of::<u32>();
 struct Command {
     #[prost(uint32, tag = 1)]
     rules: u32,
-    #[prost(oneof = "Action", tags = "2, 3, 4, 5, 6, 11, 16, 30")]
+    #[prost(oneof = "Action", tags = "2, 3, 4, 5, 6, 11, 16, 19, 20, 30")]
     action: Option<Action>,
 }
 
@@ -40,6 +41,10 @@ pub(super) enum Action {
     ExpireProducers(i64),
     #[prost(message, tag = 11)]
     Clean(Clean),
+    #[prost(message, tag = 19)]
+    Align(Align),
+    #[prost(message, tag = 20)]
+    Receive(Receive),
     #[prost(message, tag = 30)]
     Shadow(Shadow),
     #[prost(message, tag = 16)]
@@ -76,7 +81,7 @@ pub(super) struct NewPartitions {
     pub(super) topic: StoredTopicId,
     #[prost(int32, repeated, tag = 2)]
     pub(super) indexes: Vec<i32>,
-    /// One for each index. A partition that exists takes it if it is higher than its own.
+    /// One for each index.
     #[prost(sint64, repeated, tag = 3)]
     pub(super) epoch_bases: Vec<i64>,
 }

@@ -26,11 +26,12 @@ use crate::replication::{Change, Committed, Holding, Machine, ProposeError, Unre
 pub(super) type Directory = RwLock<HashMap<TopicId, BTreeMap<i32, Arc<Replica>>>>;
 
 const NEXT_KEY: Bytes = Bytes::from_static(b"next");
+const METADATA_VERSION_KEY: Bytes = Bytes::from_static(b"version");
 
 /// One value of a checkpoint. A field number keeps its meaning for ever.
 #[derive(Message)]
 struct StoredValue {
-    #[prost(oneof = "Stored", tags = "1, 2, 7")]
+    #[prost(oneof = "Stored", tags = "1, 2, 7, 10")]
     value: Option<Stored>,
 }
 
@@ -43,6 +44,8 @@ enum Stored {
     /// Its key is its partition's and then its marker's offset, so it is restored in order, after its partition.
     #[prost(message, tag = 7)]
     Aborted(StoredAborted),
+    #[prost(uint64, tag = 10)]
+    MetadataVersion(u64),
 }
 
 fn encode(value: Stored) -> Bytes {
@@ -58,11 +61,13 @@ fn aborted_changes(replica: &Replica) -> impl Iterator<Item = Change> + use<> {
 }
 
 pub(super) struct LaneMachine {
-    log: Log,
-    directory: Arc<Directory>,
-    replicas: HashMap<PartitionKey, Arc<Replica>>,
-    next_key: u64,
-    changed: HashSet<PartitionKey>,
+    pub(super) log: Log,
+    pub(super) directory: Arc<Directory>,
+    pub(super) replicas: HashMap<PartitionKey, Arc<Replica>>,
+    pub(super) next_key: u64,
+    /// The latest on which a command was decided.
+    pub(super) metadata_version: u64,
+    pub(super) changed: HashSet<PartitionKey>,
     /// The aborted transactions of deleted partitions, which the next checkpoint must delete too.
     orphans: Vec<Change>,
     digests: Arc<Digests>,
@@ -71,7 +76,7 @@ pub(super) struct LaneMachine {
 impl LaneMachine {
     pub(super) fn new(log: Log, directory: Arc<Directory>) -> Self {
         let (replicas, changed, orphans) = Default::default();
-        Self { log, directory, replicas, next_key: 0, changed, orphans, digests: Arc::default() }
+        Self { log, directory, replicas, next_key: 0, metadata_version: 0, changed, orphans, digests: Arc::default() }
     }
 
     pub(super) fn sharing(self, digests: Arc<Digests>) -> Self {
@@ -91,7 +96,7 @@ impl LaneMachine {
                 outcomes.push(Err(ProposeError::NotLeader.into()));
                 continue;
             }
-            let Some(replica) = self.replicas.get(&key) else {
+            let Some(replica) = self.open(key).cloned() else {
                 outcomes.push(Err(AppendError::Deleted));
                 continue;
             };
@@ -119,59 +124,62 @@ impl LaneMachine {
     }
 
     fn takes_records(&self, Behind { key, epoch_base }: Behind) -> bool {
-        self.replicas.get(&PartitionKey(key)).is_some_and(|replica| replica.lock().epoch_base == epoch_base)
+        self.open(PartitionKey(key)).is_some_and(|replica| replica.lock().epoch_base == epoch_base)
     }
 
     fn shadow(&mut self, shadow: Shadow, mut entry: Committed) -> Result<Outcomes, Unreadable> {
         let mut outcomes = Vec::with_capacity(shadow.steps.len());
         for step in shadow.steps {
-            let replica = self.replicas.get(&PartitionKey(step.key)).map(Arc::as_ref);
-            outcomes.push(step.apply(replica, &self.log, &mut entry, shadow.now_ms)?);
+            let replica = self.open(PartitionKey(step.key)).cloned();
+            outcomes.push(step.apply(replica.as_deref(), &self.log, &mut entry, shadow.now_ms)?);
             self.changed.extend(replica.map(|replica| replica.key));
         }
         Ok(outcomes)
     }
 
     fn create(&mut self, create: Create) {
+        if !self.heeds(create.created_in) {
+            return;
+        }
         for new in create.topics {
             let topic = new.topic.get();
             for (index, epoch_base) in new.indexes.into_iter().zip(new.epoch_bases) {
-                let present = self.directory.read().get(&topic).and_then(|replicas| replicas.get(&index)).cloned();
-                let key = present.as_ref().map_or(PartitionKey(self.next_key), |replica| replica.key);
-                if let Some(replica) = present {
-                    let mut state = replica.lock();
-                    state.epoch_base = state.epoch_base.max(epoch_base);
-                } else {
+                if self.directory.read().get(&topic).is_none_or(|replicas| !replicas.contains_key(&index)) {
+                    let key = PartitionKey(self.next_key);
                     self.next_key += 1;
                     self.insert(key, PartitionState::new(topic, index, create.created_in, epoch_base));
+                    self.changed.insert(key);
                 }
-                self.changed.insert(key);
             }
         }
     }
 
-    fn insert(&mut self, key: PartitionKey, state: PartitionState) {
+    pub(super) fn insert(&mut self, key: PartitionKey, state: PartitionState) -> Arc<Replica> {
         let (topic, index) = (state.topic, state.index);
         let replica = Arc::new(Replica::new(key, state));
         self.directory.write().entry(topic).or_default().insert(index, replica.clone());
-        self.replicas.insert(key, replica);
+        self.replicas.insert(key, replica.clone());
+        replica
     }
 
     fn delete(&mut self, topic: TopicId) {
         let replicas = self.directory.write().remove(&topic);
-        for replica in replicas.unwrap_or_default().into_values() {
-            self.replicas.remove(&replica.key);
-            self.log.remove(replica.key);
-            self.changed.insert(replica.key);
-            replica.delete();
-            replica.lock().forget_aborted(Offset(i64::MAX));
-            self.orphans.extend(aborted_changes(&replica));
-        }
+        replicas.unwrap_or_default().values().for_each(|replica| self.discard(replica));
+    }
+
+    /// For a replica that has been taken out of the directory.
+    pub(super) fn discard(&mut self, replica: &Replica) {
+        self.replicas.remove(&replica.key);
+        self.log.remove(replica.key);
+        self.changed.insert(replica.key);
+        replica.delete();
+        replica.lock().forget_aborted(Offset(i64::MAX));
+        self.orphans.extend(aborted_changes(replica));
     }
 
     fn trim(&mut self, trim: Trim) {
         for (key, offset) in trim.keys.into_iter().map(PartitionKey).zip(trim.offsets) {
-            let Some(replica) = self.replicas.get(&key) else { continue };
+            let Some(replica) = self.open(key).cloned() else { continue };
             let mut state = replica.lock();
             state.trim(Offset(offset));
             self.log.trim(key, state.watermarks.start.0);
@@ -183,7 +191,8 @@ impl LaneMachine {
 
     fn clean(&mut self, clean: Clean) {
         for step in clean.steps {
-            let Some(replica) = self.replicas.get(&PartitionKey(step.key)) else { continue };
+            let staying = self.replicas.get(&PartitionKey(step.key)).filter(|it| it.lock().passage.is_none());
+            let Some(replica) = staying else { continue };
             replica.lock().clean(&step, clean.now_ms);
             self.forget_compacted(replica);
             self.changed.insert(replica.key);
@@ -212,6 +221,7 @@ impl Machine for LaneMachine {
     fn restore(&mut self, value: Bytes) -> Result<(), Unreadable> {
         match StoredValue::decode(value)?.value {
             Some(Stored::NextKey(key)) => self.next_key = key,
+            Some(Stored::MetadataVersion(version)) => self.metadata_version = version,
             Some(Stored::Partition(stored)) => {
                 let (key, state) = PartitionState::load(stored);
                 self.insert(key, state);
@@ -271,6 +281,8 @@ impl Machine for LaneMachine {
         match action {
             Action::Append(append) => return self.append(append, entry),
             Action::Shadow(shadow) => return self.shadow(shadow, entry),
+            Action::Receive(receive) => return self.receive(receive, entry),
+            Action::Align(align) => self.align(align),
             Action::Create(create) => self.create(create),
             Action::Delete(delete) => delete.topics.into_iter().for_each(|topic| self.delete(topic.get())),
             Action::Trim(trim) => self.trim(trim),
@@ -288,6 +300,8 @@ impl Machine for LaneMachine {
             let stored = self.replicas.get(&key).map(|replica| Stored::Partition(replica.lock().store(key)));
             (Bytes::copy_from_slice(&key.0.to_be_bytes()), stored.map(encode))
         });
-        partitions.chain(aborted).chain([(NEXT_KEY, Some(encode(Stored::NextKey(self.next_key))))]).collect()
+        let next_key = (NEXT_KEY, Some(encode(Stored::NextKey(self.next_key))));
+        let version = (METADATA_VERSION_KEY, Some(encode(Stored::MetadataVersion(self.metadata_version))));
+        partitions.chain(aborted).chain([next_key, version]).collect()
     }
 }

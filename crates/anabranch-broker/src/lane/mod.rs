@@ -14,6 +14,8 @@ mod digest;
 mod epochs;
 mod machine;
 mod marker;
+mod moving;
+mod parcel;
 mod producers;
 mod rejoin;
 mod replica;
@@ -35,6 +37,8 @@ pub(crate) use self::copy::{Change, Fetched, Fingerprint, Fork, OpenTransaction,
 use self::digest::{Digest, Digests};
 use self::machine::{Directory, LaneMachine};
 pub(crate) use self::marker::{Incarnation, Marker};
+pub(crate) use self::moving::{AlignStep, Passage, Role};
+pub(crate) use self::parcel::{Order, Parcel};
 pub(crate) use self::producers::{Behind, SequenceError, Standing, Verified};
 pub(crate) use self::rejoin::{Cut, Haul, Parting};
 pub(crate) use self::replica::Replica;
@@ -70,8 +74,9 @@ impl Lane {
         self.group.serving_term()
     }
 
+    /// The replica of a partition, unless it is arriving or sealed and so must not be served.
     pub(crate) fn replica(&self, topic: TopicId, index: i32) -> Option<Arc<Replica>> {
-        self.directory.read().get(&topic)?.get(&index).cloned()
+        self.any_replica(topic, index).filter(|replica| replica.lock().is_open())
     }
 
     /// Each topic that has partitions here, with a version of the metadata in which it existed.
@@ -98,7 +103,7 @@ impl Lane {
     }
 
     /// Makes those of these partitions that do not exist, as version `created_in` of the metadata asks. Each is an index
-    /// and the base of its leader epoch, to which that of one that exists is raised.
+    /// and the base of its leader epoch. It does nothing if the lane has seen a later version.
     pub(crate) async fn create(
         &self,
         topics: Vec<(TopicId, Vec<(i32, i64)>)>,

@@ -35,7 +35,8 @@ impl Replica {
     /// Notifies `waiter` once the watermarks are no longer `seen`, or the partition is gone: at once if that is so.
     pub(crate) fn notify_on_change(&self, seen: Watermarks, waiter: &Arc<Notify>) {
         let mut waiters = self.waiters.lock();
-        if self.lock().watermarks != seen || self.deleted.load(Ordering::Acquire) {
+        let has_changed = |state: &PartitionState| state.watermarks != seen || !state.is_open();
+        if has_changed(&self.lock()) || self.deleted.load(Ordering::Acquire) {
             return waiter.notify_one();
         }
         if waiters.last().is_some_and(|last| last.as_ptr() == Arc::as_ptr(waiter)) {

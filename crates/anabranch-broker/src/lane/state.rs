@@ -16,9 +16,10 @@ use super::aborted::AbortedList;
 use super::cleaning::{Cleaning, CleaningStep};
 use super::copy::Shadowing;
 use super::epochs::Epochs;
+use super::parcel::Provenance;
 use super::producers::{Producer, Producers, SequenceError};
 use super::rejoin::Rescued;
-use super::{Aborted, Incarnation, Marker, Standing, Verified};
+use super::{Aborted, Incarnation, Marker, Passage, Standing, Verified};
 use crate::replication::{Holding, ProposeError, Term};
 use crate::stored::StoredTopicId;
 
@@ -44,7 +45,7 @@ pub(crate) struct Appended {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub(crate) enum AppendError {
-    #[error("the partition was deleted")]
+    #[error("the partition was deleted, or is moving to other replicas")]
     Deleted,
     #[error("the broker's disk is full")]
     DiskFull,
@@ -65,7 +66,8 @@ pub(crate) enum AppendError {
 impl From<AppendError> for ErrorCode {
     fn from(error: AppendError) -> Self {
         match error {
-            AppendError::Deleted => Self::UNKNOWN_TOPIC_OR_PARTITION,
+            // The metadata says which it is. A marker that took the partition for deleted would not be written again.
+            AppendError::Deleted => Self::NOT_LEADER_OR_FOLLOWER,
             AppendError::DiskFull => Self::KAFKA_STORAGE_ERROR,
             AppendError::Copy => Self::POLICY_VIOLATION,
             // The lane and the metadata differ for a moment. The producer tries again, and the metadata then decides.
@@ -102,6 +104,9 @@ pub(crate) struct PartitionState {
     /// How often its offsets were given up to be used again.
     pub(crate) truncations: u64,
     pub(super) rescued: Rescued,
+    pub(super) passage: Option<Passage>,
+    /// Of the batches that have arrived so far.
+    pub(super) provenance: Option<Provenance>,
 }
 
 pub(crate) fn leader_epoch(term: Term, base: i64) -> LeaderEpoch {
@@ -122,6 +127,8 @@ impl PartitionState {
             shadowing: Shadowing::default(),
             truncations: 0,
             rescued: Rescued::default(),
+            passage: None,
+            provenance: None,
             aborted: AbortedList::default(),
         }
     }
@@ -252,6 +259,8 @@ impl PartitionState {
             cleaning: self.cleaning.clone(),
             epochs: self.epochs.0.iter().map(|(epoch, first)| (epoch.0, first.0)).collect(),
             producers: self.producers.by_id.clone(),
+            passage: self.passage,
+            provenance: self.provenance,
             shadowing: Some(self.shadowing.clone()).filter(|shadowing| *shadowing != Shadowing::default()),
             truncations: self.truncations,
             rescued: Some(self.rescued).filter(|rescued| *rescued != Rescued::default()),
@@ -270,6 +279,8 @@ impl PartitionState {
                 stored.epochs.into_iter().map(|(epoch, first)| (LeaderEpoch(epoch), Offset(first))).collect(),
             ),
             producers: stored.producers.into(),
+            passage: stored.passage,
+            provenance: stored.provenance,
             shadowing: stored.shadowing.unwrap_or_default(),
             truncations: stored.truncations,
             rescued: stored.rescued.unwrap_or_default(),
@@ -301,6 +312,10 @@ pub(super) struct StoredPartition {
     epochs: BTreeMap<i32, i64>,
     #[prost(btree_map = "int64, message", tag = 9)]
     producers: BTreeMap<i64, Producer>,
+    #[prost(message, optional, tag = 13)]
+    passage: Option<Passage>,
+    #[prost(message, optional, tag = 14)]
+    provenance: Option<Provenance>,
     #[prost(message, required, tag = 20)]
     cleaning: Cleaning,
     #[prost(message, optional, tag = 21)]

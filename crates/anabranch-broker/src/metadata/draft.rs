@@ -65,7 +65,7 @@ impl Draft {
 
     /// Grows `topic`, as the draft has it now, to `total` partitions with as many copies as its first has.
     pub(crate) fn add_partitions(&mut self, topic: &Topic, total: i32) {
-        let copies = topic.lane(0).map_or(1, |lane| self.replicas(lane).len());
+        let copies = topic.destination(0).map_or(1, |lane| self.replicas(lane).len());
         self.add_partitions_on(topic, &self.spread((total - topic.partition_count()).max(0) as usize, copies));
     }
 
@@ -182,6 +182,7 @@ impl From<&Topic> for TopicRecord {
     fn from(topic: &Topic) -> Self {
         let lanes = topic.lanes.iter().map(|lane| lane.0).collect();
         let (configs, epoch_bases) = (topic.configs.clone(), topic.epoch_bases.clone());
-        Self { id: topic.id.into(), name: topic.name.to_string(), configs, lanes, epoch_bases }
+        let (moves, pinned) = (topic.moves.clone(), topic.pinned.iter().copied().collect());
+        Self { id: topic.id.into(), name: topic.name.to_string(), configs, lanes, epoch_bases, moves, pinned }
     }
 }

@@ -2,7 +2,7 @@
 //!
 //! **Invariant:** it changes only by [`Image::replay`].
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Bound;
 use std::sync::Arc;
 
@@ -11,8 +11,9 @@ use foldhash::HashMap;
 
 use super::operations::Operations;
 use super::record::{Fact, TopicRecord};
+use super::roster::Roster;
 use super::shadows::Shadows;
-use super::{LaneId, LaneInfo, NodeInfo, policy};
+use super::{LaneId, LaneInfo, Move, NodeInfo, policy};
 use crate::access::Policy;
 use crate::config::{GroupSettings, Settings, TopicSettings};
 use crate::login::Users;
@@ -41,6 +42,10 @@ pub(crate) struct Topic {
     pub(crate) lanes: Vec<LaneId>,
     /// Each partition's leader epoch is its lane's term plus this. On one lane it only rises.
     pub(crate) epoch_bases: Vec<i64>,
+    /// The partitions that are on their way to another lane.
+    pub(crate) moves: BTreeMap<i32, Move>,
+    /// The partitions whose replicas a user chose.
+    pub(crate) pinned: BTreeSet<i32>,
     /// This node's counters, which last as long as the topic.
     pub(crate) traffic: Arc<Traffic>,
 }
@@ -81,7 +86,9 @@ pub(crate) struct Image {
     topics_by_id: HashMap<TopicId, Arc<Topic>>,
     partition_count: usize,
     nodes: Arc<BTreeMap<NodeId, NodeInfo>>,
+    pub(super) roster: Arc<Roster>,
     lanes: BTreeMap<LaneId, LaneInfo>,
+    next_lane: LaneId,
     broker_configs: BTreeMap<Option<NodeId>, Configs>,
     group_configs: Arc<BTreeMap<String, Configs>>,
     next_producer_id: ProducerId,
@@ -105,7 +112,9 @@ impl Image {
             quotas: Arc::default(),
             shadows: Arc::default(),
             nodes: Arc::default(),
+            roster: Arc::default(),
             lanes: BTreeMap::new(),
+            next_lane: LaneId(0),
             broker_configs: BTreeMap::new(),
             group_configs: Arc::default(),
             next_producer_id: ProducerId(0),
@@ -159,6 +168,11 @@ impl Image {
         &self.lanes
     }
 
+    /// Every lower id is that of a lane, or of one that was removed.
+    pub(crate) fn next_lane(&self) -> LaneId {
+        self.next_lane
+    }
+
     /// The nodes that should hold the partitions of `lane`.
     pub(crate) fn replicas(&self, lane: LaneId) -> &[NodeId] {
         self.lanes.get(&lane).map_or(&[], |lane| &lane.replicas)
@@ -207,16 +221,20 @@ impl Image {
     pub(super) fn replay(&mut self, fact: Fact) {
         match fact {
             Fact::Version(version) => self.version = version,
-            Fact::Topic(TopicRecord { id, name, configs, lanes, epoch_bases }) => {
+            Fact::Topic(TopicRecord { id, name, configs, lanes, epoch_bases, moves, pinned }) => {
                 let traffic = self.remove_topic(id.get()).map(|topic| topic.traffic.clone()).unwrap_or_default();
                 let settings = TopicSettings::resolve(&self.settings, &configs);
                 let lanes = lanes.into_iter().map(LaneId).collect();
-                let (id, name) = (id.get(), name.into());
-                self.insert_topic(Topic { id, name, configs, settings, lanes, epoch_bases, traffic });
+                let (id, name, pinned) = (id.get(), name.into(), pinned.into_iter().collect());
+                self.insert_topic(Topic { id, name, configs, settings, lanes, epoch_bases, moves, pinned, traffic });
             }
             Fact::TopicDeleted(id) => drop(self.remove_topic(id.get())),
             Fact::Node(info) => drop(Arc::make_mut(&mut self.nodes).insert(info.raft_id().node, info)),
             Fact::Lane(lane) => drop(self.lanes.insert(LaneId(lane.id), lane.into_lane())),
+            Fact::NodeRemoved(node) => drop(Arc::make_mut(&mut self.nodes).remove(&NodeId(node))),
+            Fact::Roster(roster) => self.roster = Arc::new(roster),
+            Fact::LaneRemoved(id) => drop(self.lanes.remove(&LaneId(id))),
+            Fact::NextLane(id) => self.next_lane = LaneId(id),
             Fact::BrokerConfigs(record) => {
                 self.broker_configs.insert(record.node.map(NodeId), record.configs);
                 self.resolve_settings();

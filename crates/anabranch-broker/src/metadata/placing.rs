@@ -9,6 +9,7 @@ use std::sync::LazyLock;
 
 use anabranch_protocol::NodeId;
 
+use super::record::Fact;
 use super::{Draft, LaneId, LaneInfo};
 use crate::raft_id::RaftId;
 use crate::replication::Term;
@@ -114,8 +115,14 @@ impl Draft {
         -(self.conditions.terms.get(&lane).map_or(1, |term| term.0) as i64)
     }
 
+    /// It must have no partitions. Its nodes delete its files.
+    pub(crate) fn remove_lane(&mut self, id: LaneId) {
+        self.write(Fact::LaneRemoved(id.0));
+    }
+
     fn sites(&self) -> Vec<Site<'_>> {
-        let sites: Vec<_> = self.nodes().iter().map(|(&node, info)| (node, info.rack.as_deref())).collect();
+        let staying = self.nodes().iter().filter(|(node, _)| !self.is_draining(**node));
+        let sites: Vec<_> = staying.map(|(&node, info)| (node, info.rack.as_deref())).collect();
         if sites.is_empty() { vec![(self.settings().node_id, None)] } else { sites }
     }
 
@@ -125,7 +132,8 @@ impl Draft {
     }
 
     fn make_lane(&mut self, replicas: &[NodeId], cached: bool) -> LaneId {
-        let id = LaneId(self.lanes().last_key_value().map_or(0, |(last, _)| last.0 + 1));
+        let id = self.next_lane();
+        self.write(Fact::NextLane(id.0 + 1));
         let founders: Vec<RaftId> = replicas.iter().filter_map(|&node| self.raft_id(node)).collect();
         let (joining, leaving) = Default::default();
         self.set_lane(id, &LaneInfo { replicas: replicas.into(), joining, leaving, cached, founders });

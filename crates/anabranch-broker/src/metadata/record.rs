@@ -7,10 +7,12 @@ use std::collections::BTreeMap;
 use bytes::Bytes;
 use prost::{Message, Oneof};
 
+use super::moves::Move;
 use super::nodes::{LaneRecord, NodeInfo};
 use super::operations::Operations;
 use super::policy::{AclRecord, RoleRecord};
 use super::quota::QuotaRecord;
+use super::roster::Roster;
 use super::shadows::{LinkRecord, ShadowTopic};
 use super::users::UserRecord;
 use crate::stored::StoredTopicId;
@@ -32,7 +34,10 @@ pub(super) struct Command {
 
 #[derive(Clone, Message)]
 pub(super) struct Record {
-    #[prost(oneof = "Fact", tags = "1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 16, 20, 24, 34, 40, 41, 42, 43")]
+    #[prost(
+        oneof = "Fact",
+        tags = "1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 16, 20, 24, 30, 31, 32, 33, 34, 40, 41, 42, 43"
+    )]
     pub(super) fact: Option<Fact>,
 }
 
@@ -76,6 +81,15 @@ pub(super) enum Fact {
     Node(NodeInfo),
     #[prost(message, tag = 34)]
     Operations(Operations),
+    #[prost(int32, tag = 30)]
+    NodeRemoved(i32),
+    #[prost(message, tag = 31)]
+    Roster(Roster),
+    #[prost(uint32, tag = 32)]
+    LaneRemoved(u32),
+    /// No lower id is given to a new lane.
+    #[prost(uint32, tag = 33)]
+    NextLane(u32),
     #[prost(message, tag = 40)]
     Link(LinkRecord),
     #[prost(string, tag = 41)]
@@ -99,6 +113,10 @@ pub(super) struct TopicRecord {
     pub(super) lanes: Vec<u32>,
     #[prost(sint64, repeated, tag = 5)]
     pub(super) epoch_bases: Vec<i64>,
+    #[prost(btree_map = "int32, message", tag = 6)]
+    pub(super) moves: BTreeMap<i32, Move>,
+    #[prost(int32, repeated, tag = 7)]
+    pub(super) pinned: Vec<i32>,
 }
 
 #[derive(Clone, Message)]
@@ -125,7 +143,10 @@ impl Fact {
             Self::Version(_) => "version".to_owned(),
             Self::Topic(TopicRecord { id, .. }) | Self::TopicDeleted(id) => format!("topic/{}", id.get()),
             Self::Node(info) => format!("node/{}", info.raft_id().node),
-            Self::Lane(lane) => format!("lane/{}", lane.id),
+            Self::NodeRemoved(node) => format!("node/{node}"),
+            Self::Roster(_) => "roster".to_owned(),
+            Self::Lane(LaneRecord { id, .. }) | Self::LaneRemoved(id) => format!("lane/{id}"),
+            Self::NextLane(_) => "next-lane".to_owned(),
             Self::BrokerConfigs(BrokerConfigsRecord { node: Some(node), .. }) => format!("configs/{node}"),
             Self::BrokerConfigs(_) => "configs".to_owned(),
             Self::GroupConfigs(record) => format!("group/{}", record.group),
@@ -147,6 +168,7 @@ impl Fact {
     pub(super) fn is_removal(&self) -> bool {
         matches!(self, Self::TopicDeleted(_) | Self::AclDeleted(_) | Self::RoleDeleted(_) | Self::UserDeleted(_))
             || matches!(self, Self::LinkDeleted(_) | Self::ShadowTopicDeleted(_))
+            || matches!(self, Self::NodeRemoved(_) | Self::LaneRemoved(_))
             || matches!(self, Self::Quota(quota) if quota.rates().is_empty())
             || matches!(self, Self::GroupConfigs(record) if record.configs.is_empty())
     }

@@ -13,8 +13,8 @@ use tokio::sync::Notify;
 use tokio::time::{Instant, timeout};
 
 use super::Partition;
-use crate::config::{Settings, TopicSettings};
 use crate::lane::{AppendError, Lane, Outcomes, Replica, Verified};
+use crate::metadata::{Image, Topic};
 use crate::replication::{Durability, ProposeError, Term};
 
 /// Producers wait while a partition has this much queued, which bounds how long it holds up the others of its lane.
@@ -118,7 +118,12 @@ impl Partition {
     }
 
     /// Whether `batch` must be synced before it is acknowledged.
-    pub(crate) fn durability(&self, batch: &Batch, topic: &TopicSettings, node: &Settings) -> Durability {
+    pub(crate) fn durability(&self, batch: &Batch, image: &Image, topic: &Topic, index: i32) -> Durability {
+        // A topic that has just asked for caching is still on lanes whose replicas are trusted to forget nothing.
+        if !image.is_cached(topic, index) {
+            return Durability::Synced;
+        }
+        let (topic, node) = (&topic.settings, image.settings());
         // An open transaction outlasts a loss of power, and could then be committed without what was only cached.
         if batch.is_transactional() {
             return Durability::Synced;

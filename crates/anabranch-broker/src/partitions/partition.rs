@@ -104,7 +104,9 @@ impl Partition {
         if offset > self.watermarks().start {
             self.lane.trim(vec![(self.replica.key, offset)]).await?;
         }
-        Ok(self.watermarks().start)
+        // A replica that was sealed meanwhile stays as it was.
+        let Watermarks { start, end, .. } = self.watermarks();
+        if start < offset.min(end) { Err(ErrorCode::NOT_LEADER_OR_FOLLOWER) } else { Ok(start) }
     }
 
     /// Where the batches from the one that holds `from` lie, up to `below` or `bytes_max`. The first may be larger.

@@ -1,4 +1,5 @@
-//! Makes this node's lanes match the metadata: opens and drops them, and where it leads, creates and deletes partitions.
+//! Makes this node's lanes match the metadata: opens and drops them, and where it leads, creates, seals,
+//! opens and deletes partitions.
 //!
 //! It compares states and does not follow events, so a crash at any step is mended by the next pass.
 
@@ -13,8 +14,8 @@ use futures_util::stream::FuturesUnordered;
 use tokio::time::Instant;
 
 use super::Partitions;
-use crate::lane::Lane;
-use crate::metadata::{Image, LaneId, LaneInfo, Metadata};
+use crate::lane::{AlignStep, Lane, Passage, Role};
+use crate::metadata::{Image, LaneId, LaneInfo, Metadata, Topic};
 use crate::replication::{GroupError, GroupOptions, IfEmpty, ProposeError, Term};
 
 const RETRY_DELAY: Duration = Duration::from_millis(100);
@@ -23,14 +24,13 @@ const FOUNDING_RETRY_DELAY: Duration = Duration::from_secs(1);
 /// How long changes to the metadata wait for a new lane's first leader.
 const FIRST_ELECTION_WAIT_MAX: Duration = Duration::from_secs(3);
 
-/// The indexes of partitions, each with the base of its leader epoch.
-type Wanted = BTreeMap<TopicId, Vec<(i32, i64)>>;
-
 /// How far one lane has been brought.
 struct Progress {
     seen_at: Instant,
     /// The image that it matches, and the term in which that was made sure of.
     done: Option<(Term, Arc<Image>)>,
+    /// A version of the metadata that is older than the lane has seen under another leader.
+    outdated: Option<u64>,
 }
 
 impl Partitions {
@@ -81,16 +81,17 @@ impl Partitions {
                 result = Err(FOUNDING_RETRY_DELAY);
             }
         }
-        // A directory of a lane that the metadata does not know is left alone.
-        for (&id, _) in image.lanes().iter().filter(|(_, lane)| lane.holders().all(|holder| holder != own)) {
+        // A directory of a lane that the metadata has never had is left alone.
+        let is_held = |id: &LaneId| image.lanes().get(id).is_some_and(|lane| lane.holders().any(|it| it == own));
+        for id in self.storage.lanes().into_iter().filter(|id| *id < image.next_lane() && !is_held(id)) {
             let lane = self.lanes.write().remove(&id);
             if let Some(lane) = &lane {
-                tracing::info!(lane = %id, "dropping a replica that has moved elsewhere");
+                tracing::info!(lane = %id, "dropping a replica that is no longer needed");
                 // Whatever is wrong with its log goes with it.
                 let _ = lane.close().await;
             }
             if let Err(cause) = self.storage.remove_lane(id).await {
-                tracing::error!(lane = %id, %cause, "cannot delete the files of a replica that has moved elsewhere");
+                tracing::error!(lane = %id, %cause, "cannot delete the files of a replica that is no longer needed");
             }
         }
         result
@@ -124,7 +125,8 @@ impl Partitions {
     ) -> Result<(), Duration> {
         let (own, mut former) = (self.storage.mesh().id(), std::mem::take(progress));
         let passes = self.lanes().into_iter().map(|(id, lane)| {
-            let mut progress = former.remove(&id).unwrap_or(Progress { seen_at: Instant::now(), done: None });
+            let mut progress =
+                former.remove(&id).unwrap_or(Progress { seen_at: Instant::now(), done: None, outdated: None });
             async move {
                 let is_done = match lane.serving_term() {
                     Some(term) => lead(metadata, image, (id, &lane), term, &mut progress).await,
@@ -155,28 +157,26 @@ async fn lead(
     progress: &mut Progress,
 ) -> bool {
     let done = progress.done.as_ref().filter(|(done_in, _)| *done_in == term).map(|(_, done)| done);
-    if done.is_some_and(|done| done.version() == image.version()) {
+    if done.is_some_and(|done| done.version() == image.version()) || progress.outdated == Some(image.version()) {
         return true;
     }
     let is_new = metadata.image().lanes().get(&id).is_some_and(|lane| !lane.is_founded());
     if is_new && metadata.change(|draft| draft.mark_founded(id)).await.is_err() {
         return false;
     }
-    let mut wanted = Wanted::new();
-    for topic in image.topics() {
-        if done.and_then(|done| done.topic_by_id(topic.id)).is_none_or(|before| !Arc::ptr_eq(before, topic)) {
-            let partitions = (0..).zip(&topic.lanes).zip(&topic.epoch_bases).filter(|((_, lane), _)| **lane == id);
-            wanted.insert(topic.id, partitions.map(|((index, _), &base)| (index, base)).collect());
-        }
-    }
-    let is_done = reconcile_lane(lane, image, wanted).await.is_ok();
-    if is_done {
-        progress.done = Some((term, image.clone()));
-    }
-    is_done
+    let has_changed = |topic: &&Arc<Topic>| {
+        done.and_then(|done| done.topic_by_id(topic.id)).is_none_or(|before| !Arc::ptr_eq(before, topic))
+    };
+    let changed: Vec<_> = image.topics().filter(has_changed).map(Arc::as_ref).collect();
+    let result = reconcile_lane((id, lane), image, &changed).await;
+    // Commands that were cut short may have changed topics that will look unchanged in a later image.
+    progress.done = (result == Ok(true)).then(|| (term, image.clone()));
+    progress.outdated = (result == Ok(false)).then(|| image.version());
+    result.is_ok()
 }
 
-async fn reconcile_lane(lane: &Lane, image: &Image, mut wanted: Wanted) -> Result<(), ProposeError> {
+/// Says whether the lane heeded the commands.
+async fn reconcile_lane((id, lane): (LaneId, &Lane), image: &Image, topics: &[&Topic]) -> Result<bool, ProposeError> {
     // An image that is older than a topic lacks it too, and must not be taken for its deletion.
     let is_deleted =
         |&(id, created_in): &(TopicId, u64)| created_in <= image.version() && image.topic_by_id(id).is_none();
@@ -184,12 +184,38 @@ async fn reconcile_lane(lane: &Lane, image: &Image, mut wanted: Wanted) -> Resul
     if !deleted.is_empty() {
         lane.delete(deleted).await?;
     }
-    wanted.retain(|&topic, partitions| {
-        partitions.retain(|&(index, base)| lane.replica(topic, index).is_none_or(|it| it.lock().epoch_base < base));
-        !partitions.is_empty()
-    });
-    if !wanted.is_empty() {
-        lane.create(wanted.into_iter().collect(), image.version()).await?;
+    let missing = |topic: &&Topic| {
+        let indexes =
+            (0..).zip(&topic.lanes).filter(|&(index, on)| *on == id && lane.any_replica(topic.id, index).is_none());
+        let partitions: Vec<_> = indexes.map(|(index, _)| (index, topic.epoch_bases[index as usize])).collect();
+        (!partitions.is_empty()).then_some((topic.id, partitions))
+    };
+    let missing: Vec<_> = topics.iter().filter_map(missing).collect();
+    if !missing.is_empty() {
+        lane.create(missing, image.version()).await?;
     }
-    Ok(())
+    let steps = || Vec::from_iter(topics.iter().flat_map(|topic| align_steps((id, lane), topic)));
+    let due = steps();
+    if due.is_empty() {
+        return Ok(true);
+    }
+    lane.align(due, image.version()).await?;
+    Ok(steps().is_empty())
+}
+
+/// One for each partition of `topic` whose replica on the lane is not as the metadata says.
+fn align_steps((id, lane): (LaneId, &Lane), topic: &Topic) -> Vec<AlignStep> {
+    let mut roles: BTreeMap<_, _> = lane.indexes(topic.id).into_iter().map(|index| (index, None)).collect();
+    for ((index, &on), &epoch_base) in (0..).zip(&topic.lanes).zip(&topic.epoch_bases) {
+        let under_way = topic.moves.get(&index);
+        let arrives = under_way.is_some_and(|it| it.to() == id);
+        if on == id || arrives {
+            let passage = under_way.map(|it| Passage { move_id: it.id, arrives, seal: it.seal.filter(|_| !arrives) });
+            roles.insert(index, Some(Role { epoch_base, passage }));
+        }
+    }
+    roles.retain(|&index, role| {
+        !lane.any_replica(topic.id, index).zip(*role).is_some_and(|(it, role)| it.lock().has_role(role))
+    });
+    roles.into_iter().map(|(index, role)| AlignStep { topic: topic.id.into(), index, role }).collect()
 }

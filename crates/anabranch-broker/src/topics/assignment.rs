@@ -1,9 +1,10 @@
-//! Checks the replicas that a user chose for new partitions.
+//! Checks the replicas that a user chose for partitions.
 
 use anabranch_protocol::messages::create_topics_request::CreatableReplicaAssignment;
 use anabranch_protocol::{ErrorCode, NodeId};
 
 use crate::decisions::ItemError;
+use crate::metadata::Draft;
 
 /// The replicas of each partition, from partition 0 on.
 pub(super) fn in_order(assignments: &[CreatableReplicaAssignment]) -> Result<Vec<&[NodeId]>, ItemError> {
@@ -15,18 +16,17 @@ pub(super) fn in_order(assignments: &[CreatableReplicaAssignment]) -> Result<Vec
     Ok(sorted.iter().map(|assignment| &assignment.broker_ids[..]).collect())
 }
 
-/// Checks that there is a list for each of `partitions`, and that each has `copies` different ones of `nodes`.
-pub(super) fn validate(
-    lists: &[&[NodeId]],
-    partitions: usize,
-    copies: usize,
-    nodes: &[NodeId],
-) -> Result<(), ItemError> {
+/// Checks that there is a list for each of `partitions`, and that each has `copies` different nodes.
+pub(crate) fn validate(draft: &Draft, lists: &[&[NodeId]], partitions: usize, copies: usize) -> Result<(), ItemError> {
+    let nodes = draft.open_nodes();
     if lists.len() != partitions {
         return Err(refusal(format!("{partitions} new partitions need as many assignments, not {}", lists.len())));
     }
     for replicas in lists {
         for (position, node) in replicas.iter().enumerate() {
+            if draft.is_draining(*node) {
+                return Err(refusal(format!("broker {node} is being decommissioned")));
+            }
             if !nodes.contains(node) {
                 return Err(refusal(format!("the cluster has no broker {node}")));
             }

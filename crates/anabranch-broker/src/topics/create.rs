@@ -5,7 +5,7 @@ use std::sync::Arc;
 use anabranch_protocol::messages::create_topics_request::CreatableTopic;
 use anabranch_protocol::{ErrorCode, NodeId};
 
-use super::{assignment, check_copies, check_lanes, check_room, find_by_id, name};
+use super::{assignment, check_copies, check_lanes, check_room, find_by_id, name, pin};
 use crate::config::{Edit, Scope, TopicSettings};
 use crate::decisions::{ItemError, decide_each};
 use crate::metadata::{Configs, Draft, Image, OFFSETS_TOPIC, TRANSACTIONS_TOPIC, Topic};
@@ -22,6 +22,9 @@ pub(crate) fn create(draft: &mut Draft, wanted: &CreatableTopic) -> Result<Arc<T
     let replicas = replicas(draft, wanted)?;
     check_lanes(draft, &replicas, TopicSettings::resolve(draft.settings(), &configs).write_caching)?;
     let id = draft.create_topic_on(&wanted.name, &replicas, configs);
+    if !wanted.assignments.is_empty() {
+        pin(draft, id, 0)?;
+    }
     find_by_id(draft, id)
 }
 
@@ -120,7 +123,7 @@ fn replicas(draft: &Draft, wanted: &CreatableTopic) -> Result<Vec<Vec<NodeId>>, 
             ));
         }
         let lists = assignment::in_order(&wanted.assignments)?;
-        assignment::validate(&lists, lists.len(), first.broker_ids.len(), &draft.open_nodes())?;
+        assignment::validate(draft, &lists, lists.len(), first.broker_ids.len())?;
         check_room(draft, lists.len(), first.broker_ids.len())?;
         return Ok(lists.into_iter().map(Vec::from).collect());
     }

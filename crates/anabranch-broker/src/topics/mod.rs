@@ -11,6 +11,7 @@ use std::sync::Arc;
 
 use anabranch_protocol::{ErrorCode, NodeId, TopicId};
 
+pub(crate) use self::assignment::validate as validate_assignment;
 pub(crate) use self::create::{create, create_on_demand, ensure};
 pub(crate) use self::name::{NAME_BYTES_MAX, validate as validate_name};
 pub(crate) use self::placement::{Atlas, Placement};
@@ -33,7 +34,7 @@ pub(crate) fn missing_code(name: &str) -> ErrorCode {
 }
 
 pub(crate) fn replication_factor(image: &Image, topic: &Topic) -> usize {
-    topic.lane(0).map_or(0, |lane| image.replicas(lane).len())
+    topic.destination(0).map_or(0, |lane| image.replicas(lane).len())
 }
 
 pub(crate) fn delete(draft: &mut Draft, topic: &Topic) -> Result<(), ItemError> {
@@ -60,7 +61,7 @@ pub(crate) fn grow(
     let added = (total - present) as usize;
     let copies = replication_factor(draft, &topic);
     if let Some(assignments) = assignments {
-        assignment::validate(assignments, added, copies, &draft.open_nodes())?;
+        assignment::validate(draft, assignments, added, copies)?;
     }
     check_copies(draft, copies)?;
     check_room(draft, added, copies)?;
@@ -69,9 +70,18 @@ pub(crate) fn grow(
             let lists: Vec<_> = lists.iter().map(|list| list.to_vec()).collect();
             check_lanes(draft, &lists, topic.settings.write_caching)?;
             draft.add_partitions_on(&topic, &lists);
+            pin(draft, topic.id, present)?;
         }
         None => draft.add_partitions(&topic, total),
     }
+    Ok(())
+}
+
+/// Notes that a user chose the replicas of the partitions from `first` on.
+fn pin(draft: &mut Draft, id: TopicId, first: i32) -> Result<(), ItemError> {
+    let mut topic = Arc::unwrap_or_clone(find_by_id(draft, id)?);
+    topic.pinned.extend(first..topic.partition_count());
+    draft.set_topic(&topic);
     Ok(())
 }
 
@@ -96,7 +106,7 @@ fn check_room(draft: &Draft, added: usize, copies: usize) -> Result<(), ItemErro
     Ok(())
 }
 
-fn check_lanes(draft: &Draft, lists: &[Vec<NodeId>], cached: bool) -> Result<(), ItemError> {
+pub(crate) fn check_lanes(draft: &Draft, lists: &[Vec<NodeId>], cached: bool) -> Result<(), ItemError> {
     draft.crowded_node(lists, cached).map_or(Ok(()), |node| {
         let message = format!("broker {node} would be in more than {LANES_PER_NODE_MAX} different lists of replicas");
         Err(ItemError::new(ErrorCode::POLICY_VIOLATION, message))

@@ -50,8 +50,13 @@ impl<'a> Atlas<'a> {
     /// A partition has no leader between its creation in the metadata and in its lane.
     pub(crate) fn placement(&self, topic: &Topic, index: i32) -> Placement {
         let (lane, base) = topic.lane(index).zip(topic.epoch_base(index)).unzip();
-        let replica_nodes: Vec<_> =
-            lane.and_then(|id| self.image.lanes().get(&id)).into_iter().flat_map(|it| it.holders()).collect();
+        let holders = || lane.and_then(|id| self.image.lanes().get(&id)).into_iter().flat_map(|it| it.holders());
+        let mut replica_nodes = self.image.reassignment(topic, index).map(|it| it.replicas).unwrap_or_default();
+        for holder in holders() {
+            if !replica_nodes.contains(&holder) {
+                replica_nodes.push(holder);
+            }
+        }
         let last = lane.and_then(|lane| self.view.last_leader(lane));
         let (leader, leader_epoch, in_sync) = match self.node.partitions.leader(topic, index) {
             Ok(partition) => (Some(self.node.id), partition.leader_epoch(), partition.in_sync()),

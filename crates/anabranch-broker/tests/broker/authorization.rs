@@ -169,6 +169,8 @@ impl Walk {
         self.refuses(CLUSTER, DescribeLogDirsRequest::default()).await;
         self.refuses(CLUSTER, ElectLeadersRequest::default()).await;
         self.refuses(CLUSTER, DescribeQuorumRequest::default()).await;
+        self.refuses(CLUSTER, AlterPartitionReassignmentsRequest::default()).await;
+        self.refuses(CLUSTER, ListPartitionReassignmentsRequest::default()).await;
         self.refuses(CLUSTER, ListConfigResourcesRequest::default()).await;
         self.refuses(CLUSTER, DescribeClientQuotasRequest::default()).await;
         self.refuses(CLUSTER, with!(AlterClientQuotasRequest { entries: vec![Default::default()] })).await;

@@ -125,6 +125,7 @@ async fn serve(config: Config) -> Result<(), Failure> {
             tracing::info!(signal, "stopping");
             Ok(())
         }
+        () = broker.decommissioned() => Ok(()),
         error = broker.failed() => Err(Failure::new(format!("the broker had to stop: {error}"))),
     };
     tokio::select! {
