@@ -58,7 +58,7 @@ enum ClientCommand {
     /// Manage users, ACLs and roles
     #[command(subcommand)]
     Security(security::Command),
-    /// Inspect the cluster, and set quotas
+    /// Inspect, configure and operate the cluster
     #[command(subcommand)]
     Cluster(cluster::Command),
     /// Copy another cluster at the same offsets, and take over from it

@@ -7,7 +7,8 @@ use prost::Message;
 
 use super::record::Fact;
 use super::{Draft, Image};
-use crate::raft_id::StoredId;
+use crate::raft_id::{RaftId, StoredId};
+use crate::replication::Term;
 
 /// It is kept in memory as it is stored.
 #[derive(Clone, PartialEq, Eq, Message)]
@@ -31,6 +32,20 @@ impl Image {
     pub(crate) fn is_in_maintenance(&self, node: NodeId) -> bool {
         self.operations.in_maintenance.contains(&node.0)
     }
+
+    /// The data directories that a recovery has given up for lost. No node talks to them again.
+    pub(crate) fn fenced(&self) -> impl Iterator<Item = RaftId> {
+        self.operations.fenced.iter().map(|&id| id.into())
+    }
+
+    pub(crate) fn is_fenced(&self, id: RaftId) -> bool {
+        self.fenced().any(|fenced| fenced == id)
+    }
+
+    /// The term in which the last recovery restarted groups.
+    pub(crate) fn recovery_term(&self) -> Term {
+        Term(self.operations.recovery_term)
+    }
 }
 
 impl Draft {
@@ -45,6 +60,14 @@ impl Draft {
                 operations.in_maintenance.extend(is_on.then_some(node.0));
             });
         }
+    }
+
+    pub(crate) fn note_recovery(&mut self, term: Term, lost: impl Iterator<Item = RaftId>) {
+        let new: Vec<StoredId> = lost.filter(|&id| !self.is_fenced(id)).map(Into::into).collect();
+        self.operate(|operations| {
+            operations.recovery_term = operations.recovery_term.max(term.0);
+            operations.fenced.extend(new);
+        });
     }
 
     fn operate(&mut self, change: impl FnOnce(&mut Operations)) {

@@ -1,11 +1,21 @@
 //! `anabranch cluster`: the cluster as a whole.
 
+mod config;
+mod health;
+mod local;
+mod nodes;
 mod quotas;
+mod recover;
+
+use std::time::Duration;
 
 use super::topic::overview;
 use crate::context::Context;
 use crate::failure::Failure;
 use crate::output::{Sheet, Table, row};
+
+/// For the commands that wait for the cluster.
+const POLL_INTERVAL: Duration = Duration::from_millis(500);
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
@@ -20,6 +30,20 @@ pub(crate) enum Command {
     /// Limit how fast users and client ids may produce and consume
     #[command(subcommand, alias = "quota")]
     Quotas(quotas::Command),
+    /// Say whether every node is ready and every replica is in sync
+    Health(health::Args),
+    /// Show and change the settings of running brokers
+    #[command(subcommand)]
+    Config(config::Command),
+    /// Take leadership off a node for a while
+    #[command(subcommand)]
+    Maintenance(nodes::Maintenance),
+    /// Move a node's replicas to the others, and remove it
+    Decommission(nodes::Decommission),
+    /// Restart from the survivors after the loss of a majority
+    Recover(recover::Args),
+    /// Run a cluster of three nodes on this machine, to try
+    StartLocal(local::Args),
 }
 
 impl Command {
@@ -27,6 +51,12 @@ impl Command {
         match self {
             Self::Info => info(cx).await,
             Self::Quotas(command) => command.run(cx).await,
+            Self::Health(args) => args.run(cx).await,
+            Self::Config(command) => command.run(cx).await,
+            Self::Maintenance(command) => command.run(cx).await,
+            Self::Decommission(args) => args.run(cx).await,
+            Self::Recover(args) => args.run(cx).await,
+            Self::StartLocal(args) => args.run().await,
         }
     }
 }

@@ -123,16 +123,19 @@ async fn configs(admin: &Admin, topic: &str, is_brief: bool) -> Result<Table, Fa
         }
         entries => entries?,
     };
-    let rows = entries.iter().filter(|entry| !is_brief || entry.source != ConfigSource::Default).map(|entry| {
-        let source = match entry.source {
-            ConfigSource::Topic => "DYNAMIC_TOPIC_CONFIG",
-            ConfigSource::Broker => "DYNAMIC_BROKER_CONFIG",
-            ConfigSource::Cluster => "DYNAMIC_DEFAULT_BROKER_CONFIG",
-            ConfigSource::Static => "STATIC_BROKER_CONFIG",
-            ConfigSource::Default => "DEFAULT_CONFIG",
-            _ => "UNKNOWN",
-        };
-        row![entry.name, entry.value, source]
-    });
+    let shown = entries.iter().filter(|entry| !is_brief || entry.source != ConfigSource::Default);
+    let rows = shown.map(|entry| row![entry.name, entry.value, source_name(entry.source)]);
     Ok(Table::new(&["key", "value", "source"], rows))
+}
+
+/// As Kafka's tools spell it.
+pub(crate) fn source_name(source: ConfigSource) -> &'static str {
+    match source {
+        ConfigSource::Topic => "DYNAMIC_TOPIC_CONFIG",
+        ConfigSource::Broker => "DYNAMIC_BROKER_CONFIG",
+        ConfigSource::Cluster => "DYNAMIC_DEFAULT_BROKER_CONFIG",
+        ConfigSource::Static => "STATIC_BROKER_CONFIG",
+        ConfigSource::Default => "DEFAULT_CONFIG",
+        _ => "UNKNOWN",
+    }
 }

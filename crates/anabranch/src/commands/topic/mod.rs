@@ -6,7 +6,7 @@ mod inspect;
 mod produce;
 mod trim;
 
-pub(super) use inspect::overview;
+pub(super) use inspect::{overview, source_name};
 
 use crate::context::Context;
 use crate::failure::Failure;

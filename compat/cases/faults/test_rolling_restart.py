@@ -1,0 +1,80 @@
+"""Each node of three is stopped cleanly and started again, under load. No write may fail, be lost or come twice."""
+
+import json
+import subprocess
+import threading
+import time
+from collections import defaultdict
+
+import pytest
+
+from harness.confluent import Confluent, take
+from harness.waiting import WAIT_S_MAX, eventually
+from harness.wire import Wire, new_topic, unique
+
+pytestmark = pytest.mark.anabranch_only
+
+PARTITIONS = 6
+WRITE_INTERVAL_S = 0.002
+CLIENTS = ("idempotent", "plain", "ours")
+
+
+def is_healthy(broker):
+    return json.loads(broker.admin_get("/v1/cluster/health_overview"))["is_healthy"]
+
+
+def test_a_rolling_restart_fails_no_write(start_cluster, cleanup):
+    brokers = start_cluster({"leader.imbalance.check.interval.seconds": "1"}, nodes=3)
+    addresses, name = ",".join(broker.address for broker in brokers), unique("topic")
+    wire = Wire(brokers[0].address)
+    wire.try_create(new_topic(name, PARTITIONS))
+    wire.close()
+
+    confluent, reports, stop = Confluent(addresses, cleanup), [], threading.Event()
+    producers = {"idempotent": confluent.producer(enable_idempotence=True), "plain": confluent.producer(acks="all")}
+    command = [brokers[0].product.binary, "topic", "produce", name, "--brokers", addresses]
+    ours = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, text=True, bufsize=1)
+    cleanup.callback(ours.kill)
+    consumer, sent = confluent.consumer(), []
+    consumer.subscribe([name])
+
+    def write():
+        while not stop.is_set():
+            number = len(sent)
+            for client, producer in producers.items():
+                value, partition = f"{client} {number}", number % PARTITIONS
+                producer.produce(name, value, partition=partition, on_delivery=lambda error, _: reports.append(error))
+                producer.poll(0)
+            ours.stdin.write(f"ours {number}\n")
+            sent.append(number)
+            time.sleep(WRITE_INTERVAL_S)
+
+    def await_calm():
+        goal = len(reports) + 500
+        eventually("the cluster is healthy", lambda: all(map(is_healthy, brokers)))
+        eventually("each node leads a lane", lambda: all(broker.metric("lanes_led") for broker in brokers))
+        eventually("writes go on", lambda: len(reports) >= goal)
+
+    writer = threading.Thread(target=write)
+    writer.start()
+    cleanup.callback(stop.set)
+    for broker in brokers:
+        await_calm()
+        logged = len(broker.output())
+        assert broker.stop() == 0
+        assert "handing over" in broker.output()[logged:]
+        assert "stopping as a leader" not in broker.output()
+        broker.start()
+    await_calm()
+    stop.set()
+    writer.join()
+    ours.stdin.close()
+    assert ours.wait(WAIT_S_MAX) == 0
+    assert [producer.flush(WAIT_S_MAX) for producer in producers.values()] == [0, 0]
+    assert reports == [None] * (len(producers) * len(sent))
+
+    read = defaultdict(list)
+    for message in take(consumer, len(CLIENTS) * len(sent)):
+        client, number = message.value().decode().split()
+        read[client].append(int(number))
+    assert {client: sorted(numbers) for client, numbers in read.items()} == dict.fromkeys(CLIENTS, sent)

@@ -1,0 +1,166 @@
+//! Decides, from what the survivors hold, which groups must restart and from which replica. It does no I/O.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use anabranch_protocol::NodeId;
+
+use super::replicas::Holdings;
+use crate::metadata::{Image, LaneId, LaneInfo};
+use crate::raft_id::RaftId;
+use crate::replication::{Credentials, GroupId, Term};
+use crate::rpc::RpcError;
+
+/// The lost nodes may have held elections that no survivor saw, and a leader epoch must never go back.
+const TERMS_SKIPPED: u64 = 10_000;
+
+pub(super) struct Survey {
+    survivors: BTreeMap<RaftId, Holdings>,
+    /// The nodes that were asked and did not say what they hold, and why.
+    silent: BTreeMap<NodeId, String>,
+}
+
+impl Survey {
+    pub(super) fn new(answers: BTreeMap<NodeId, Result<Holdings, RpcError>>) -> Self {
+        let (mut survivors, mut silent) = (BTreeMap::new(), BTreeMap::new());
+        for (node, answer) in answers {
+            match answer {
+                Ok(Holdings { problem: Some(problem), .. }) => drop(silent.insert(node, problem)),
+                Ok(holdings) => drop(survivors.insert(holdings.id.into(), holdings)),
+                Err(error) => drop(silent.insert(node, error.to_string())),
+            }
+        }
+        Self { survivors, silent }
+    }
+
+    pub(super) fn nodes(&self) -> impl Iterator<Item = NodeId> {
+        self.survivors.keys().map(|id| id.node)
+    }
+
+    /// The replicas whose logs are not empty.
+    fn replicas(&self, group: GroupId) -> impl Iterator<Item = (RaftId, &Credentials)> {
+        let all = self.survivors.iter().filter_map(move |(&id, holdings)| Some((id, holdings.of(group)?)));
+        all.filter(|(_, replica)| replica.end > 0)
+    }
+
+    /// Whether any survivor would win an election, by Raft's rules.
+    pub(super) fn can_elect(&self, group: GroupId) -> bool {
+        self.replicas(group).any(|(id, candidate)| {
+            let grants = |voter: RaftId| {
+                let replica = self.survivors.get(&voter).map(|holdings| holdings.of(group));
+                replica.is_some_and(|it| it.is_none_or(|it| !it.abstains && it.log() <= candidate.log()))
+            };
+            voters(candidate).any(|voter| voter == id)
+                && candidate.electorates.iter().all(|electorate| {
+                    electorate.voters.iter().filter(|&&voter| grants(voter.into())).count() * 2 > electorate.voters.len()
+                })
+        })
+    }
+
+    /// The `eligible` survivor with the best log. Of equals it is the earliest in `preferred`.
+    pub(super) fn best(&self, group: GroupId, preferred: &[NodeId], eligible: impl Fn(NodeId) -> bool) -> Option<RaftId> {
+        let liking = |id: &RaftId| preferred.iter().rev().position(|node| *node == id.node);
+        let replicas = self.replicas(group).filter(|(id, _)| eligible(id.node));
+        replicas.max_by_key(|(id, replica)| (replica.log(), liking(id))).map(|(id, _)| id)
+    }
+
+    /// The voters of `group`, as the best log has them.
+    fn voters(&self, group: GroupId) -> impl Iterator<Item = RaftId> {
+        self.replicas(group).max_by_key(|(_, replica)| replica.log()).into_iter().flat_map(|(_, best)| voters(best))
+    }
+}
+
+fn voters(replica: &Credentials) -> impl Iterator<Item = RaftId> {
+    replica.electorates.iter().flat_map(|electorate| &electorate.voters).map(|&id| id.into())
+}
+
+pub(super) struct Plan {
+    /// The data directories that are gone.
+    pub(super) lost: BTreeSet<RaftId>,
+    pub(super) term: Term,
+    /// The lanes that must restart.
+    pub(super) lanes: BTreeMap<LaneId, LanePlan>,
+}
+
+pub(super) struct LanePlan {
+    pub(super) from: NodeId,
+    pub(super) is_lost_whole: bool,
+    /// Where it goes if none of its nodes has survived. The first is `from`.
+    pub(super) new_replicas: Option<Vec<NodeId>>,
+}
+
+impl Plan {
+    pub(super) fn make(survey: &Survey, image: &Image, named: &BTreeSet<NodeId>) -> Result<Self, String> {
+        let groups = image.lanes().keys().map(|lane| GroupId::Lane(lane.0)).chain([GroupId::Metadata]);
+        let members = image.nodes().values().map(|info| info.raft_id());
+        let known: BTreeSet<_> = members.chain(groups.flat_map(|group| survey.voters(group))).collect();
+        if let Some(stranger) = named.iter().find(|&&node| known.iter().all(|id| id.node != node)) {
+            return Err(format!("the cluster has no node {stranger}"));
+        }
+        let lost: BTreeSet<_> = known.into_iter().filter(|id| !survey.survivors.contains_key(id)).collect();
+        for &id in &lost {
+            let (node, reaches) = (id.node, |holdings: &Holdings| holdings.reached.contains(&id.into()));
+            if survey.survivors.values().any(reaches) {
+                return Err(format!("node {node} is alive: name only the nodes that will never come back with their data"));
+            }
+            // A node that answers from another directory was wiped, and its former self is gone.
+            if !named.contains(&node) && !image.is_fenced(id) && survey.nodes().all(|survivor| survivor != node) {
+                let cause = survey.silent.get(&node).map_or("its address is not known", String::as_str);
+                return Err(format!("node {node} does not answer ({cause}): start it, or name it as lost"));
+            }
+        }
+        let terms = survey.survivors.values().map(|holdings| holdings.highest_term);
+        let term = Term(terms.fold(image.recovery_term().0, u64::max) + TERMS_SKIPPED);
+        let lanes = image.lanes().iter().filter_map(|(&id, lane)| Some((id, plan_lane(survey, image, id, lane)?)));
+        Ok(Self { lost, term, lanes: lanes.collect() })
+    }
+}
+
+/// `None` if the lane needs no help.
+fn plan_lane(survey: &Survey, image: &Image, id: LaneId, lane: &LaneInfo) -> Option<LanePlan> {
+    let (group, founders_left) = (GroupId::Lane(id.0), lane.founders.iter().filter(|it| survey.survivors.contains_key(it)));
+    let is_unborn = survey.replicas(group).next().is_none() && founders_left.count() * 2 > lane.founders.len();
+    if is_unborn || survey.can_elect(group) {
+        return None;
+    }
+    if let Some(best) = survey.best(group, &lane.replicas, |node| lane.holders().any(|holder| holder == node)) {
+        return Some(LanePlan { from: best.node, is_lost_whole: false, new_replicas: None });
+    }
+    if let Some(from) = lane.holders().find(|&holder| survey.nodes().any(|node| node == holder)) {
+        return Some(LanePlan { from, is_lost_whole: true, new_replicas: None });
+    }
+    let homes: Vec<_> = survey.nodes().filter(|node| image.nodes().contains_key(node)).collect();
+    let (first, copies) = (id.0 as usize % homes.len().max(1), lane.replicas.len().min(homes.len()));
+    let replicas: Vec<_> = homes.iter().copied().cycle().skip(first).take(copies).collect();
+    Some(LanePlan { from: *replicas.first()?, is_lost_whole: true, new_replicas: Some(replicas) })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::replication::Electorate;
+
+    /// Each survivor is its id, its last term, its end, and its voters, with a `+` between two sets.
+    fn check(survivors: &[(i32, u64, u64, &str)]) -> (bool, Option<i32>) {
+        let id = |node| RaftId { node: NodeId(node), directory: 1 }.into();
+        let holdings = |&(node, last_term, end, voters): &(i32, u64, u64, &str)| {
+            let electorate = |set: &str| Electorate { voters: set.bytes().map(|it| id((it - b'0').into())).collect() };
+            let electorates = voters.split('+').map(electorate).collect();
+            let metadata = Credentials { last_term, end, electorates, ..Credentials::default() };
+            (NodeId(node), Ok(Holdings { id: id(node), metadata, ..Holdings::default() }))
+        };
+        let survey = Survey::new(survivors.iter().map(holdings).collect());
+        (survey.can_elect(GroupId::Metadata), survey.best(GroupId::Metadata, &[NodeId(0)], |_| true).map(|it| it.node.0))
+    }
+
+    #[test]
+    fn a_group_restarts_only_if_nobody_can_be_elected_and_then_from_the_latest_term_and_the_longest_log() {
+        assert_eq!(check(&[(0, 1, 9, "012"), (1, 1, 9, "012")]), (true, Some(0)));
+        assert_eq!(check(&[(1, 1, 9, "012")]), (false, Some(1)));
+        assert_eq!(check(&[(0, 1, 9, "01234"), (1, 2, 5, "01234")]), (false, Some(1)));
+        assert_eq!(check(&[(0, 2, 9, "01234"), (1, 2, 5, "01234")]), (false, Some(0)));
+        // Node 0 would need the vote of node 1, whose log is longer and has other voters.
+        assert_eq!(check(&[(0, 1, 5, "012"), (1, 1, 6, "012+134")]), (false, Some(1)));
+        assert_eq!(check(&[(3, 1, 9, "012")]), (false, Some(3)));
+        assert_eq!(check(&[(0, 0, 0, "")]), (false, None));
+    }
+}

@@ -1,0 +1,176 @@
+//! A survivor's part in a recovery: it says what it holds, and restarts the lanes that it is told to.
+//!
+//! It answers before it is ready, since a node that was restarted without a majority never becomes so.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anabranch_protocol::{NodeId, TopicId};
+use futures_util::future::join_all;
+use prost::Message;
+use tokio::time::timeout;
+
+use super::unfinished;
+use crate::lane::Lane;
+use crate::metadata::LaneId;
+use crate::node::Node;
+use crate::raft_id::StoredId;
+use crate::replication::{Credentials, GroupId, Term};
+use crate::rpc::Call;
+use crate::stored::StoredTopicId;
+
+/// For a lane to open, be elected and apply its log.
+const RESTART_WAIT_MAX: Duration = Duration::from_secs(15);
+const OPENING_LOOK_INTERVAL: Duration = Duration::from_millis(20);
+
+#[derive(Message)]
+pub(super) struct Inspect {
+    /// The RPC addresses of the nodes that are said to be lost.
+    #[prost(string, repeated, tag = 1)]
+    suspects: Vec<String>,
+}
+
+#[derive(Message)]
+pub(super) struct Holdings {
+    #[prost(message, required, tag = 1)]
+    pub(super) id: StoredId,
+    #[prost(message, required, tag = 2)]
+    pub(super) metadata: Credentials,
+    #[prost(btree_map = "uint32, message", tag = 3)]
+    pub(super) lanes: BTreeMap<u32, Credentials>,
+    /// Of any group that it holds or has heard of.
+    #[prost(uint64, tag = 4)]
+    pub(super) highest_term: u64,
+    /// Who answered it at the suspects' addresses.
+    #[prost(message, repeated, tag = 5)]
+    pub(super) reached: Vec<StoredId>,
+    /// Why it cannot say what it holds.
+    #[prost(string, optional, tag = 6)]
+    pub(super) problem: Option<String>,
+}
+
+impl Call for Inspect {
+    const SERVICE: u16 = 43;
+    type Response = Holdings;
+}
+
+impl Inspect {
+    pub(super) fn new(suspects: Vec<String>) -> Self {
+        Self { suspects }
+    }
+}
+
+impl Holdings {
+    pub(super) fn of(&self, group: GroupId) -> Option<&Credentials> {
+        match group {
+            GroupId::Metadata => Some(&self.metadata),
+            GroupId::Lane(lane) => self.lanes.get(&lane),
+        }
+    }
+}
+
+pub(super) async fn answer_inspect(node: Arc<Node>, Inspect { suspects }: Inspect) -> Holdings {
+    let greetings = join_all(suspects.iter().map(|address| node.peers.probe(address))).await;
+    // In a task of its own, since a lane that is half opened must not be dropped.
+    let opening = tokio::spawn({
+        let node = node.clone();
+        async move { node.partitions.open_early(&node.metadata.foresee().await?.image).await.map_err(|it| it.to_string()) }
+    });
+    let problem = opening.await.unwrap_or_else(|error| Err(error.to_string())).err();
+    let metadata = node.metadata.group().credentials();
+    let lanes: BTreeMap<_, _> = node.partitions.lanes().iter().map(|(id, lane)| (id.0, lane.group().credentials())).collect();
+    let heard_of = node.cluster.view().terms().into_values().map(|term| term.0);
+    let highest_term = lanes.values().map(|lane| lane.term).chain(heard_of).fold(metadata.term, u64::max);
+    let reached = greetings.into_iter().flatten().map(|greeting| greeting.id().into()).collect();
+    Holdings { id: node.mesh.id().into(), metadata, lanes, highest_term, reached, problem }
+}
+
+#[derive(Message)]
+pub(super) struct Restart {
+    #[prost(uint32, tag = 1)]
+    lane: u32,
+    /// Without one, nothing is changed.
+    #[prost(uint64, optional, tag = 2)]
+    term: Option<u64>,
+    #[prost(message, repeated, tag = 3)]
+    partitions: Vec<PartitionName>,
+}
+
+#[derive(Message)]
+pub(super) struct PartitionName {
+    #[prost(message, required, tag = 1)]
+    topic: StoredTopicId,
+    #[prost(int32, tag = 2)]
+    index: i32,
+}
+
+#[derive(Message)]
+pub(super) struct Restarted {
+    /// Where each of the partitions ended.
+    #[prost(int64, repeated, tag = 1)]
+    ends: Vec<i64>,
+    #[prost(string, optional, tag = 2)]
+    problem: Option<String>,
+}
+
+impl Call for Restart {
+    const SERVICE: u16 = 44;
+    const WAIT_MAX: Duration = Duration::from_secs(20);
+    type Response = Restarted;
+}
+
+impl PartitionName {
+    pub(super) fn new(topic: TopicId, index: i32) -> Self {
+        Self { topic: topic.into(), index }
+    }
+
+    /// Where it ended before anything was written after `term`.
+    fn end_in(&self, lane: &Lane, term: Option<Term>) -> Option<i64> {
+        let replica = lane.replica(self.topic.get(), self.index)?;
+        let state = replica.lock();
+        let Some(term) = term else { return Some(state.watermarks.end.0) };
+        let (last, later) = (state.leader_epoch(term), state.leader_epoch(Term(term.0 + 1)));
+        state.epochs.end_of(last, later, state.watermarks.end).map(|(_, end)| end.0)
+    }
+}
+
+impl Restart {
+    pub(super) fn new(lane: LaneId, term: Option<Term>, partitions: Vec<PartitionName>) -> Self {
+        Self { lane: lane.0, term: term.map(|term| term.0), partitions }
+    }
+
+    pub(super) async fn on(self, node: &Node, survivor: NodeId) -> Result<Vec<i64>, String> {
+        let Restarted { ends, problem } = node.peers.call(survivor, &self).await.map_err(|it| unfinished(survivor, it))?;
+        problem.map_or(Ok(ends), |problem| Err(unfinished(survivor, format!("lane {}: {problem}", self.lane))))
+    }
+}
+
+pub(super) async fn answer_restart(node: Arc<Node>, request: Restart) -> Restarted {
+    let (id, term) = (LaneId(request.lane), request.term.map(Term));
+    let mut problem = None;
+    if let Some(term) = term {
+        let forced = timeout(RESTART_WAIT_MAX, force(&node, id, term)).await;
+        problem = forced.unwrap_or_else(|_| Err("it has not restarted yet".into())).err();
+    }
+    let lane = node.partitions.lane(id);
+    let end = |partition: &PartitionName| partition.end_in(lane.as_ref()?, term);
+    Restarted { ends: request.partitions.iter().map(|partition| end(partition).unwrap_or(0)).collect(), problem }
+}
+
+/// Resolves once the lane has applied all that it had.
+async fn force(node: &Node, id: LaneId, term: Term) -> Result<(), String> {
+    // Its sender lives as long as the node.
+    let mut groups = node.mesh.watch();
+    let lane = loop {
+        match node.partitions.lane(id) {
+            Some(lane) => break lane,
+            None => tokio::time::sleep(OPENING_LOOK_INTERVAL).await,
+        }
+    };
+    lane.group().force(term, None).await?;
+    while lane.serving_term().is_none_or(|serving| serving < term) {
+        let _ = groups.changed().await;
+    }
+    Ok(())
+}

@@ -1,0 +1,151 @@
+//! `cluster recover`, after the loss of a majority.
+
+use anabranch_broker::Broker;
+use anabranch_protocol::ErrorCode;
+use anabranch_protocol::messages::create_topics_request::{CreatableReplicaAssignment, CreatableTopic};
+use anabranch_protocol::messages::{CreateTopicsRequest, InitProducerIdRequest};
+use serde_json::{Value, json};
+use tokio::net::TcpStream;
+use tokio::time::timeout;
+
+use crate::admin::{basic, send_to};
+use crate::harness::{PATIENCE, eventually};
+use crate::test_cluster::{TestCluster, free_address};
+
+const ABRUPT: (&str, &str) = ("controlled.shutdown.enable", "false");
+
+fn order(lost: &[i32], dry_run: bool) -> String {
+    format!("POST /v1/cluster/recover {}", json!({"lost_nodes": lost, "dry_run": dry_run}))
+}
+
+fn loss(topic: &str, node: usize, may_lose_from: i64, is_lost_whole: bool) -> Value {
+    json!({"topic": topic, "partition": 0, "node": node, "may_lose_from": may_lose_from, "is_lost_whole": is_lost_whole})
+}
+
+impl TestCluster {
+    async fn make_topic_on(&self, name: &str, nodes: &[i32]) {
+        let broker_ids = nodes.iter().copied().map(anabranch_protocol::NodeId).collect();
+        let assignments = vec![CreatableReplicaAssignment { partition_index: 0, broker_ids }];
+        let (num_partitions, replication_factor) = (-1, -1);
+        let topic = CreatableTopic { name: name.into(), num_partitions, replication_factor, assignments, configs: vec![] };
+        let response = self.connect_any().await.ask(CreateTopicsRequest { topics: vec![topic], ..Default::default() }).await;
+        assert_eq!(response.topics[0].error_code, ErrorCode::NONE);
+    }
+
+    async fn refused_recovery(&self, lost: &[i32]) -> String {
+        let (status, body) = send_to(self.broker(0).admin_addr(), "", &order(lost, false)).await;
+        assert_eq!(status, 409, "{body}");
+        body["message"].as_str().unwrap().into()
+    }
+
+    async fn producer_id(&self, id: usize) -> i64 {
+        let request = InitProducerIdRequest { transactional_id: None, ..Default::default() };
+        let response = self.connect(id).await.ask(request).await;
+        assert_eq!(response.error_code, ErrorCode::NONE);
+        response.producer_id.0
+    }
+
+    async fn epoch(&self, topic: &str) -> i32 {
+        let leader = self.leader(topic, 0).await;
+        self.connect(leader).await.partitions(topic).await[0].leader_epoch.0
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_restarted_survivor_that_was_behind_goes_on_alone_and_the_lost_nodes_stay_out() {
+    let mut cluster = TestCluster::start(3).await;
+    cluster.make_topic_on("orders", &[1, 2, 0]).await;
+    cluster.make_topic_on("single", &[2]).await;
+    cluster.write("orders", b"kept").await;
+    cluster.write("single", b"lost").await;
+    cluster.await_health().await;
+    assert_eq!(cluster.admin(0, &order(&[], false)).await["is_needed"], false);
+    assert!(cluster.refused_recovery(&[1, 2]).await.starts_with("node 1 is alive"));
+    assert_eq!(cluster.refused_recovery(&[7]).await, "the cluster has no node 7");
+
+    // The others go on without node 0, and it never learns of that.
+    cluster.stop(0).await;
+    cluster.write("orders", b"lost").await;
+    cluster.make_topic_on("undone", &[1, 2]).await;
+    cluster.stop(1).await;
+    cluster.nodes[1].start().await;
+    let (epoch, producer_id) = (cluster.epoch("orders").await, cluster.producer_id(1).await);
+    cluster.stop(1).await;
+    cluster.stop(2).await;
+
+    let admin = free_address();
+    let starting = tokio::spawn(Broker::start(cluster.nodes[0].config.clone().set("admin.addr", &admin)));
+    let admin = admin.parse().unwrap();
+    let is_open = async || TcpStream::connect(admin).await.is_ok() && send_to(admin, "", &order(&[1], true)).await.0 == 409;
+    eventually("the survivor takes the request", is_open).await;
+    assert!(send_to(admin, "", &order(&[1], false)).await.1["message"].to_string().contains("node 2 does not answer"));
+    let (_, foreseen) = send_to(admin, "", &order(&[1, 2], true)).await;
+    assert!(!starting.is_finished());
+    let (status, done) = send_to(admin, "", &order(&[1, 2], false)).await;
+    assert_eq!((status, &done["metadata_from"], &done["fenced"]), (200, &json!(0), &json!([1, 2])), "{done}");
+    assert_eq!(done["partitions"], json!([loss("orders", 0, 1, false), loss("single", 0, 0, true)]));
+    assert_eq!(foreseen["partitions"][1], done["partitions"][1]);
+    cluster.nodes[0].broker = Some(timeout(PATIENCE, starting).await.unwrap().unwrap().unwrap());
+
+    assert!(cluster.epoch("orders").await > epoch && cluster.producer_id(0).await > producer_id);
+    assert_eq!(cluster.partitions("undone").await, []);
+    cluster.make_topic("fresh", 1, &[("write.caching", "true")]).await;
+    for topic in ["orders", "single", "fresh"] {
+        cluster.write(topic, b"new").await;
+    }
+    assert_eq!(cluster.admin(0, &order(&[], false)).await["is_needed"], false);
+
+    // They are refused by the survivor, and from then on even while it is down.
+    for _ in 0..2 {
+        let starts = [1, 2].map(|id| timeout(PATIENCE, Broker::start(cluster.nodes[id].config.clone())));
+        for refusal in futures_util::future::join_all(starts).await {
+            assert!(refusal.unwrap().unwrap_err().to_string().contains("gave this data directory up for lost"));
+        }
+        if cluster.nodes[0].broker.is_some() {
+            cluster.stop(0).await;
+        }
+    }
+    for id in [1, 2] {
+        cluster.nodes[id].config = cluster.config(id, &cluster.nodes[id].rpc_addr);
+    }
+    cluster.nodes[0].start().await;
+    cluster.start_all().await;
+    cluster.await_health().await;
+    assert_eq!(cluster.read("single", 0).await, [b"new"]);
+    cluster.stop(0).await;
+    assert_eq!(cluster.read("orders", 0).await, [&b"kept"[..], b"new"]);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_lane_whose_only_disk_was_replaced_starts_empty_and_nothing_else_is_touched() {
+    let mut cluster = TestCluster::start(3).await;
+    cluster.make_topic_on("orders", &[0, 1, 2]).await;
+    cluster.make_topic_on("single", &[2]).await;
+    cluster.write("single", b"lost").await;
+    let epoch = cluster.epoch("single").await;
+    cluster.wipe(2).await;
+    cluster.start_all().await;
+    let done = cluster.admin(1, &order(&[], false)).await;
+    assert_eq!((&done["metadata_from"], &done["partitions"]), (&Value::Null, &json!([loss("single", 2, 0, true)])));
+    cluster.write("single", b"new").await;
+    assert_eq!(cluster.read("single", 0).await, [b"new"]);
+    assert!(cluster.epoch("single").await > epoch);
+    cluster.await_health().await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_survivor_that_is_not_ready_still_wants_a_superusers_login() {
+    let secured = [("listeners", "SASL_PLAINTEXT://127.0.0.1:0"), ("bootstrap.user", "root:secret"), ABRUPT];
+    let mut cluster = TestCluster::start_with(2, &secured).await;
+    cluster.stop(1).await;
+    cluster.stop(0).await;
+    let admin = free_address();
+    let starting = tokio::spawn(Broker::start(cluster.nodes[0].config.clone().set("admin.addr", &admin)));
+    let (admin, request) = (admin.parse().unwrap(), order(&[1], false));
+    let is_guarded = async || TcpStream::connect(admin).await.is_ok() && send_to(admin, "", &request).await.0 == 401;
+    eventually("the survivor asks for a login", is_guarded).await;
+    assert_eq!(send_to(admin, &basic("root:wrong"), &request).await.0, 401);
+    assert_eq!(send_to(admin, &basic("root:secret"), "GET /v1/brokers").await.0, 503);
+    assert_eq!(send_to(admin, &basic("root:secret"), &request).await.1["metadata_from"], 0);
+    timeout(PATIENCE, starting).await.unwrap().unwrap().unwrap();
+}

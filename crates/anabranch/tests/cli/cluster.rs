@@ -1,0 +1,71 @@
+//! `cluster start-local`, and the commands that operate the cluster which it starts.
+
+use std::net::TcpListener;
+use std::process::Stdio;
+
+use rustix::process::{Pid, Signal, kill_process, test_kill_process};
+use serde_json::{Value, json};
+
+use crate::shell::{Running, Shell, column, until};
+
+/// The first of nine free ports, below those that the system hands out.
+fn free_ports() -> u16 {
+    let are_free = |first: &u16| (*first..first + 9).all(|port| TcpListener::bind(("127.0.0.1", port)).is_ok());
+    (32_000 + (std::process::id() % 60) as u16 * 10..32_700).step_by(10).find(are_free).unwrap()
+}
+
+/// Stops the nodes, also if the test fails.
+struct Local(Option<Running>);
+
+impl Drop for Local {
+    fn drop(&mut self) {
+        self.0.take().map(|running| running.stop(Signal::TERM));
+    }
+}
+
+#[test]
+fn a_local_cluster_is_operated_loses_two_nodes_recovers_and_stops_at_a_signal() {
+    let (shell, port) = (Shell::start(), free_ports());
+    let start = format!("cluster start-local --kafka-port {port} --admin-port {} --rpc-port {}", port + 3, port + 6);
+    let mut command = shell.command(&format!("{start} --set storage.min.free.bytes=1048576"));
+    let mut running = Running::start(command.stdout(Stdio::piped()));
+    let (mut next_line, mut local) = (running.lines(), Local(Some(running)));
+    assert_eq!(next_line(), "A cluster of 3 nodes is ready. Ctrl-C stops it.");
+    let pid = |line: String| line.split_whitespace().skip_while(|word| *word != "Pid").nth(1)?.parse().ok();
+    let pids = [(); 3].map(|()| pid(next_line()).and_then(Pid::from_raw).unwrap());
+    assert!(shell.refusal(&format!("{start} --data-dir second")).contains("the address is in use"));
+
+    let at = |line: &str| format!("{line} --brokers 127.0.0.1:{port} --admin 127.0.0.1:{}", port + 3);
+    shell.ok(&at("topic create orders"));
+    shell.feed(&at("topic produce orders"), "kept\n").ok();
+    assert_eq!(shell.json(&at("cluster health --wait"))["all_nodes"], json!([0, 1, 2]));
+
+    shell.ok(&at("cluster config set log.retention.ms -1"));
+    shell.ok(&at("cluster config set log.retention.ms 60000000 --node 2"));
+    let value = |node: i32| shell.json(&at(&format!("cluster config get log.retention.ms --node {node}")))["value"].take();
+    until(|| [value(1), value(2)] == ["-1", "60000000"]);
+    assert_eq!(shell.json(&at("cluster health --wait"))["differing_topic_defaults"], json!(["retention.ms"]));
+    shell.ok(&at("cluster config unset log.retention.ms --node 2"));
+    until(|| value(2) == "-1");
+    assert!(shell.ok(&at("cluster config list")).contains("DYNAMIC_DEFAULT_BROKER_CONFIG"));
+    assert!(shell.refusal(&at("cluster config set num.partitions 3")).contains("num.partitions"));
+
+    assert_eq!(shell.json(&at("cluster maintenance enable 0"))[0]["partitions_led"], 0);
+    assert_eq!(column(&shell.json(&at("cluster maintenance status")), "enabled"), json!([true, false, false]));
+    assert_eq!(shell.json(&at("cluster maintenance disable 0"))[0]["enabled"], false);
+
+    assert!(shell.refusal(&at("cluster recover --lost 1,2 --no-confirm")).contains("node 1 is alive"));
+    pids[1..].iter().for_each(|&pid| kill_process(pid, Signal::KILL).unwrap());
+    until(|| shell.run(&at("cluster recover --lost 1,2 --dry-run")).code == Some(0));
+    assert_eq!(shell.run(&at("cluster health")).code, Some(1));
+    assert!(shell.refusal(&at("cluster recover --lost 1,2")).contains("add --no-confirm"));
+    let recovered: Value = shell.json(&at("cluster recover --lost 1,2 --no-confirm"));
+    let loss = json!({"topic": "orders", "partition": 0, "node": 0, "may_lose_from": 1, "lost_whole": false});
+    assert_eq!((&recovered["status"], &recovered["partitions"]), (&json!("recovered"), &json!([loss])));
+    shell.feed(&at("topic produce orders"), "new\n").ok();
+    assert_eq!(shell.values(&at("orders --offset :end")), "kept new");
+
+    let ended = local.0.take().unwrap().stop(Signal::INT);
+    assert!(ended.code == Some(0) && ended.stderr.contains("node 2 has ended"), "{ended:?}");
+    assert!(test_kill_process(pids[0]).is_err());
+}
