@@ -73,19 +73,19 @@ class ClusterWire(Wire):
         self._last = self._to(self._destination(api, fields))
         if fields.get("acks") != 0:
             self._pending.append(self._last)
-        return (self._last or super()).frame(api, version, **fields)
+        return Connection.frame(self._last or self, api, version, **fields)
 
     def send_frames(self, frames: bytes) -> None:
-        (self._last or super()).send_frames(frames)
+        Connection.send_frames(self._last or self, frames)
 
     def receive(self) -> SimpleNamespace:
-        return (self._pending.popleft() or super()).receive()
+        return Connection.receive(self._pending.popleft() or self)
 
     def is_silent_for(self, seconds: float) -> bool:
-        return ((self._pending[0] if self._pending else None) or super()).is_silent_for(seconds)
+        return Connection.is_silent_for((self._pending[0] if self._pending else None) or self, seconds)
 
     def is_closed_without_answer(self) -> bool:
-        return (self._last or super()).is_closed_without_answer()
+        return Connection.is_closed_without_answer(self._last or self)
 
     def call(self, api: str, version: int | None = None, **fields: Any) -> SimpleNamespace:
         if api in EVERYWHERE:
@@ -97,9 +97,9 @@ class ClusterWire(Wire):
         return super().call(api, version, **fields)
 
     def _ask(self, address: str | None, api: str, version: int | None, fields: Mapping[str, Any]) -> SimpleNamespace:
-        connection = self._to(address) or super()
-        connection.send_frames(connection.frame(api, version, **fields))
-        return connection.receive()
+        connection = self._to(address) or self
+        Connection.send_frames(connection, Connection.frame(connection, api, version, **fields))
+        return Connection.receive(connection)
 
     def _to(self, address: str | None) -> Connection | None:
         if address is None or address == self.address:
@@ -127,7 +127,9 @@ class ClusterWire(Wire):
         return None
 
     def _brokers(self) -> dict[int, str]:
-        return {each.node_id: f"{each.host}:{each.port}" for each in self._directory.call("Metadata", topics=[]).brokers}
+        return {
+            each.node_id: f"{each.host}:{each.port}" for each in self._directory.call("Metadata", topics=[]).brokers
+        }
 
     def _leader(self, topic: Mapping[str, Any], index: int) -> str | None:
         """None if there is no such partition."""
@@ -144,7 +146,9 @@ class ClusterWire(Wire):
 
     def _coordinator(self, key_type: int, key: str) -> str | None:
         def find() -> SimpleNamespace | None:
-            found = only(self._directory.call("FindCoordinator", key_type=key_type, coordinator_keys=[key]).coordinators)
+            found = only(
+                self._directory.call("FindCoordinator", key_type=key_type, coordinator_keys=[key]).coordinators
+            )
             return None if found.error_code == Error.COORDINATOR_NOT_AVAILABLE else found
 
         found = eventually(f"{key} has a coordinator", find)

@@ -58,7 +58,8 @@ def test_topics(tool, command, wire, nodes):
     tool("TopicCommand", f"--alter --topic {name} --partitions 3")
     wire.await_partitions(name, 3)
     described = tool("TopicCommand", f"--describe --topic {name}")
-    assert re.search(rf"PartitionCount: 3\s+ReplicationFactor: {min(nodes, 3)}\s+Configs: .*retention.ms=5000000", described)
+    heading = rf"PartitionCount: 3\s+ReplicationFactor: {min(nodes, 3)}\s+Configs: .*retention.ms=5000000"
+    assert re.search(heading, described)
     assert len(re.findall(r"Partition: \d\s+Leader: \d\s+Replicas: [\d,]+\s+Isr: \d", described)) == 3
     assert name in tool("TopicCommand", "--list").splitlines()
     tool("TopicCommand", f"--delete --topic {name}")

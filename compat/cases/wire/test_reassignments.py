@@ -80,7 +80,9 @@ def test_kafkas_tool_raises_a_replication_factor(start_cluster, connect, tmp_pat
     topic = create_on(wire, nodes[:1])
     wire.append(topic, b"kept")
     plan = tmp_path / "plan.json"
-    plan.write_text(json.dumps({"version": 1, "partitions": [{"topic": topic.name, "partition": 0, "replicas": nodes}]}))
+    plan.write_text(
+        json.dumps({"version": 1, "partitions": [{"topic": topic.name, "partition": 0, "replicas": nodes}]})
+    )
     tool = installs.java("org.apache.kafka.tools.reassign.ReassignPartitionsCommand")
     tool = [*tool, "--bootstrap-server", brokers[0].address, "--reassignment-json-file", str(plan)]
 

@@ -21,7 +21,7 @@ use crate::partitions::enforce_retention;
 use crate::replication::GroupError;
 use crate::server::{self, BoundListener, Entrance};
 use crate::tls::TlsError;
-use crate::{api, audit, blocking, compaction, login, shadow};
+use crate::{api, audit, blocking, compaction, login, moves, rebuilding, recovery, shadow};
 
 /// Why a broker did not start.
 #[derive(Debug, thiserror::Error)]
@@ -163,6 +163,7 @@ impl Broker {
             Port::check_exposure(&settings, *local)?;
         }
         let port = Port::open(data_dir.raft_id(), &settings, rpc_socket, rpc_security);
+        recovery::raise_stored_fences(data_dir.path(), &port.peers).await?;
         let charter = cluster::find_cluster(&port.peers, data_dir.charter()).await?;
         let data_dir = blocking::run({
             let charter = charter.clone();
@@ -179,6 +180,7 @@ impl Broker {
         let (stop, (report, stopped), (is_ready, readiness)) =
             (CancellationToken::new(), watch::channel(None), oneshot::channel());
         let (guard, removed) = (stop.clone().drop_guard(), node.removed.clone());
+        admin.await_recovery(node.clone());
         let life = tokio::spawn(async move {
             let ready = || (admin.serve(node.clone(), stop.clone()), is_ready.send(())).0;
             let outcome = live(&node, own, listeners, &stop, ready).await;
@@ -265,9 +267,10 @@ async fn live(
     // The other nodes need these of one that is still joining.
     tokio::select! {
         biased;
+        expulsion = recovery::keep_fences(node) => Err(expulsion.into()),
         never = cluster::follow_addresses(node) => match never {},
         never = cluster::tend_members(node) => match never {},
-        never = crate::rebuilding::tend(node) => match never {},
+        never = rebuilding::tend(node) => match never {},
         outcome = joining_and_serving => outcome,
     }
 }
@@ -311,8 +314,8 @@ async fn serve(
         never = cluster::gossip(node) => match never {},
         never = cluster::steer_leadership(node) => match never {},
         never = cluster::raise_version(node) => match never {},
-        never = crate::moves::run(node) => match never {},
-        never = crate::moves::stop_once_removed(node, stop) => match never {},
+        never = moves::run(node) => match never {},
+        never = moves::stop_once_removed(node, stop) => match never {},
         () = enforce_retention(&node.partitions, &node.metadata) => None,
         () = compaction::run(&node.partitions, &node.metadata) => None,
         () = shadow::run(node) => None,

@@ -31,6 +31,7 @@ mod produce;
 mod raft_id;
 mod rebuilding;
 mod reconfigure;
+mod recovery;
 mod recovery_rate;
 mod replication;
 mod rpc;

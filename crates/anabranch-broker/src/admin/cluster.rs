@@ -13,7 +13,7 @@ use utoipa_axum::routes;
 use super::input::Name;
 use super::refusal::Refusal;
 use crate::blocking;
-use crate::cluster::{Disk, GroupHealth, Health};
+use crate::cluster::{Disk, GroupHealth, Health, differing_defaults};
 use crate::metadata::Image;
 use crate::node::Node;
 
@@ -70,7 +70,7 @@ fn describe(node: &Node, health: &Health, id: NodeId) -> Broker {
     Broker {
         node_id: id.0,
         rack: image.nodes().get(&id).and_then(|info| info.rack.clone()),
-        membership_status: "active",
+        membership_status: if image.is_draining(id) { "draining" } else { "active" },
         is_alive: health.is_alive(id),
         version,
         maintenance_status: MaintenanceStatus {
@@ -145,17 +145,19 @@ struct HealthOverview {
     leaderless_count: usize,
     under_replicated_partitions: Vec<String>,
     under_replicated_count: usize,
+    /// The settings of topics for which the nodes have different defaults. That does not count as unhealthy.
+    differing_topic_defaults: Vec<String>,
 }
 
 /// Says whether every partition is served, with all its copies.
 #[utoipa::path(get, path = "/v1/cluster/health_overview", tag = "cluster",
     responses((status = 200, body = HealthOverview), (status = "4XX", body = Refusal)))]
 async fn health_overview(Extension(node): Extension<Arc<Node>>) -> Json<HealthOverview> {
-    let health = Health::afresh(&node).await;
-    Json(blocking::run(move || overview(&health)).await)
+    let (health, differing) = tokio::join!(Health::afresh(&node), differing_defaults(&node));
+    Json(blocking::run(move || overview(&health, differing)).await)
 }
 
-fn overview(health: &Health) -> HealthOverview {
+fn overview(health: &Health, differing_topic_defaults: Vec<String>) -> HealthOverview {
     let nodes = |is_meant: &dyn Fn(NodeId) -> bool| -> Vec<i32> {
         health.image.nodes().keys().filter(|&&node| is_meant(node)).map(|node| node.0).collect()
     };
@@ -190,5 +192,6 @@ fn overview(health: &Health) -> HealthOverview {
         leaderless_count,
         under_replicated_partitions,
         under_replicated_count,
+        differing_topic_defaults,
     }
 }

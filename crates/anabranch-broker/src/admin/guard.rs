@@ -15,12 +15,13 @@ use axum::response::Response;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 
-use super::Shared;
 use super::input::Body;
 use super::refusal::Refusal;
+use super::{Shared, recovery};
 use crate::access::Identity;
 use crate::audit::{AdminCall, subject};
 use crate::login::verdict::{Attempt, Failure, settle};
+use crate::metadata::Image;
 use crate::node::Node;
 
 /// What a client claims by HTTP Basic.
@@ -45,16 +46,20 @@ pub(super) async fn guard(
     next: Next,
 ) -> Result<Response, Refusal> {
     let unready = |status| Refusal::new(StatusCode::SERVICE_UNAVAILABLE, format!("the node is {status}"));
-    let node = shared.ready_node().map_err(unready)?;
+    let joining = shared.joining.read().clone().filter(|_| request.uri().path() == recovery::PATH);
+    let (image, node) = match joining {
+        // Its own image may be too old to have any user.
+        Some(node) => (node.metadata.foresee().await.map_err(|_| unready("booting"))?.image, node),
+        None => shared.ready_node().map(|node| (node.metadata.image(), node)).map_err(unready)?,
+    };
     let (mut head, body) = request.into_parts();
     let login = Login::of(&head.headers);
-    let verdict = admit(&node, client, &head.headers, login.as_ref()).await;
+    let verdict = admit(&node, &image, client, &head.headers, login.as_ref()).await;
     let allowed = verdict.is_ok();
     let body = match verdict {
         Ok(()) => Body::read(body).await,
         Err(refusal) => Err(refusal),
     };
-    let image = node.metadata.image();
     let call = AdminCall {
         client,
         // A name that nothing checked must not be recorded as who did it.
@@ -86,12 +91,17 @@ fn subjects(body: &Body) -> Vec<Value> {
     named.chain(members).collect()
 }
 
-async fn admit(node: &Node, client: SocketAddr, headers: &HeaderMap, login: Option<&Login>) -> Result<(), Refusal> {
+async fn admit(
+    node: &Node,
+    image: &Image,
+    client: SocketAddr,
+    headers: &HeaderMap,
+    login: Option<&Login>,
+) -> Result<(), Refusal> {
     // Or any page that an operator opens could post to this port, with whatever login the browser remembers.
     if headers.contains_key(header::ORIGIN) {
         return Err(Refusal::new(StatusCode::FORBIDDEN, "requests from web pages are not served"));
     }
-    let image = node.metadata.image();
     if !image.settings().authenticates() {
         return Ok(());
     }

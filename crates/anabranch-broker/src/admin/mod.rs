@@ -9,6 +9,7 @@ mod decommission;
 mod guard;
 mod http;
 mod input;
+mod recovery;
 mod refusal;
 mod roles;
 mod router;
@@ -38,6 +39,8 @@ pub(crate) struct Admin {
 
 #[derive(Default)]
 struct Shared {
+    /// The node, until it is ready. Without a majority it never is, and only a recovery can help it.
+    joining: RwLock<Option<Arc<Node>>>,
     /// The node, once it has recovered, and what says that it is stopping.
     serving: RwLock<Option<(Arc<Node>, CancellationToken)>>,
     /// A scrape walks every partition, so they take turns.
@@ -59,13 +62,20 @@ impl Admin {
         Self { shared, task: AbortOnDropHandle::new(task) }
     }
 
+    /// Takes orders to recover the cluster from now on.
+    pub(crate) fn await_recovery(&self, node: Arc<Node>) {
+        *self.shared.joining.write() = Some(node);
+    }
+
     /// Reports `node` as ready, until `stopping` is cancelled.
     pub(crate) fn serve(&self, node: Arc<Node>, stopping: CancellationToken) {
         *self.shared.serving.write() = Some((node, stopping));
+        self.shared.joining.write().take();
     }
 
     /// Returns once the port is free.
     pub(crate) async fn stop(self) {
+        self.shared.joining.write().take();
         self.shared.serving.write().take();
         self.task.abort();
         // The only error is that of the abort.

@@ -23,12 +23,11 @@ pub(super) async fn handle(cx: Context, request: DescribeProducersRequest) -> De
         let topic = (cx.authorize(Operation::Read, Resource::Topic(&name)))
             .and_then(|()| image.topic(&name).ok_or_else(|| topics::missing_code(&name)));
         let describe = |partition_index| {
-            let (error_code, active_producers) =
-                match topic.and_then(|topic| replica(&cx, topic, partition_index)) {
-                    Ok(_) if count >= PRODUCERS_MAX => (ErrorCode::INVALID_REQUEST, Vec::new()),
-                    Ok(partition) => (ErrorCode::NONE, partition.describe_producers()),
-                    Err(error) => (error, Vec::new()),
-                };
+            let (error_code, active_producers) = match topic.and_then(|topic| replica(&cx, topic, partition_index)) {
+                Ok(_) if count >= PRODUCERS_MAX => (ErrorCode::INVALID_REQUEST, Vec::new()),
+                Ok(partition) => (ErrorCode::NONE, partition.describe_producers()),
+                Err(error) => (error, Vec::new()),
+            };
             count += active_producers.len();
             PartitionResponse { partition_index, error_code, error_message: None, active_producers }
         };

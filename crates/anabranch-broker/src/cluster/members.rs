@@ -18,12 +18,11 @@ const METADATA_VOTERS_MAX: usize = 5;
 const RETRY_DELAY: Duration = Duration::from_millis(200);
 const CATCH_UP_WAIT_MAX: Duration = Duration::from_secs(5);
 
-/// Tells the RPC where the metadata says that nodes are, and how fast it may copy. Runs for ever.
+/// Tells the RPC where the metadata says that nodes are. Runs for ever.
 pub(crate) async fn follow_addresses(node: &Node) -> Infallible {
     let (mut images, mut seen) = (node.metadata.watch(), None::<std::sync::Arc<Image>>);
     loop {
         let image = images.borrow_and_update().clone();
-        node.mesh.recovery.configure(image.settings());
         let is_news = |(id, info): &(_, _)| seen.as_ref().is_none_or(|seen| seen.nodes().get(*id) != Some(*info));
         let news: Vec<_> = image.nodes().iter().filter(is_news).map(|(_, info)| info).collect();
         news.iter().for_each(|info| node.peers.locate(info.raft_id(), &info.rpc_address));

@@ -3,6 +3,7 @@
 //! What lasts is in the metadata. What changes by the second, such as who is alive and who leads, the nodes tell each
 //! other, and each makes its own [`View`] of it.
 
+mod defaults;
 mod founding;
 mod gossip;
 mod health;
@@ -25,6 +26,7 @@ use parking_lot::Mutex;
 use prometheus_client::metrics::counter::Counter;
 use tokio::sync::watch;
 
+pub(crate) use self::defaults::differing_defaults;
 pub(crate) use self::founding::find_cluster;
 pub(crate) use self::gossip::{gossip, settle};
 pub(crate) use self::health::{GroupHealth, Health};
@@ -48,7 +50,7 @@ pub struct JoinError {
 }
 
 impl JoinError {
-    fn new(problem: impl Into<String>, help: impl Into<String>) -> Self {
+    pub(crate) fn new(problem: impl Into<String>, help: impl Into<String>) -> Self {
         Self { problem: problem.into(), help: help.into() }
     }
 
@@ -69,6 +71,7 @@ pub(crate) struct Cluster {
     condition: Mutex<Condition>,
     /// Changes when there is something to tell that no group has announced.
     news: watch::Sender<()>,
+    pub(crate) recovery_turn: tokio::sync::Mutex<()>,
     pub(crate) elections_won: Counter,
     pub(crate) handovers: Counter,
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{gossip, quorum, registration, steering};
+use super::{defaults, gossip, quorum, registration, steering};
 use crate::node::Node;
 use crate::rpc::Services;
 
@@ -16,11 +16,13 @@ pub(crate) fn offer_services(node: &Arc<Node>) {
     services.answer(node, gossip::answer_settle);
     services.answer(node, registration::answer_register);
     services.answer(node, steering::answer_give_back);
+    services.answer(node, defaults::answer_defaults);
     services.answer(node, quorum::answer_describe);
     services.answer(node, crate::shadow::survey::answer);
     services.answer(node, crate::shadow::offset_sync::answer);
     services.answer(node, crate::shadow::verify::answer);
     services.answer(node, crate::shadow::failback::errand::answer);
     crate::moves::add_services(node, &mut services);
+    crate::recovery::add_services(node, &mut services);
     node.peers.offer(services);
 }

@@ -150,7 +150,7 @@ impl View {
         self.lanes.get(&lane)
     }
 
-    pub(super) fn terms(&self) -> BTreeMap<LaneId, Term> {
+    pub(crate) fn terms(&self) -> BTreeMap<LaneId, Term> {
         self.lanes.iter().map(|(&lane, leadership)| (lane, leadership.term)).collect()
     }
 

@@ -83,7 +83,8 @@ impl Cleaner {
 
         let late = due.iter().filter(|due| due.is_late);
         let late: Vec<_> = late.map(|due| (due.subject.clone(), due.dirty.start)).collect();
-        let result = self.pass_over(log, due, budget, spare_bytes, || now_ms + began.elapsed().as_millis() as i64).await;
+        let result =
+            self.pass_over(log, due, budget, spare_bytes, || now_ms + began.elapsed().as_millis() as i64).await;
         let now_ms = now_ms + began.elapsed().as_millis() as i64;
         for (subject, from) in late {
             let until_ms = now_ms.saturating_add(subject.settings.delete_retention_ms);

@@ -38,7 +38,8 @@ impl Draft {
     }
 
     pub(super) fn into_command(self, process: u64, change: u64) -> Option<Command> {
-        (!self.records.is_empty()).then(|| Command { based_on: self.version(), records: self.records, process, change })
+        let (based_on, records) = (self.version(), self.records);
+        (!records.is_empty()).then_some(Command { based_on, records, process, change, versions_skipped: 0 })
     }
 
     /// Creates a topic with the default number of copies, unless one has that name. Returns the id of whichever has it.

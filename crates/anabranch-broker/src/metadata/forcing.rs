@@ -32,7 +32,12 @@ impl Metadata {
     }
 
     /// Makes this node the one voter. What `decide` changes takes effect before any other change can.
-    pub(crate) async fn force(&self, from: &Foresight, term: Term, decide: impl FnOnce(&mut Draft)) -> Result<(), String> {
+    pub(crate) async fn force(
+        &self,
+        from: &Foresight,
+        term: Term,
+        decide: impl FnOnce(&mut Draft),
+    ) -> Result<(), String> {
         let mut draft = Draft::under(from.image.clone(), Arc::default());
         draft.take_producer_ids(PRODUCER_IDS_SKIPPED);
         decide(&mut draft);

@@ -10,7 +10,7 @@ use tokio::sync::watch;
 
 use super::Image;
 use super::record::{Command, Fact, Record};
-use crate::replication::{Change, Committed, Machine, Unreadable};
+use crate::replication::{Change, Committed, Machine, Payload, Unreadable};
 
 /// The command was applied, or dropped because another came first.
 pub(super) struct Decided;
@@ -32,6 +32,24 @@ impl MetadataMachine {
     pub(super) fn new(image: watch::Sender<Arc<Image>>, process: u64, applied_change: Arc<AtomicU64>) -> Self {
         let empty = image.borrow().clone();
         Self { image, empty, changes: BTreeMap::new(), process, applied_change }
+    }
+
+    pub(super) fn obey(&mut self, mut command: Payload) -> Result<(), Unreadable> {
+        let Command { based_on, records, process, change, versions_skipped } = Command::decode(command.take_all()?)?;
+        if based_on != self.image.borrow().version() {
+            return Ok(());
+        }
+        let mut facts = records.into_iter().map(known).collect::<Result<Vec<_>, _>>()?;
+        facts.push(Fact::Version(based_on + 1 + versions_skipped));
+        for fact in &facts {
+            let value = (!fact.is_removal()).then(|| Record { fact: Some(fact.clone()) }.encode_to_vec().into());
+            self.changes.insert(fact.key(), value);
+        }
+        if process == self.process {
+            self.applied_change.store(change, Ordering::Release);
+        }
+        self.publish(facts);
+        Ok(())
     }
 
     fn publish(&self, facts: impl IntoIterator<Item = Fact>) {
@@ -70,22 +88,8 @@ impl Machine for MetadataMachine {
         Ok(())
     }
 
-    fn apply(&mut self, mut entry: Committed) -> Result<Decided, Unreadable> {
-        let Command { based_on, records, process, change } = Command::decode(entry.payload.take_all()?)?;
-        if based_on != self.image.borrow().version() {
-            return Ok(Decided);
-        }
-        let mut facts = records.into_iter().map(known).collect::<Result<Vec<_>, _>>()?;
-        facts.push(Fact::Version(based_on + 1));
-        for fact in &facts {
-            let value = (!fact.is_removal()).then(|| Record { fact: Some(fact.clone()) }.encode_to_vec().into());
-            self.changes.insert(fact.key(), value);
-        }
-        if process == self.process {
-            self.applied_change.store(change, Ordering::Release);
-        }
-        self.publish(facts);
-        Ok(Decided)
+    fn apply(&mut self, entry: Committed) -> Result<Decided, Unreadable> {
+        self.obey(entry.payload).map(|()| Decided)
     }
 
     fn changes(&mut self) -> Vec<Change> {

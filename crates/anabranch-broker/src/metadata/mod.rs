@@ -4,6 +4,7 @@
 //! only if no other change came between, so checks are plain code with no races to think about.
 
 mod draft;
+mod forcing;
 mod forwarding;
 mod image;
 mod machine;

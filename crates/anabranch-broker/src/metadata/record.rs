@@ -30,6 +30,9 @@ pub(super) struct Command {
     pub(super) process: u64,
     #[prost(fixed64, tag = 4)]
     pub(super) change: u64,
+    /// By a recovery, since the nodes that were lost may have used those.
+    #[prost(uint64, tag = 5)]
+    pub(super) versions_skipped: u64,
 }
 
 #[derive(Clone, Message)]

@@ -39,6 +39,8 @@ const CHANGES_LOOK_INTERVAL: Duration = Duration::from_secs(1);
 pub(crate) struct Partitions {
     storage: Storage,
     lanes: RwLock<BTreeMap<LaneId, Arc<Lane>>>,
+    /// Whether they have been opened by the newest metadata. It is held while they are.
+    is_recovered: tokio::sync::Mutex<bool>,
     /// The version of the metadata that the lanes have caught up with.
     reconciled: watch::Sender<u64>,
     disk: DiskGuard,
@@ -46,7 +48,8 @@ pub(crate) struct Partitions {
 
 impl Partitions {
     pub(crate) fn new(storage: Storage, data_dir: Arc<DataDir>) -> Self {
-        Self { storage, lanes: RwLock::default(), reconciled: watch::Sender::new(0), disk: DiskGuard::new(data_dir) }
+        let (lanes, is_recovered) = Default::default();
+        Self { storage, lanes, is_recovered, reconciled: watch::Sender::new(0), disk: DiskGuard::new(data_dir) }
     }
 
     /// Partition `index` of `topic`, if this node leads it.

@@ -8,9 +8,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anabranch_protocol::TopicId;
-use futures_util::{FutureExt, StreamExt};
 use futures_util::future::join_all;
 use futures_util::stream::FuturesUnordered;
+use futures_util::{FutureExt, StreamExt};
 use tokio::time::Instant;
 
 use super::Partitions;
@@ -36,8 +36,17 @@ struct Progress {
 impl Partitions {
     /// Opens every lane that has data. One that does not open fails the start. `image` must be the newest.
     pub(crate) async fn recover(&self, image: &Image) -> Result<(), GroupError> {
+        let mut is_recovered = self.is_recovered.lock().await;
+        *is_recovered = true;
         let founded = self.held(image).filter(|(_, lane)| lane.is_founded());
         join_all(founded.map(|(id, lane)| self.open_lane(image, id, lane))).await.into_iter().collect()
+    }
+
+    /// Opens the lanes that have data by an image that may be old, for a node that has no majority to give it a newer.
+    pub(crate) async fn open_early(&self, image: &Image) -> Result<(), GroupError> {
+        let (is_recovered, stored) = (self.is_recovered.lock().await, self.storage.lanes());
+        let unopened = self.held(image).filter(|(id, _)| !*is_recovered && stored.contains(id));
+        join_all(unopened.map(|(id, lane)| self.open_lane(image, id, lane))).await.into_iter().collect()
     }
 
     /// Follows the metadata until a lane fails.

@@ -25,8 +25,8 @@ use serde::Serialize;
 use tokio::time::timeout;
 use utoipa::ToSchema;
 
-pub(crate) use self::fence::{keep_fences, raise_stored_fences};
 use self::fence::Fence;
+pub(crate) use self::fence::{keep_fences, raise_stored_fences};
 use self::plan::{LanePlan, Plan, Survey};
 use self::replicas::{Inspect, PartitionName, Restart};
 use crate::metadata::{Draft, Image, LaneId, LaneInfo};
@@ -135,7 +135,10 @@ async fn conduct(node: &Node, request: Recover) -> Result<Recovery, String> {
     let _turn = node.cluster.recovery_turn.try_lock().map_err(|_| "another recovery is under way".to_owned())?;
     let named: BTreeSet<_> = request.lost.iter().copied().map(NodeId).collect();
     if named.contains(&node.id) {
-        return Err(format!("node {} is alive: name only the nodes that will never come back with their data", node.id));
+        return Err(format!(
+            "node {} is alive: name only the nodes that will never come back with their data",
+            node.id
+        ));
     }
     let foresight = node.metadata.foresee().await?;
     let survey = survey(node, &foresight.image, &named).await;
@@ -202,7 +205,13 @@ fn record(draft: &mut Draft, plan: &Plan) {
 }
 
 /// Without a term, it only looks.
-async fn restart(node: &Node, image: &Image, id: LaneId, lane: &LanePlan, term: Option<Term>) -> Result<Vec<Loss>, String> {
+async fn restart(
+    node: &Node,
+    image: &Image,
+    id: LaneId,
+    lane: &LanePlan,
+    term: Option<Term>,
+) -> Result<Vec<Loss>, String> {
     let mut partitions = Vec::new();
     for topic in image.topics() {
         partitions.extend((0..topic.partition_count()).filter(|&it| topic.lane(it) == Some(id)).map(|it| (topic, it)));

@@ -51,13 +51,19 @@ impl Survey {
             };
             voters(candidate).any(|voter| voter == id)
                 && candidate.electorates.iter().all(|electorate| {
-                    electorate.voters.iter().filter(|&&voter| grants(voter.into())).count() * 2 > electorate.voters.len()
+                    electorate.voters.iter().filter(|&&voter| grants(voter.into())).count() * 2
+                        > electorate.voters.len()
                 })
         })
     }
 
     /// The `eligible` survivor with the best log. Of equals it is the earliest in `preferred`.
-    pub(super) fn best(&self, group: GroupId, preferred: &[NodeId], eligible: impl Fn(NodeId) -> bool) -> Option<RaftId> {
+    pub(super) fn best(
+        &self,
+        group: GroupId,
+        preferred: &[NodeId],
+        eligible: impl Fn(NodeId) -> bool,
+    ) -> Option<RaftId> {
         let liking = |id: &RaftId| preferred.iter().rev().position(|node| *node == id.node);
         let replicas = self.replicas(group).filter(|(id, _)| eligible(id.node));
         replicas.max_by_key(|(id, replica)| (replica.log(), liking(id))).map(|(id, _)| id)
@@ -100,7 +106,9 @@ impl Plan {
         for &id in &lost {
             let (node, reaches) = (id.node, |holdings: &Holdings| holdings.reached.contains(&id.into()));
             if survey.survivors.values().any(reaches) {
-                return Err(format!("node {node} is alive: name only the nodes that will never come back with their data"));
+                return Err(format!(
+                    "node {node} is alive: name only the nodes that will never come back with their data"
+                ));
             }
             // A node that answers from another directory was wiped, and its former self is gone.
             if !named.contains(&node) && !image.is_fenced(id) && survey.nodes().all(|survivor| survivor != node) {
@@ -117,7 +125,8 @@ impl Plan {
 
 /// `None` if the lane needs no help.
 fn plan_lane(survey: &Survey, image: &Image, id: LaneId, lane: &LaneInfo) -> Option<LanePlan> {
-    let (group, founders_left) = (GroupId::Lane(id.0), lane.founders.iter().filter(|it| survey.survivors.contains_key(it)));
+    let (group, founders_left) =
+        (GroupId::Lane(id.0), lane.founders.iter().filter(|it| survey.survivors.contains_key(it)));
     let is_unborn = survey.replicas(group).next().is_none() && founders_left.count() * 2 > lane.founders.len();
     if is_unborn || survey.can_elect(group) {
         return None;
@@ -149,7 +158,10 @@ mod tests {
             (NodeId(node), Ok(Holdings { id: id(node), metadata, ..Holdings::default() }))
         };
         let survey = Survey::new(survivors.iter().map(holdings).collect());
-        (survey.can_elect(GroupId::Metadata), survey.best(GroupId::Metadata, &[NodeId(0)], |_| true).map(|it| it.node.0))
+        (
+            survey.can_elect(GroupId::Metadata),
+            survey.best(GroupId::Metadata, &[NodeId(0)], |_| true).map(|it| it.node.0),
+        )
     }
 
     #[test]

@@ -79,7 +79,8 @@ pub(super) async fn answer_inspect(node: Arc<Node>, Inspect { suspects }: Inspec
     });
     let problem = opening.await.unwrap_or_else(|error| Err(error.to_string())).err();
     let metadata = node.metadata.group().credentials();
-    let lanes: BTreeMap<_, _> = node.partitions.lanes().iter().map(|(id, lane)| (id.0, lane.group().credentials())).collect();
+    let lanes: BTreeMap<_, _> =
+        node.partitions.lanes().iter().map(|(id, lane)| (id.0, lane.group().credentials())).collect();
     let heard_of = node.cluster.view().terms().into_values().map(|term| term.0);
     let highest_term = lanes.values().map(|lane| lane.term).chain(heard_of).fold(metadata.term, u64::max);
     let reached = greetings.into_iter().flatten().map(|greeting| greeting.id().into()).collect();
@@ -141,7 +142,8 @@ impl Restart {
     }
 
     pub(super) async fn on(self, node: &Node, survivor: NodeId) -> Result<Vec<i64>, String> {
-        let Restarted { ends, problem } = node.peers.call(survivor, &self).await.map_err(|it| unfinished(survivor, it))?;
+        let Restarted { ends, problem } =
+            node.peers.call(survivor, &self).await.map_err(|it| unfinished(survivor, it))?;
         problem.map_or(Ok(ends), |problem| Err(unfinished(survivor, format!("lane {}: {problem}", self.lane))))
     }
 }

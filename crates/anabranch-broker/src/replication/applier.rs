@@ -185,7 +185,8 @@ impl RaftStateMachine<Types> for Applier {
     }
 
     async fn install_snapshot(&mut self, meta: &SnapshotMetaOf<Types>, staged: SnapshotData) -> io::Result<()> {
-        let Staged { import, checkpoint, starts } = *staged.ok_or_else(|| io::Error::other("a snapshot has no data"))?;
+        let Staged { import, checkpoint, starts } =
+            *staged.ok_or_else(|| io::Error::other("a snapshot has no data"))?;
         let values = checkpoint.state.values().cloned().collect();
         // The log first, so that a reader who sees a new end can find the batches.
         self.state.lock().spoiled = true;

@@ -28,7 +28,7 @@ use crate::raft_id::StoredId;
 const OPERATOR: RaftId = RaftId { node: NodeId::NONE, directory: 1 };
 
 /// What decides whether a replica can be elected, and whom it would elect.
-#[derive(Clone, Message)]
+#[derive(Clone, PartialEq, Message)]
 pub(crate) struct Credentials {
     /// Of its last entry.
     #[prost(uint64, tag = 1)]
@@ -46,7 +46,7 @@ pub(crate) struct Credentials {
     pub(crate) abstains: bool,
 }
 
-#[derive(Clone, Message)]
+#[derive(Clone, PartialEq, Message)]
 pub(crate) struct Electorate {
     #[prost(message, repeated, tag = 1)]
     pub(crate) voters: Vec<StoredId>,
@@ -64,9 +64,10 @@ impl Control {
         let (last_term, end) = self.0.log.last_id().map_or((0, 0), |last| (last.term, last.index + 1));
         let metrics = self.0.raft.metrics();
         let metrics = metrics.borrow_watched();
-        let electorate = |voters: &BTreeSet<RaftId>| Electorate { voters: voters.iter().map(|&id| id.into()).collect() };
+        let electorate =
+            |voters: &BTreeSet<RaftId>| Electorate { voters: voters.iter().map(|&id| id.into()).collect() };
         let electorates = metrics.membership_config.get_joint_config().iter().map(electorate).collect();
-        Credentials { last_term, end, term: metrics.current_term, electorates, abstains: false }
+        Credentials { last_term, end, term: metrics.current_term, electorates, abstains: self.abstains() }
     }
 
     /// The proposals that are in the log and may not be applied yet, and the index after the last entry.
@@ -95,7 +96,8 @@ impl Control {
         // The proposal comes first, so that no crash leaves a voter that lacks it.
         let proposal = |(payload, _)| Proposal { payload, durability: Durability::Synced, ticket: Ticket::default() };
         let alone = Membership::new_with_defaults(vec![BTreeSet::from([core.mesh.id()])], []);
-        let contents = first.map(proposal).map(EntryPayload::Normal).into_iter().chain([EntryPayload::Membership(alone)]);
+        let contents =
+            first.map(proposal).map(EntryPayload::Normal).into_iter().chain([EntryPayload::Membership(alone)]);
         let entry = |(index, content)| Entry { id: log_id(EntryId { term: term.0, index }), content, place: None };
         let request = AppendEntriesRequest::<Types> {
             vote: VoteOf::<Types>::new_committed(term.0, OPERATOR),

@@ -231,7 +231,23 @@ impl<O: 'static> Group<O> {
         let (status, rank) = (watch::Sender::new(Status::Waiting), AtomicU32::new(rank as u32));
         let (has_voted_before, keeping_up) = (log.vote().is_some(), RwLock::default());
         let (doubts, (reception, holds, kept_from)) = (Doubts::new(doubt), Default::default());
-        let core = Arc::new(Core { group, mesh, raft, applier, log, status, rank, has_voted_before, keeping_up, marks, doubts, reception, holds, kept_from, unreadable_end });
+        let core = Arc::new(Core {
+            group,
+            mesh,
+            raft,
+            applier,
+            log,
+            status,
+            rank,
+            has_voted_before,
+            keeping_up,
+            marks,
+            doubts,
+            reception,
+            holds,
+            kept_from,
+            unreadable_end,
+        });
         let (stop, mut status) = (CancellationToken::new(), core.status.subscribe());
         let guard = stop.clone().drop_guard();
         core.mesh.insert(core.clone());
@@ -328,6 +344,16 @@ impl GroupOptions {
         let own = crate::rpc::Introduction { id, address: None, seeds: Vec::new() };
         let mesh = Mesh::new(Arc::new(crate::rpc::Peers::new(own, None)));
         let if_empty = IfEmpty::Found(vec![id]);
-        Self { id: GroupId::Lane(0), mesh, disk, directory: "/lane".into(), log, if_empty, root: None, has_peers: false, rank: 0 }
+        Self {
+            id: GroupId::Lane(0),
+            mesh,
+            disk,
+            directory: "/lane".into(),
+            log,
+            if_empty,
+            root: None,
+            has_peers: false,
+            rank: 0,
+        }
     }
 }

@@ -9,6 +9,7 @@
 mod applier;
 mod copies;
 mod followers;
+mod forcing;
 mod format;
 mod group;
 mod inbound;
@@ -34,6 +35,9 @@ use anabranch_protocol::ErrorCode;
 use bytes::Bytes;
 
 pub(crate) use self::copies::Shortfall;
+pub(crate) use self::forcing::Credentials;
+#[cfg(test)]
+pub(crate) use self::forcing::Electorate;
 pub(crate) use self::group::{Control, Group, GroupError, GroupOptions, IfEmpty};
 pub(crate) use self::membership::Members;
 pub(crate) use self::mesh::{GroupId, Mesh};

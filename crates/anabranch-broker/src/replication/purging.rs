@@ -13,8 +13,8 @@ use openraft::async_runtime::WatchReceiver;
 use parking_lot::Mutex;
 use tokio::time::{Instant, timeout};
 
-use super::group::Core;
 use super::RaftId;
+use super::group::Core;
 
 /// A replica loses its hold once it has made no progress for this long,
 const STALL_MAX: Duration = Duration::from_secs(30);
@@ -69,7 +69,9 @@ impl Purger {
         }
         // These fail only if Raft has stopped, which the timers see next.
         let _ = core.raft.trigger().snapshot().await;
-        let knows = |it: &openraft::RaftMetrics<_>| it.snapshot.is_some_and(|id: super::types::LogId| id.index + 1 >= keep_from);
+        let knows = |it: &openraft::RaftMetrics<_>| {
+            it.snapshot.is_some_and(|id: super::types::LogId| id.index + 1 >= keep_from)
+        };
         let _ = core.raft.wait(Some(SNAPSHOT_WAIT_MAX)).metrics(knows, "checkpointed").await;
         // A rebuild may have begun meanwhile.
         let keep_from = keep_from.min(self.keep_from(core, keep_from));

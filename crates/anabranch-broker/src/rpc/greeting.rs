@@ -62,6 +62,9 @@ pub(crate) struct Greeting {
     /// Why the connection ends here.
     #[prost(string, optional, tag = 10)]
     pub(super) refusal: Option<String>,
+    /// The data directories that a recovery has given up for lost.
+    #[prost(message, repeated, tag = 11)]
+    pub(super) fenced: Vec<StoredId>,
 }
 
 impl Greeting {

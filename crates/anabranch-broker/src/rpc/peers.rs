@@ -1,5 +1,6 @@
 //! Knows where the other nodes are, and keeps connections to them.
 
+use std::collections::BTreeSet;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -8,14 +9,14 @@ use foldhash::HashMap;
 use parking_lot::{Mutex, RwLock};
 use prost::Message;
 use tokio::net::TcpStream;
-use tokio::sync::SetOnce;
+use tokio::sync::{SetOnce, watch};
 use tokio::time::{Instant, timeout};
 use tokio_util::sync::CancellationToken;
 
 use super::greeting::HANDSHAKE_WAIT_MAX;
 use super::line::Line;
 use super::{Call, Charter, Greeting, Introduction, RpcError, Services, Wire};
-use crate::raft_id::RaftId;
+use crate::raft_id::{RaftId, StoredId};
 use crate::tls::{Acceptor, Connector};
 
 /// A failure to connect is given to all who ask within this time.
@@ -38,6 +39,8 @@ pub(crate) struct Peers {
     known: RwLock<HashMap<NodeId, Arc<Peer>>>,
     /// Where a member of some cluster called from, while this node was in none.
     pub(super) suitor: Mutex<Option<String>>,
+    /// The data directories with which no call or stream is made or taken. This node's own may be among them.
+    fenced: watch::Sender<BTreeSet<RaftId>>,
 }
 
 struct Peer {
@@ -53,8 +56,8 @@ type Dialled = Result<Arc<Line>, (Instant, RpcError)>;
 
 impl Peers {
     pub(crate) fn new(own: Introduction, security: Option<Security>) -> Self {
-        let (charter, services, known, suitor) = Default::default();
-        Self { own, process: fastrand::u64(..), security, charter, services, known, suitor }
+        let (charter, services, known, suitor, fenced) = Default::default();
+        Self { own, process: fastrand::u64(..), security, charter, services, known, suitor, fenced }
     }
 
     pub(crate) fn own(&self) -> &Introduction {
@@ -114,6 +117,37 @@ impl Peers {
         }
     }
 
+    /// Ends all connections with `ids`, and refuses new ones.
+    pub(crate) fn fence(&self, ids: impl IntoIterator<Item = RaftId>) {
+        for id in ids {
+            if self.fenced.send_if_modified(|fenced| fenced.insert(id)) {
+                self.hang_up(id.node);
+            }
+        }
+    }
+
+    pub(crate) fn fenced(&self) -> BTreeSet<RaftId> {
+        self.fenced.borrow().clone()
+    }
+
+    pub(crate) fn is_fenced(&self, id: RaftId) -> bool {
+        self.fenced.borrow().contains(&id)
+    }
+
+    pub(crate) async fn until_fenced(&self, id: RaftId) {
+        // The sender lives as long as `self`.
+        let _ = self.fenced.subscribe().wait_for(|fenced| fenced.contains(&id)).await;
+    }
+
+    /// Takes another node's word that this one is fenced, and says why that one is refused, if it is fenced itself.
+    pub(super) fn compare_fences(&self, other: &Greeting) -> Option<String> {
+        if self.is_fenced(other.id()) {
+            return Some(format!("a recovery gave the data directory of node {} up for lost", other.id().node));
+        }
+        self.fence(other.fenced.iter().map(|&id| id.into()).filter(|id| *id == self.own.id));
+        None
+    }
+
     /// `node` may be this one.
     pub(crate) async fn call<C: Call>(&self, node: NodeId, request: &C) -> Result<C::Response, RpcError> {
         let body = request.encode_to_vec().into();
@@ -137,7 +171,9 @@ impl Peers {
     }
 
     pub(super) fn greeting(&self) -> Greeting {
-        Greeting::new(&self.own, self.process, self.charter.get())
+        let mut greeting = Greeting::new(&self.own, self.process, self.charter.get());
+        greeting.fenced.extend(self.fenced().into_iter().map(StoredId::from));
+        greeting
     }
 
     fn peer(&self, node: NodeId) -> Result<Arc<Peer>, RpcError> {
@@ -175,7 +211,8 @@ impl Peers {
             };
             greeting.send(&mut wire).await?;
             let mut answer = Greeting::receive(&mut wire).await?;
-            answer.refusal.take().map_or(Ok((wire, answer)), |refusal| Err(RpcError::Refused(refusal)))
+            let fence = self.compare_fences(&answer).filter(|_| greeting.to.is_some());
+            answer.refusal.take().or(fence).map_or(Ok((wire, answer)), |refusal| Err(RpcError::Refused(refusal)))
         };
         // Boxed, or every call's future would have room for a handshake.
         Box::pin(timeout(HANDSHAKE_WAIT_MAX, handshake)).await?

@@ -63,9 +63,16 @@ async fn attend(
     };
     drop(seat);
     let services = peers.services.wait().await;
-    let ended = match caller.stream {
-        Some(service) => services.stream(service, wire).await,
-        None => answer_calls(services, wire).await,
+    let serving = async {
+        match caller.stream {
+            Some(service) => services.stream(service, wire).await,
+            None => answer_calls(services, wire).await,
+        }
+    };
+    let ended = tokio::select! {
+        biased;
+        () = peers.until_fenced(caller.id()) => return,
+        ended = serving => ended,
     };
     if let Err(error) = ended {
         tracing::debug!(peer = %caller.id(), %error, "a peer's connection ended");
@@ -82,7 +89,8 @@ async fn admit(peers: &Peers, tcp: TcpStream) -> Result<Option<(Wire, Greeting)>
         None => Wire::new(tcp),
     };
     let (caller, mut answer) = (Greeting::receive(&mut wire).await?, peers.greeting());
-    answer.refusal = answer.objection_to(&caller);
+    let fence = peers.compare_fences(&caller).filter(|_| caller.to.is_some());
+    answer.refusal = answer.objection_to(&caller).or(fence);
     answer.send(&mut wire).await?;
     if answer.charter.is_none() {
         if caller.charter.is_some() && caller.to == Some(answer.id().node.0) {

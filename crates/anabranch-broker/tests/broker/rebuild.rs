@@ -55,7 +55,8 @@ impl Rig {
     async fn write_everywhere(&self, value: &[u8]) {
         self.cluster.write(TOPIC, value).await;
         let running = (0..3).filter(|&id| self.cluster.nodes[id].broker.is_some());
-        eventually("all have the record", async || running.clone().all(|id| find(&self.lane(id), value).is_some())).await;
+        eventually("all have the record", async || running.clone().all(|id| find(&self.lane(id), value).is_some()))
+            .await;
     }
 
     /// The sum of a metric's series.
@@ -118,7 +119,8 @@ fn position(bytes: &[u8], needle: &[u8]) -> Option<usize> {
 }
 
 fn find(directory: &Path, needle: &[u8]) -> Option<(PathBuf, usize)> {
-    let data = files(directory).into_iter().filter(|it| it.extension().is_some_and(|it| it == "segment" || it == "pack"));
+    let data =
+        files(directory).into_iter().filter(|it| it.extension().is_some_and(|it| it == "segment" || it == "pack"));
     data.into_iter().find_map(|path| position(&fs::read(&path).ok()?, needle).map(|at| (path, at)))
 }
 
@@ -264,7 +266,8 @@ async fn a_leader_that_reads_damage_hands_over_keeps_the_files_and_is_rebuilt() 
     rig.write_everywhere(b"first record").await;
     let leader = rig.leader().await;
     let (path, at) = find(&rig.lane(leader), b"first record").unwrap();
-    std::os::unix::fs::FileExt::write_all_at(&fs::File::options().write(true).open(path).unwrap(), b"F", at as u64).unwrap();
+    std::os::unix::fs::FileExt::write_all_at(&fs::File::options().write(true).open(path).unwrap(), b"F", at as u64)
+        .unwrap();
     assert!(!rig.serves(b"irst record").await);
     rig.await_metric(leader, "rebuild_set_aside_total", |count| count == 1).await;
     assert!(find(&files(&rig.directory(leader).join("damaged"))[0], b"First record").is_some());

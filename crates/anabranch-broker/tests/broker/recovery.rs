@@ -2,8 +2,7 @@
 
 use anabranch_broker::Broker;
 use anabranch_protocol::ErrorCode;
-use anabranch_protocol::messages::create_topics_request::{CreatableReplicaAssignment, CreatableTopic};
-use anabranch_protocol::messages::{CreateTopicsRequest, InitProducerIdRequest};
+use anabranch_protocol::messages::InitProducerIdRequest;
 use serde_json::{Value, json};
 use tokio::net::TcpStream;
 use tokio::time::timeout;
@@ -23,15 +22,6 @@ fn loss(topic: &str, node: usize, may_lose_from: i64, is_lost_whole: bool) -> Va
 }
 
 impl TestCluster {
-    async fn make_topic_on(&self, name: &str, nodes: &[i32]) {
-        let broker_ids = nodes.iter().copied().map(anabranch_protocol::NodeId).collect();
-        let assignments = vec![CreatableReplicaAssignment { partition_index: 0, broker_ids }];
-        let (num_partitions, replication_factor) = (-1, -1);
-        let topic = CreatableTopic { name: name.into(), num_partitions, replication_factor, assignments, configs: vec![] };
-        let response = self.connect_any().await.ask(CreateTopicsRequest { topics: vec![topic], ..Default::default() }).await;
-        assert_eq!(response.topics[0].error_code, ErrorCode::NONE);
-    }
-
     async fn refused_recovery(&self, lost: &[i32]) -> String {
         let (status, body) = send_to(self.broker(0).admin_addr(), "", &order(lost, false)).await;
         assert_eq!(status, 409, "{body}");
@@ -54,8 +44,8 @@ impl TestCluster {
 #[tokio::test(flavor = "multi_thread")]
 async fn a_restarted_survivor_that_was_behind_goes_on_alone_and_the_lost_nodes_stay_out() {
     let mut cluster = TestCluster::start(3).await;
-    cluster.make_topic_on("orders", &[1, 2, 0]).await;
-    cluster.make_topic_on("single", &[2]).await;
+    cluster.make_topic_on("orders", &[1, 2, 0], &[]).await;
+    cluster.make_topic_on("single", &[2], &[]).await;
     cluster.write("orders", b"kept").await;
     cluster.write("single", b"lost").await;
     cluster.await_health().await;
@@ -66,7 +56,7 @@ async fn a_restarted_survivor_that_was_behind_goes_on_alone_and_the_lost_nodes_s
     // The others go on without node 0, and it never learns of that.
     cluster.stop(0).await;
     cluster.write("orders", b"lost").await;
-    cluster.make_topic_on("undone", &[1, 2]).await;
+    cluster.make_topic_on("undone", &[1, 2], &[]).await;
     cluster.stop(1).await;
     cluster.nodes[1].start().await;
     let (epoch, producer_id) = (cluster.epoch("orders").await, cluster.producer_id(1).await);
@@ -76,7 +66,8 @@ async fn a_restarted_survivor_that_was_behind_goes_on_alone_and_the_lost_nodes_s
     let admin = free_address();
     let starting = tokio::spawn(Broker::start(cluster.nodes[0].config.clone().set("admin.addr", &admin)));
     let admin = admin.parse().unwrap();
-    let is_open = async || TcpStream::connect(admin).await.is_ok() && send_to(admin, "", &order(&[1], true)).await.0 == 409;
+    let is_open =
+        async || TcpStream::connect(admin).await.is_ok() && send_to(admin, "", &order(&[1], true)).await.0 == 409;
     eventually("the survivor takes the request", is_open).await;
     assert!(send_to(admin, "", &order(&[1], false)).await.1["message"].to_string().contains("node 2 does not answer"));
     let (_, foreseen) = send_to(admin, "", &order(&[1, 2], true)).await;
@@ -119,8 +110,8 @@ async fn a_restarted_survivor_that_was_behind_goes_on_alone_and_the_lost_nodes_s
 #[tokio::test(flavor = "multi_thread")]
 async fn a_lane_whose_only_disk_was_replaced_starts_empty_and_nothing_else_is_touched() {
     let mut cluster = TestCluster::start(3).await;
-    cluster.make_topic_on("orders", &[0, 1, 2]).await;
-    cluster.make_topic_on("single", &[2]).await;
+    cluster.make_topic_on("orders", &[0, 1, 2], &[]).await;
+    cluster.make_topic_on("single", &[2], &[]).await;
     cluster.write("single", b"lost").await;
     let epoch = cluster.epoch("single").await;
     cluster.wipe(2).await;

@@ -42,7 +42,8 @@ fn a_local_cluster_is_operated_loses_two_nodes_recovers_and_stops_at_a_signal() 
 
     shell.ok(&at("cluster config set log.retention.ms -1"));
     shell.ok(&at("cluster config set log.retention.ms 60000000 --node 2"));
-    let value = |node: i32| shell.json(&at(&format!("cluster config get log.retention.ms --node {node}")))["value"].take();
+    let value =
+        |node: i32| shell.json(&at(&format!("cluster config get log.retention.ms --node {node}")))["value"].take();
     until(|| [value(1), value(2)] == ["-1", "60000000"]);
     assert_eq!(shell.json(&at("cluster health --wait"))["differing_topic_defaults"], json!(["retention.ms"]));
     shell.ok(&at("cluster config unset log.retention.ms --node 2"));

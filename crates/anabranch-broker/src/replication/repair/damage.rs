@@ -9,15 +9,18 @@ use std::time::Duration;
 use tokio::time::sleep;
 
 use super::inquiry::Hearing;
-use crate::replication::{Control, GroupId};
 use crate::replication::group::Core;
+use crate::replication::{Control, GroupId};
 
 const RETRY_DELAY: Duration = Duration::from_secs(1);
 
 /// What is known to be wrong with the replica's files.
 pub(in crate::replication) fn damage(core: &Core) -> Option<String> {
     let differs = || core.applier.inspect(|machine| machine.differs_from_leader());
-    core.log.damage().map(str::to_owned).or_else(|| differs().then(|| "its offsets differ from those of its leader".into()))
+    core.log
+        .damage()
+        .map(str::to_owned)
+        .or_else(|| differs().then(|| "its offsets differ from those of its leader".into()))
 }
 
 /// Resolves, with the reason, once the replica is damaged and may set its files aside.

@@ -14,11 +14,11 @@ use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
 
 use super::inquiry::{Floor, Hearing};
-use crate::replication::{Mesh, RaftId};
 use crate::replication::group::Core;
 use crate::replication::leadership::{LEASE, NOBODY};
 use crate::replication::messages::Addressee;
 use crate::replication::types::{LogId, Types, log_id};
+use crate::replication::{Mesh, RaftId};
 use crate::rpc::Call;
 
 const RETRY_DELAY: Duration = Duration::from_millis(100);

@@ -84,14 +84,16 @@ impl Testimony {
             leads: state.server_state == ServerState::Leader,
             ..Self::default()
         });
-        Some(Self {
-            is_lost: doubt == Some(Doubt::Lost) && floor.is_none(),
-            is_unsound: doubt.is_some() || core.doubts.is_leaving(),
-            is_damaged: super::damage(core).is_some(),
-            differs: core.applier.inspect(|machine| machine.differs_from_leader()),
-            ..testimony.await.ok()?
-        }
-        .with_last(core.log.last_id().map(log_id).max(floor.and_then(|floor| floor.last))))
+        Some(
+            Self {
+                is_lost: doubt == Some(Doubt::Lost) && floor.is_none(),
+                is_unsound: doubt.is_some() || core.doubts.is_leaving(),
+                is_damaged: super::damage(core).is_some(),
+                differs: core.applier.inspect(|machine| machine.differs_from_leader()),
+                ..testimony.await.ok()?
+            }
+            .with_last(core.log.last_id().map(log_id).max(floor.and_then(|floor| floor.last))),
+        )
     }
 
     fn with_last(self, last: Option<LogId>) -> Self {
@@ -160,7 +162,8 @@ impl Hearing {
         match others().filter(is_lost).count() + usize::from(doubt == Doubt::Lost) {
             _ if voters.is_empty() => Err("no node that answers has a log of it".into()),
             lost if is_majority(lost) && !has_leader => {
-                Err("most replicas have lost their logs, so records may be lost: see `anabranch cluster recover`".into())
+                Err("most replicas have lost their logs, so records may be lost: see `anabranch cluster recover`"
+                    .into())
             }
             _ => Ok(floor),
         }

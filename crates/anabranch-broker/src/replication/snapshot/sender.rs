@@ -53,7 +53,12 @@ async fn reply(wire: &mut Wire) -> Result<Reply, RpcError> {
     timeout(REPLY_WAIT_MAX, wire.reader.message()).await?
 }
 
-async fn supply(core: &Arc<Core>, target: RaftId, from_index: u64, wire: &mut Wire) -> Result<VoteOf<Types>, TransferError> {
+async fn supply(
+    core: &Arc<Core>,
+    target: RaftId,
+    from_index: u64,
+    wire: &mut Wire,
+) -> Result<VoteOf<Types>, TransferError> {
     core.holds.set(target, from_index);
     Control(core.clone()).checkpoint().await;
     let edition = core.log.edition();

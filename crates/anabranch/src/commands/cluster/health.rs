@@ -40,10 +40,13 @@ impl Args {
     pub(super) async fn run(self, cx: &Context) -> Result<(), Failure> {
         let (api, mut told) = (AdminApi::new(cx)?, Value::Null);
         loop {
-            let health: Value = api.call("ask for the health", Method::GET, "/v1/cluster/health_overview", None).await?;
+            let health: Value =
+                api.call("ask for the health", Method::GET, "/v1/cluster/health_overview", None).await?;
             let is_healthy = health["is_healthy"] == true;
             if is_healthy || !self.wait {
-                cx.print(&FIELDS.iter().fold(Sheet::default(), |sheet, &name| sheet.field(name, health[name].clone())))?;
+                cx.print(
+                    &FIELDS.iter().fold(Sheet::default(), |sheet, &name| sheet.field(name, health[name].clone())),
+                )?;
                 return if is_healthy { Ok(()) } else { Err(Failure::already_reported()) };
             }
             if told != health["unhealthy_reasons"] {

@@ -64,10 +64,12 @@ impl Args {
     pub(super) async fn run(self) -> Result<(), Failure> {
         let (mut signals, mut nodes) = (StopSignals::new()?, Nodes::default());
         for id in 0..self.nodes {
-            let unstarted = |error| Failure::new(format!("cannot start node {id} in {}: {error}", self.data_dir.display()));
+            let unstarted =
+                |error| Failure::new(format!("cannot start node {id} in {}: {error}", self.data_dir.display()));
             nodes.0.push((id, self.spawn(id).map_err(unstarted)?));
         }
-        let mut hangups = signal(SignalKind::hangup()).map_err(|error| Failure::new(format!("cannot handle signals: {error}")))?;
+        let mut hangups =
+            signal(SignalKind::hangup()).map_err(|error| Failure::new(format!("cannot handle signals: {error}")))?;
         tokio::select! {
             _ = signals.next() => Ok(()),
             _ = hangups.recv() => Ok(()),
@@ -110,7 +112,9 @@ impl Args {
             let (pid, log) = (child.id(), self.log(*id));
             text += &format!("  Node {id}  Kafka {kafka}  Admin {admin}  Pid {pid}  Log {}\n", log.display());
         }
-        output::write(format!("{text}Try: anabranch cluster health --admin {}\n", address(self.admin_port, 0)).as_bytes())?;
+        output::write(
+            format!("{text}Try: anabranch cluster health --admin {}\n", address(self.admin_port, 0)).as_bytes(),
+        )?;
         while !nodes.0.is_empty() {
             tokio::time::sleep(LOOK_INTERVAL).await;
             nodes.0.retain_mut(|(id, child)| {
@@ -134,7 +138,8 @@ async fn await_banner(id: u16, child: &mut Child, log: PathBuf) -> Result<(), Fa
     let reading = tokio::task::spawn_blocking(move || BufReader::new(stdout?).lines().next()?.ok());
     match reading.await {
         Ok(Some(_)) => Ok(()),
-        _ => Err(Failure::new(format!("node {id} did not start: {}", last_error(&log))).help(format!("see {}", log.display()))),
+        _ => Err(Failure::new(format!("node {id} did not start: {}", last_error(&log)))
+            .help(format!("see {}", log.display()))),
     }
 }
 

@@ -131,7 +131,8 @@ impl Decommission {
         while !(departure.finished || self.no_wait || self.status) {
             tokio::time::sleep(POLL_INTERVAL).await;
             let next = api.call::<Departure>(&action, Method::GET, &path, None).await;
-            let next = next.map_err(|it| it.help(format!("`anabranch cluster decommission {node} --status` asks again")))?;
+            let next =
+                next.map_err(|it| it.help(format!("`anabranch cluster decommission {node} --status` asks again")))?;
             progress.add(departure.replicas_left.saturating_sub(next.replicas_left));
             departure = next;
         }

@@ -10,12 +10,14 @@ use crate::failure::Failure;
 use crate::output::{self, Report, Sheet, Table, counted, row};
 
 #[derive(clap::Args)]
-#[command(after_help = "It is for when a majority of some replicas is gone for good, and it can lose acknowledged writes. \
+#[command(
+    after_help = "It is for when a majority of some replicas is gone for good, and it can lose acknowledged writes. \
                         Every node that is not named must be running, though it need not be ready.
 
 Examples:
   anabranch cluster recover --lost 1,2 --dry-run
-  anabranch cluster recover --lost 1,2 --admin node-0:9644")]
+  anabranch cluster recover --lost 1,2 --admin node-0:9644"
+)]
 pub(crate) struct Args {
     /// The nodes that will never come back with their data. Leave out one that runs again on an empty directory
     #[arg(long, value_name = "ID,...", value_delimiter = ',')]
@@ -66,7 +68,8 @@ impl Args {
 
 impl Recovery {
     fn sheet(&self, status: &str) -> Sheet {
-        let losses = self.partitions.iter().map(|it| row![it.topic, it.partition, it.node, it.may_lose_from, it.is_lost_whole]);
+        let losses =
+            self.partitions.iter().map(|it| row![it.topic, it.partition, it.node, it.may_lose_from, it.is_lost_whole]);
         Sheet::default()
             .field("status", if self.is_needed { status } else { "not needed: every group has a majority" })
             .field("survivors", self.survivors.clone())
