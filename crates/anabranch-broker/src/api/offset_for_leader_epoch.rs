@@ -5,6 +5,7 @@ use anabranch_protocol::messages::offset_for_leader_epoch_request::OffsetForLead
 use anabranch_protocol::messages::offset_for_leader_epoch_response::{EpochEndOffset, OffsetForLeaderTopicResult};
 use anabranch_protocol::messages::{OffsetForLeaderEpochRequest, OffsetForLeaderEpochResponse};
 use anabranch_protocol::{ErrorCode, LeaderEpoch, Offset};
+use futures_util::future::join_all;
 
 use super::{Context, Needs};
 use crate::access::Resource;
@@ -21,18 +22,24 @@ pub(super) async fn handle(cx: Context, request: OffsetForLeaderEpochRequest) ->
         }
         image.topic(name).map(|topic| &**topic).ok_or(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION)
     };
-    let topics = request.topics.into_iter().map(|asked| {
+    let mut topics = Vec::with_capacity(request.topics.len());
+    for asked in request.topics {
         let topic = find(&asked.topic);
-        let partitions = asked.partitions.iter().map(|asked| answer(&cx, topic, asked)).collect();
-        OffsetForLeaderTopicResult { topic: asked.topic, partitions }
-    });
-    OffsetForLeaderEpochResponse { throttle_time_ms: 0, topics: topics.collect() }
+        let partitions = join_all(asked.partitions.iter().map(|asked| answer(&cx, topic, asked))).await;
+        topics.push(OffsetForLeaderTopicResult { topic: asked.topic, partitions });
+    }
+    OffsetForLeaderEpochResponse { throttle_time_ms: 0, topics }
 }
 
-fn answer(cx: &Context, topic: Result<&Topic, ErrorCode>, asked: &OffsetForLeaderPartition) -> EpochEndOffset {
-    let result = topic
-        .and_then(|topic| cx.node.partitions.leader_at(topic, asked.partition, asked.current_leader_epoch))
-        .map(|partition| partition.end_of_epoch(asked.leader_epoch));
+async fn answer(cx: &Context, topic: Result<&Topic, ErrorCode>, asked: &OffsetForLeaderPartition) -> EpochEndOffset {
+    let end_of_epoch = async {
+        let partition = cx.node.partitions.leader_at(topic?, asked.partition, asked.current_leader_epoch)?;
+        if asked.leader_epoch == partition.leader_epoch() {
+            partition.overtake_followers().await?;
+        }
+        Ok::<_, ErrorCode>(partition.end_of_epoch(asked.leader_epoch))
+    };
+    let result = end_of_epoch.await;
     let (leader_epoch, end_offset) = result.ok().flatten().unwrap_or((LeaderEpoch::NONE, Offset::NONE));
     EpochEndOffset {
         error_code: result.err().unwrap_or_default(),

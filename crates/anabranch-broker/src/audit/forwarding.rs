@@ -5,6 +5,7 @@
 use std::sync::Arc;
 
 use anabranch_protocol::ErrorCode;
+use anabranch_protocol::batch::Batch;
 use bytes::Bytes;
 use prost::Message;
 
@@ -54,6 +55,8 @@ async fn answer_events(node: Arc<Node>, events: Events) -> Stored {
 }
 
 async fn append(node: &Node, Events { batch, are_last }: Events) -> Result<(), ErrorCode> {
+    // What cannot be applied would stop the lane on every replica.
+    Batch::parse(batch.clone()).map_err(|_| ErrorCode::CORRUPT_MESSAGE)?;
     let image = node.metadata.image();
     let partition = node.partitions.leader(image.topic(AUDIT_TOPIC).ok_or(ErrorCode::NOT_LEADER_OR_FOLLOWER)?, 0)?;
     if !are_last && node.partitions.spare_bytes(&image) == 0 {

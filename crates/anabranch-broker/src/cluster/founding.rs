@@ -107,7 +107,10 @@ fn decide(own: RaftId, seeds: &[String], answers: &Answers) -> Result<Option<Cha
         }
         if greeting.id().node == own.node && greeting.id() != own {
             let problem = format!("the seed {address} has the node id {} too", own.node);
-            return Err(JoinError::new(problem, "give each node an id of its own with --node-id"));
+            return Err(JoinError::new(
+                problem,
+                "empty this node's directory and give it an id of its own with --node-id",
+            ));
         }
     }
     let founders: BTreeSet<_> =

@@ -163,6 +163,7 @@ fn report(node: &Node) -> Report {
         condition,
         release: env!("CARGO_PKG_VERSION").into(),
         disk,
+        metadata_version: image.version(),
         is_full: image.nodes().len() > 1 && !node.partitions.admits(0, &image),
     }
 }

@@ -72,10 +72,13 @@ fn metadata_members(image: &Image, view: &View, present: &BTreeSet<RaftId>) -> M
     let all = image.nodes().values().map(|info| info.raft_id());
     let (mut voters, mut learners): (BTreeSet<_>, BTreeSet<_>) =
         all.partition(|id| present.iter().any(|it| it.node == id.node) && !image.is_draining(id.node));
-    while voters.len() < METADATA_VOTERS_MAX {
+    let is_fit = |id: &&RaftId| view.is_alive(id.node) && !image.is_draining(id.node);
+    // An even number survives no more failures than one less, and two need both.
+    let candidates = METADATA_VOTERS_MAX.min(voters.len() + learners.iter().filter(is_fit).count());
+    let seats = if candidates % 2 == 0 { candidates.saturating_sub(1) } else { candidates };
+    while voters.len() < seats {
         let in_rack = |id: &&RaftId| voters.iter().filter(|voter| rack_of(voter) == rack_of(id)).count();
-        let fit = learners.iter().filter(|id| view.is_alive(id.node) && !image.is_draining(id.node));
-        let Some(&next) = fit.min_by_key(in_rack) else { break };
+        let Some(&next) = learners.iter().filter(is_fit).min_by_key(in_rack) else { break };
         voters.extend(learners.take(&next));
     }
     Members { voters, learners }

@@ -86,6 +86,12 @@ impl Cluster {
         self.view.subscribe()
     }
 
+    /// The highest that a node which is alive has reported.
+    fn newest_metadata_version(&self) -> u64 {
+        let heard = self.heard.lock();
+        heard.values().filter(|it| it.at.is_some()).map(|it| it.report.metadata_version).max().unwrap_or(0)
+    }
+
     /// As `node` last reported them.
     pub(crate) fn release_and_disk(&self, node: NodeId) -> Option<(String, Option<Disk>)> {
         self.heard.lock().get(&node).map(|heard| (heard.report.release.clone(), heard.report.disk.clone()))

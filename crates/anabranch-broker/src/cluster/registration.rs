@@ -19,6 +19,8 @@ const RETRY_DELAY: Duration = Duration::from_millis(50);
 const REMINDER_INTERVAL: Duration = Duration::from_secs(5);
 /// How long one node is given to reach the controller, before the next is asked.
 const ATTEMPT_WAIT_MAX: Duration = Duration::from_secs(2);
+/// For the address that a node had before, which may drop all packets now.
+const PROBE_WAIT_MAX: Duration = Duration::from_secs(1);
 const NODES_MAX: usize = 1000;
 /// How long a node that is ready waits for the other founders to say where clients reach them.
 const FOUNDERS_WAIT_MAX: Duration = Duration::from_secs(5);
@@ -100,16 +102,17 @@ async fn objection(node: &Node, known: Option<&NodeInfo>, request: &Register) ->
             "its replicas are on other nodes: empty the directory to join as a new node",
         ));
     }
-    let known = known.filter(|known| known.rpc_address != request.node.rpc_address)?;
-    let (id, address) = (known.raft_id(), &known.rpc_address);
-    if id != request.node.raft_id() {
+    let (id, address) = known.map(|known| (known.raft_id(), &known.rpc_address))?;
+    let probe = async { if address.is_empty() { None } else { node.peers.probe(address).await.ok() } };
+    let there = timeout(PROBE_WAIT_MAX, probe).await.ok().flatten();
+    let is_running = there.is_some_and(|there| there.id() == id && there.process != request.process);
+    if id != request.node.raft_id() && (is_running || *address != request.node.rpc_address) {
         return Some(JoinError::new(
             format!("the node id {} belongs to the node at {address}", id.node),
-            "give this node an id of its own with --node-id; to replace that node, then decommission it",
+            "empty this node's directory and give it an id of its own with --node-id, or decommission that node first",
         ));
     }
-    let there = if address.is_empty() { None } else { node.peers.probe(address).await.ok() };
-    there.filter(|there| there.id() == id && there.process != request.process).map(|_| {
+    is_running.then(|| {
         JoinError::new(
             format!("node {} is running at {address}, on the same data directory or a copy of it", id.node),
             "a new node needs an empty directory and an id of its own",

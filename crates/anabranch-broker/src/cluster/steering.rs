@@ -1,7 +1,7 @@
 //! Decides when this node gives a group that it leads to another, and to which.
 //!
-//! It gives all away while it stops, is in maintenance or has a stalled disk. Otherwise it gives a lane back to its
-//! first replica, once that has been fit to lead for a while.
+//! It gives all away while it stops, is in maintenance, has a stalled disk or gets no metadata. Otherwise it gives a lane
+//! back to its first replica, once that has been fit to lead for a while.
 //!
 //! **Invariant:** leadership goes only to a voter that is in sync, and never to a node that is less fit than this one.
 
@@ -25,6 +25,7 @@ use crate::rpc::Call;
 
 const LOOK_INTERVAL: Duration = Duration::from_millis(250);
 /// A leader's disk has stalled once it has written nothing for this long, of entries that a follower holds.
+/// The same goes for its metadata, by which it could otherwise serve a deleted topic or a revoked right.
 const STALL_MAX: Duration = Duration::from_secs(3);
 /// How long its node then takes no leadership.
 const STALL_PENALTY: Duration = Duration::from_secs(30);
@@ -98,6 +99,7 @@ pub(super) fn groups(node: &Node) -> Vec<(GroupId, Control)> {
 pub(crate) async fn steer_leadership(node: &Node) -> Infallible {
     let (mut images, mut views) = (node.metadata.watch(), node.cluster.watch());
     let (mut memories, mut stalled_at) = (BTreeMap::<GroupId, Memory>::new(), None);
+    let mut metadata = Memory::default();
     loop {
         let (groups, now) = (groups(node), Instant::now());
         memories.retain(|id, _| groups.iter().any(|(held, _)| held == id));
@@ -106,10 +108,14 @@ pub(crate) async fn steer_leadership(node: &Node) -> Infallible {
                 stalled_at = Some(now);
             }
         }
+        let version = Some(node.metadata.image().version()).filter(|&own| own < node.cluster.newest_metadata_version());
+        if metadata.has_stalled(version, now) {
+            stalled_at = Some(now);
+        }
         if stalled_at.take_if(|at| now - *at > STALL_PENALTY).is_some() {
             gossip::change_condition(node, &[Condition::Stalled], Condition::Ready);
         } else if stalled_at.is_some() && gossip::change_condition(node, &[Condition::Ready], Condition::Stalled) {
-            tracing::warn!("the disk has stalled: handing every leadership over");
+            tracing::warn!("the disk or the metadata has stalled: handing every leadership over");
         }
 
         let (image, view) = (images.borrow_and_update().clone(), views.borrow_and_update().clone());

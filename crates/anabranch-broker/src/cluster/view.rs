@@ -39,8 +39,10 @@ pub(crate) struct Report {
     #[prost(message, optional, tag = 9)]
     pub(super) disk: Option<Disk>,
     /// Whether its disk is down to the reserve.
-    #[prost(bool, tag = 20)]
+    #[prost(bool, tag = 10)]
     pub(super) is_full: bool,
+    #[prost(uint64, tag = 11)]
+    pub(super) metadata_version: u64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Enumeration)]
@@ -48,7 +50,7 @@ pub(crate) struct Report {
 pub(super) enum Condition {
     Starting = 0,
     Ready = 1,
-    /// It is ready, but its disk has lately kept a group waiting.
+    /// It is ready, but its disk has lately kept a group waiting, or the metadata has not reached it.
     Stalled = 2,
     Stopping = 3,
 }

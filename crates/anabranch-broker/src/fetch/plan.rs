@@ -160,6 +160,9 @@ async fn plan_partition(
     if !limits.reads_zstd && topic.settings.compression_type == CompressionType::Zstd {
         return Err(ErrorCode::UNSUPPORTED_COMPRESSION_TYPE);
     }
+    if leads && wanted.offset > partition.watermarks().end {
+        partition.overtake_followers().await?;
+    }
     let watermarks = partition.watermarks();
     let (batches, aborted, divergence, redirect) = Default::default();
     let lags = !leads && wanted.offset > watermarks.end;

@@ -106,7 +106,8 @@ async fn newest(metadata: Arc<Metadata>, request: Newest) -> Version {
             metadata.upgrade().and_then(|metadata| metadata.take_reservation(change))
         });
     }
-    Version { version: metadata.is_controller().then(|| metadata.image().version()) }
+    let Some(term) = metadata.group.serving_term() else { return Version::default() };
+    Version { version: metadata.group.overtake_followers(term).await.ok().map(|()| metadata.image().version()) }
 }
 
 async fn submit(metadata: Arc<Metadata>, Submit { command, change }: Submit) -> Version {

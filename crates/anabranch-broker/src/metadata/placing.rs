@@ -134,9 +134,11 @@ impl Draft {
     fn make_lane(&mut self, replicas: &[NodeId], cached: bool) -> LaneId {
         let id = self.next_lane();
         self.write(Fact::NextLane(id.0 + 1));
-        let founders: Vec<RaftId> = replicas.iter().filter_map(|&node| self.raft_id(node)).collect();
-        let (joining, leaving) = Default::default();
-        self.set_lane(id, &LaneInfo { replicas: replicas.into(), joining, leaving, cached, founders });
+        let mut founders: Vec<RaftId> = replicas.iter().filter_map(|&node| self.raft_id(node)).collect();
+        // A node that a recovery gave up for lost will never vote, until it comes back as another.
+        let has_survivor = founders.iter().any(|&id| !self.is_fenced(id));
+        let joining = founders.extract_if(.., |id| has_survivor && self.is_fenced(*id)).map(|id| id.node).collect();
+        self.set_lane(id, &LaneInfo { replicas: replicas.into(), joining, leaving: Vec::new(), cached, founders });
         id
     }
 }

@@ -46,6 +46,11 @@ impl Partition {
         }
     }
 
+    /// For a leader that is about to tell a client that an offset does not exist, which a follower may have served.
+    pub(crate) async fn overtake_followers(&self) -> Result<(), ErrorCode> {
+        Ok(self.lane.group().overtake_followers(self.term).await?)
+    }
+
     pub(crate) fn knows(&self, producer: ProducerId) -> bool {
         self.replica.lock().knows(producer)
     }

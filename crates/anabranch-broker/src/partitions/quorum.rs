@@ -20,7 +20,7 @@ impl Partition {
         let lane = (wanted > 1).then(|| image.lanes().get(&topic.lane(index)?)).flatten();
         let replicas = lane.map_or(1, |lane| lane.holders().filter(|node| !lane.joining.contains(node)).count());
         let copies = wanted.min(replicas);
-        if copies <= replicas / 2 + 1 {
+        if copies <= 1 || copies <= self.lane.group().majority() {
             return Ok(None);
         }
         if self.lane.group().in_sync().len() < copies {

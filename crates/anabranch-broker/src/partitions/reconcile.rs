@@ -11,7 +11,7 @@ use anabranch_protocol::TopicId;
 use futures_util::future::join_all;
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
-use tokio::time::Instant;
+use tokio::time::{Instant, timeout};
 
 use super::Partitions;
 use crate::lane::{AlignStep, Lane, Passage, Role};
@@ -23,6 +23,8 @@ const RETRY_DELAY: Duration = Duration::from_millis(100);
 const FOUNDING_RETRY_DELAY: Duration = Duration::from_secs(1);
 /// How long changes to the metadata wait for a new lane's first leader.
 const FIRST_ELECTION_WAIT_MAX: Duration = Duration::from_secs(3);
+/// How long a lane that commits nothing holds up the others.
+const PASS_WAIT_MAX: Duration = Duration::from_secs(2);
 
 /// How far one lane has been brought.
 struct Progress {
@@ -138,7 +140,10 @@ impl Partitions {
                 former.remove(&id).unwrap_or(Progress { seen_at: Instant::now(), done: None, outdated: None });
             async move {
                 let is_done = match lane.serving_term() {
-                    Some(term) => lead(metadata, image, (id, &lane), term, &mut progress).await,
+                    Some(term) => {
+                        let pass = lead(metadata, image, (id, &lane), term, &mut progress);
+                        timeout(PASS_WAIT_MAX, pass).await.unwrap_or(false)
+                    }
                     None => {
                         let is_new = image.lanes().get(&id).is_some_and(|lane| !lane.is_founded());
                         let has_other_leader = lane.group().leader().is_some_and(|leader| leader != own);
@@ -177,8 +182,9 @@ async fn lead(
         done.and_then(|done| done.topic_by_id(topic.id)).is_none_or(|before| !Arc::ptr_eq(before, topic))
     };
     let changed: Vec<_> = image.topics().filter(has_changed).map(Arc::as_ref).collect();
+    // Commands that are cut short may change topics that will look unchanged in a later image.
+    progress.done = None;
     let result = reconcile_lane((id, lane), image, &changed).await;
-    // Commands that were cut short may have changed topics that will look unchanged in a later image.
     progress.done = (result == Ok(true)).then(|| (term, image.clone()));
     progress.outdated = (result == Ok(false)).then(|| image.version());
     result.is_ok()

@@ -23,6 +23,7 @@ use super::followers::KeepingUp;
 use super::leadership::LEASE;
 use super::network::Network;
 use super::opening::{self, Opened};
+use super::promises::Promises;
 use super::purging::Holds;
 use super::repair::{self, Doubts, Marks};
 use super::snapshot::Reception;
@@ -95,6 +96,7 @@ pub(super) struct Core {
     /// Whether it had a vote when it was opened.
     pub(super) has_voted_before: bool,
     keeping_up: RwLock<KeepingUp>,
+    pub(super) promises: Arc<Promises>,
     pub(super) marks: Marks,
     pub(super) doubts: Doubts,
     pub(super) reception: Reception,
@@ -241,6 +243,7 @@ impl<O: 'static> Group<O> {
             rank,
             has_voted_before,
             keeping_up,
+            promises: Arc::default(),
             marks,
             doubts,
             reception,

@@ -100,6 +100,8 @@ async fn follow(core: &Core, server: &mut Server) -> Result<(), Fatal<Types>> {
             _ if standing.is_alone && retry_at == opened => now,
             vote if vote.leader_id().term == 0 => opened + FOUNDING_RANK_DELAY * rank,
             vote if vote.is_committed() => after_silence(LEASE + CANDIDACY_DELAY + RANK_DELAY * rank),
+            // The one that it voted for may be slow to store its victory.
+            vote if ![id, NOBODY].contains(&vote.leader_id().voted_for) => after_silence(LEASE + RANK_DELAY * rank),
             _ => after_silence(retry_delay + RANK_DELAY * rank),
         };
         if standing.vote.is_committed() && standing.silence < LEASE {
@@ -108,7 +110,7 @@ async fn follow(core: &Core, server: &mut Server) -> Result<(), Fatal<Types>> {
         let is_bound = core.has_voted_before && !standing.is_alone;
         let due = due.max(retry_at).max(if is_bound { core.mesh.started + LEASE } else { now });
         if standing.is_voter && due <= now {
-            if standing.is_alone || core.doubts.may_elect(core.log.last_id().map(log_id)) {
+            if standing.is_alone || (core.doubts.may_elect(core.log.last_id().map(log_id)) && !core.log.is_full()) {
                 core.raft.trigger().elect(!standing.is_alone).await?;
             }
             retry_at = now + retry_delay.mul_f32(1.0 + fastrand::f32() / 2.0);
@@ -129,11 +131,14 @@ async fn lead(core: &Core, server: &mut Server, term: Term) -> Result<(), Fatal<
     let (mut tenure, mut beat_at) = (None::<Arc<Tenure>>, elected);
     loop {
         let now = Instant::now();
-        let (leads, has_lease, members, keeping_up) = {
+        let (leads, has_lease, has_written, members, keeping_up) = {
             let metrics = metrics.borrow_watched();
             let leads = metrics.state == ServerState::Leader && metrics.current_term == term.0;
+            let has_lease = lease_left(&metrics, &core.promises, term).is_some();
+            let written = metrics.replication.as_ref().and_then(|matched| *matched.get(&metrics.id)?);
+            let has_written = written.is_some_and(|id| id.leader_id.term == term.0);
             let members = metrics.membership_config.nodes().count();
-            (leads, lease_left(&metrics, term).is_some(), members, followers.keeping_up(&metrics, now))
+            (leads, has_lease, has_written, members, followers.keeping_up(&metrics, now))
         };
         if !leads {
             return Ok(());
@@ -141,14 +146,16 @@ async fn lead(core: &Core, server: &mut Server, term: Term) -> Result<(), Fatal<
         let is_complete = keeping_up.all.len() == members;
         core.set_keeping_up(keeping_up);
         if tenure.is_none() && has_lease && *applied_term.borrow_and_update() == term {
-            core.set_status(Status::Serving(tenure.insert(Arc::new(Tenure::new(term, metrics.clone()))).clone()));
+            let begun = Arc::new(Tenure::new(term, metrics.clone(), core.promises.clone()));
+            core.set_status(Status::Serving(tenure.insert(begun).clone()));
             if members > 1 {
                 tracing::info!(group = ?core.group, term = term.0, "leading");
             }
         }
         let has_failed = match &tenure {
             Some(tenure) => !has_lease || tenure.abandoned.is_cancelled(),
-            None => !has_lease && elected.elapsed() > SETTLING_WAIT_MAX,
+            // Its followers answer a leader whose disk takes nothing, and would wait for it for ever.
+            None => !(has_lease && (has_written || members == 1)) && elected.elapsed() > SETTLING_WAIT_MAX,
         };
         if has_failed {
             core.set_status(Status::Waiting);
@@ -172,7 +179,7 @@ async fn lead(core: &Core, server: &mut Server, term: Term) -> Result<(), Fatal<
 
 /// Raft has no call for this, but a leader steps down when it gives its vote in a later term.
 async fn resign(core: &Core, term: Term) -> Result<(), Fatal<Types>> {
-    tracing::warn!(group = ?core.group, term = term.0, "resigning, since a majority of the replicas did not answer");
+    tracing::warn!(group = ?core.group, term = term.0, "resigning, since a majority of the replicas, or its own disk, did not answer");
     let vote = VoteOf::<Types>::new(term.0 + 1, NOBODY);
     let last_log_id = Some(log_id(anabranch_log::EntryId { term: term.0, index: u64::MAX }));
     let voted = core.raft.vote(VoteRequest { vote, last_log_id, leadership_transfer: true }).await;

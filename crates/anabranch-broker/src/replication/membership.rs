@@ -7,10 +7,11 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use openraft::async_runtime::WatchReceiver;
-use openraft::{ChangeMembers, EmptyNode};
+use openraft::{ChangeMembers, EmptyNode, RaftMetrics};
 use tokio::time::timeout;
 
 use super::group::{Core, Status};
+use super::types::Types;
 use super::{Control, ProposeError, RaftId};
 
 const CHANGE_WAIT_MAX: Duration = Duration::from_secs(10);
@@ -75,22 +76,19 @@ impl Control {
     }
 
     /// Stops serving, answers the proposals in hand, and has `successor` stand at once. It must be a voter, and in sync.
-    /// If it is not elected, an ordinary election follows. Dropping the future does not take that back.
+    /// If it is not elected, an ordinary election follows. It goes on serving if `successor` is far behind.
     pub(crate) async fn hand_over(&self, successor: RaftId) -> Result<(), ProposeError> {
         let core = self.0.clone();
         let is_fit = self.in_sync().contains(&successor);
         let Status::Serving(tenure) = core.status.borrow().clone() else { return Err(ProposeError::NotLeader) };
-        if !is_fit || successor == core.mesh.id() || !tenure.end() {
+        if !is_fit || successor == core.mesh.id() || !core.is_reached_soon_by(successor).await || !tenure.end() {
             return Err(ProposeError::NotLeader);
         }
         tracing::info!(group = ?core.group, successor = %successor.node, "handing over");
         core.mesh.announce_change();
         let handing_over = tokio::spawn(async move {
-            let is_drained = |it: &openraft::RaftMetrics<_>| {
-                let matched = it.replication.as_ref().and_then(|all| all.get(&successor).copied().flatten());
-                [it.last_applied, matched]
-                    .iter()
-                    .all(|id: &Option<super::types::LogId>| id.map(|id| id.index) >= it.last_log_index)
+            let is_drained = |it: &RaftMetrics<Types>| {
+                it.last_applied.map(|id| id.index).min(matched_by(it, successor)) >= it.last_log_index
             };
             // Once this has been through Raft's queue, so has every proposal before it.
             core.raft.with_raft_state(|_| ()).await.ok()?;
@@ -105,7 +103,17 @@ impl Control {
     }
 }
 
+fn matched_by(metrics: &RaftMetrics<Types>, replica: RaftId) -> Option<u64> {
+    metrics.replication.as_ref()?.get(&replica)?.map(|id| id.index)
+}
+
 impl Core {
+    /// A replica that is in sync may still be seconds behind, and nobody would serve while it caught up.
+    async fn is_reached_soon_by(&self, replica: RaftId) -> bool {
+        let goal = self.log.last_id().map(|id| id.index);
+        self.raft.wait(Some(DRAIN_WAIT_MAX)).metrics(|it| matched_by(it, replica) >= goal, "reached").await.is_ok()
+    }
+
     fn is_settled(&self) -> bool {
         let server = self.raft.server_metrics();
         let server = server.borrow_watched();

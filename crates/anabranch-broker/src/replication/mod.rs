@@ -22,6 +22,7 @@ mod opening;
 mod pacing;
 mod payload;
 mod progress;
+mod promises;
 mod purging;
 mod repair;
 mod snapshot;

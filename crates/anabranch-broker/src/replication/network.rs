@@ -5,7 +5,7 @@
 
 use std::sync::atomic::Ordering;
 use std::sync::{Arc, Weak};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use futures_util::future::{BoxFuture, ready};
 use futures_util::stream::{self, BoxStream};
@@ -26,7 +26,7 @@ use super::messages::{self, Addressee, AppendHeader, Canvass, ENTRIES_SERVICE, H
 use super::pacing::{self, Backlog};
 use super::snapshot::{self, SnapshotData};
 use super::types::Types;
-use super::{GroupId, Mesh, repair};
+use super::{GroupId, Mesh, Term, repair};
 use crate::raft_id::RaftId;
 use crate::rpc::{Peers, RpcError, Wire};
 
@@ -78,10 +78,11 @@ impl Channel {
         request: AppendEntriesRequest<Types>,
     ) -> Result<StreamAppendResult<Types>, RPCError<Types>> {
         let heartbeat = Heartbeat { to: self.to, header: AppendHeader::of(&request) };
+        let sent = Sent::now(&request);
         let reply = self.peers.call(self.target.node, &heartbeat).await.map_err(unreachable)?;
         let result = reply.receipt.map(Receipt::into_result).ok_or_else(|| unreachable("it has no such replica"))?;
-        if let (Err(StreamAppendError::Conflict(lacked)), Ok(core)) = (&result, self.core()) {
-            repair::note_conflict(&core, self.target, *lacked).await;
+        if let Ok(core) = self.core() {
+            sent.note_answer(&core, self.target, &result).await;
         }
         Ok(result)
     }
@@ -117,18 +118,18 @@ impl Channel {
                 if charged_bytes > 0 {
                     leader.holds.keep_during(target, pacing::wait(&leader, target.node, charged_bytes)).await;
                 }
-                room.send(());
+                room.send(Sent::now(&append));
                 writer.send(messages::encode_append(append)).await?;
             }
             Ok(())
         };
         let receipts = stream::unfold((reader, unanswered), |(mut reader, mut unanswered)| async move {
-            unanswered.recv().await?;
+            let sent = unanswered.recv().await?;
             let receipt =
                 timeout(RECEIPT_WAIT_MAX, reader.message::<Receipt>()).await.unwrap_or(Err(RpcError::TimedOut));
-            Some((receipt.map(Receipt::into_result), (reader, unanswered)))
+            Some(((sent, receipt.map(Receipt::into_result)), (reader, unanswered)))
         });
-        let receipts = receipts.then(move |receipt| review(core.clone(), target, receipt));
+        let receipts = receipts.then(move |(sent, receipt)| review(core.clone(), target, sent, receipt));
         // A follower closes the stream after a conflict. Its receipt matters more than the failed write that follows.
         let sending = sending.into_stream().filter_map(|_: Result<(), RpcError>| ready(None));
         let until_silent = stream::select(sending, receipts).take_until(silent.clone().cancelled_owned());
@@ -137,20 +138,39 @@ impl Channel {
     }
 }
 
+/// When, and in which term, an append or a heartbeat was sent.
+struct Sent(Term, Instant);
+
+impl Sent {
+    fn now(request: &AppendEntriesRequest<Types>) -> Self {
+        Self(Term(request.vote.leader_id().term), Instant::now())
+    }
+
+    async fn note_answer(self, core: &Core, follower: RaftId, answer: &StreamAppendResult<Types>) {
+        if matches!(answer, Ok(_) | Err(StreamAppendError::Conflict(_))) {
+            core.promises.note(follower, self.0, self.1);
+        }
+        if let Err(StreamAppendError::Conflict(lacked)) = answer {
+            repair::note_conflict(core, follower, *lacked).await;
+        }
+    }
+}
+
 async fn review(
     core: Arc<Core>,
     follower: RaftId,
+    sent: Sent,
     receipt: Result<StreamAppendResult<Types>, RpcError>,
 ) -> Result<StreamAppendResult<Types>, RpcError> {
-    match &receipt {
-        Ok(Err(StreamAppendError::Conflict(lacked))) => repair::note_conflict(&core, follower, *lacked).await,
+    let answer = receipt?;
+    sent.note_answer(&core, follower, &answer).await;
+    match answer {
         // Raft purges nothing that a stream has yet to send, however slow that is.
-        Ok(Ok(matched)) if matched.map_or(0, |id| id.index + 1) < core.kept_from.load(Ordering::Relaxed) => {
-            return Err(RpcError::Refused("the replica is too far behind".into()));
+        Ok(matched) if matched.map_or(0, |id| id.index + 1) < core.kept_from.load(Ordering::Relaxed) => {
+            Err(RpcError::Refused("the replica is too far behind".into()))
         }
-        _ => {}
+        answer => Ok(answer),
     }
-    receipt
 }
 
 impl RaftNetworkV2<Types> for Channel {

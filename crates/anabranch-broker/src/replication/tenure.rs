@@ -11,11 +11,12 @@ use std::time::{Duration, Instant};
 
 use openraft::async_runtime::WatchReceiver;
 use openraft::type_config::alias::WatchReceiverOf;
-use openraft::{Instant as _, RaftMetrics, ServerState};
+use openraft::{RaftMetrics, ServerState};
 use tokio_util::sync::CancellationToken;
 
 use super::Term;
 use super::leadership::LEASE;
+use super::promises::Promises;
 use super::types::Types;
 
 /// A leader stops this long before its followers would vote again, since clocks run at slightly different rates.
@@ -27,6 +28,7 @@ const ENDED: u64 = u64::MAX;
 pub(super) struct Tenure {
     pub(super) term: Term,
     metrics: WatchReceiverOf<Types, RaftMetrics<Types>>,
+    promises: Arc<Promises>,
     began: Instant,
     /// How long after `began` it is known to last, or [`ENDED`].
     assured_micros: AtomicU64,
@@ -35,19 +37,25 @@ pub(super) struct Tenure {
 }
 
 /// How much longer no other leader can be elected. `None` if one may be already.
-pub(super) fn lease_left(metrics: &RaftMetrics<Types>, term: Term) -> Option<Duration> {
+pub(super) fn lease_left(metrics: &RaftMetrics<Types>, promises: &Promises, term: Term) -> Option<Duration> {
     if metrics.state != ServerState::Leader || metrics.current_term != term.0 {
         return None;
     }
     if metrics.membership_config.voter_ids().eq([metrics.id]) {
         return Some(LONE_LEASE);
     }
-    (LEASE - LEASE_MARGIN).checked_sub(metrics.last_quorum_acked?.elapsed())
+    let since = promises.since(metrics.membership_config.get_joint_config(), metrics.id, term, Instant::now())?;
+    (LEASE - LEASE_MARGIN).checked_sub(since.elapsed())
 }
 
 impl Tenure {
-    pub(super) fn new(term: Term, metrics: WatchReceiverOf<Types, RaftMetrics<Types>>) -> Self {
-        Self { term, metrics, began: Instant::now(), assured_micros: AtomicU64::new(0), abandoned: Default::default() }
+    pub(super) fn new(
+        term: Term,
+        metrics: WatchReceiverOf<Types, RaftMetrics<Types>>,
+        promises: Arc<Promises>,
+    ) -> Self {
+        let (assured_micros, abandoned) = Default::default();
+        Self { term, metrics, promises, began: Instant::now(), assured_micros, abandoned }
     }
 
     pub(super) fn lasts(&self) -> bool {
@@ -55,7 +63,7 @@ impl Tenure {
         if assured > age.as_micros() as u64 {
             return assured != ENDED;
         }
-        match lease_left(&self.metrics.borrow_watched(), self.term) {
+        match lease_left(&self.metrics.borrow_watched(), &self.promises, self.term) {
             Some(left) => self.assured_micros.fetch_max((age + left).as_micros() as u64, Ordering::AcqRel) != ENDED,
             None => {
                 self.abandon();

@@ -95,7 +95,8 @@ impl Peers {
 
     /// Notes where a node says that it is, unless another directory has its id or its last address still answers.
     pub(crate) fn hear(&self, greeting: &Greeting) {
-        let is_taken = |peer: Arc<Peer>| peer.id != greeting.id() || peer.is_connected();
+        let is_taken =
+            |peer: Arc<Peer>| peer.id != greeting.id() || peer.lines.iter().any(|it| open_line(it).is_some());
         if !self.peer(greeting.id().node).is_ok_and(is_taken) {
             self.locate(greeting.id(), &greeting.address);
         }
@@ -149,7 +150,7 @@ impl Peers {
     }
 
     /// `node` may be this one.
-    pub(crate) async fn call<C: Call>(&self, node: NodeId, request: &C) -> Result<C::Response, RpcError> {
+    pub(crate) async fn call<C: Call>(self: &Arc<Self>, node: NodeId, request: &C) -> Result<C::Response, RpcError> {
         let body = request.encode_to_vec().into();
         let exchange = async {
             if node == self.own.id.node {
@@ -181,15 +182,23 @@ impl Peers {
         self.known.read().get(&node).cloned().ok_or_else(unknown)
     }
 
-    async fn line(&self, node: NodeId, is_urgent: bool) -> Result<Arc<Line>, RpcError> {
-        let peer = self.peer(node)?;
+    async fn line(self: &Arc<Self>, node: NodeId, is_urgent: bool) -> Result<Arc<Line>, RpcError> {
+        let (peers, peer) = (self.clone(), self.peer(node)?);
+        if let Some(line) = open_line(&peer.lines[usize::from(is_urgent)]) {
+            return Ok(line);
+        }
+        // In a task of its own, or a caller that is not polled for a while would keep the lock from all others.
+        tokio::spawn(async move { peers.dial(&peer, is_urgent).await }).await.map_err(|_| RpcError::closed())?
+    }
+
+    async fn dial(&self, peer: &Peer, is_urgent: bool) -> Result<Arc<Line>, RpcError> {
         let mut dialled = peer.lines[usize::from(is_urgent)].lock().await;
         match &*dialled {
             Some(Ok(line)) if line.is_open() => return Ok(line.clone()),
             Some(Err((at, error))) if at.elapsed() < REDIAL_PAUSE => return Err(error.clone()),
             _ => {}
         }
-        let line = self.connect(&peer, None).await.map(|(wire, closed)| Arc::new(Line::new(wire, closed)));
+        let line = self.connect(peer, None).await.map(|(wire, closed)| Arc::new(Line::new(wire, closed)));
         *dialled = Some(line.clone().map_err(|error| (Instant::now(), error)));
         line
     }
@@ -219,9 +228,6 @@ impl Peers {
     }
 }
 
-impl Peer {
-    fn is_connected(&self) -> bool {
-        let is_open = |dialled: &Option<Dialled>| matches!(dialled, Some(Ok(line)) if line.is_open());
-        self.lines.iter().any(|line| line.try_lock().is_ok_and(|dialled| is_open(&dialled)))
-    }
+fn open_line(dialled: &tokio::sync::Mutex<Option<Dialled>>) -> Option<Arc<Line>> {
+    dialled.try_lock().ok()?.as_ref()?.as_ref().ok().filter(|line| line.is_open()).cloned()
 }

@@ -1,19 +1,25 @@
-//! Frames on a connection: a length, an id and a code, all big-endian, then a body of that length.
+//! Frames on a connection: a length, an id, a code and a CRC-32C, all big-endian, then a body of that length.
+//!
+//! The checksum covers the id, the code and the body. A follower stores what it is sent under a checksum of its own, so
+//! what TCP lets through would be served as sound.
 
 use std::io::{self, IoSlice};
 use std::time::Duration;
 
 use bytes::{Buf, BufMut, Bytes, BytesMut};
+use crc_fast::{CrcAlgorithm, Digest};
 use prost::Message;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, ReadHalf, WriteHalf};
 use tokio::time::timeout;
 
 use super::RpcError;
 
-const HEADER_BYTES: usize = 10;
+const HEADER_BYTES: usize = 14;
 /// An entry of a log may take 1 GiB.
 const BODY_BYTES_MAX: usize = (1 << 30) + (16 << 20);
 const READ_BYTES_MIN: usize = 16 << 10;
+/// Beyond this, room for a frame is made only as its bytes arrive.
+const RESERVED_BYTES_MAX: usize = 8 << 20;
 /// How long a peer may take none of what is written to it.
 const STALL_MAX: Duration = Duration::from_secs(30);
 
@@ -44,6 +50,14 @@ impl Wire {
     }
 }
 
+fn checksum(id: u32, code: u16, body: &[Bytes]) -> u32 {
+    let mut digest = Digest::new(CrcAlgorithm::Crc32Iscsi);
+    digest.update(&id.to_be_bytes());
+    digest.update(&code.to_be_bytes());
+    body.iter().for_each(|chunk| digest.update(chunk));
+    digest.finalize() as u32
+}
+
 pub(crate) struct Reader {
     half: ReadHalf<Box<dyn Duplex>>,
     buffer: BytesMut,
@@ -67,14 +81,19 @@ impl Reader {
         }
         self.fill(HEADER_BYTES + len).await?;
         self.buffer.advance(size_of::<u32>());
-        let (id, code) = (self.buffer.get_u32(), self.buffer.get_u16());
-        Ok(Frame { id, code, body: self.buffer.split_to(len).freeze() })
+        let (id, code, stated) = (self.buffer.get_u32(), self.buffer.get_u16(), self.buffer.get_u32());
+        let body = self.buffer.split_to(len).freeze();
+        if checksum(id, code, std::slice::from_ref(&body)) != stated {
+            return Err(RpcError::Malformed("a frame was damaged on its way".into()));
+        }
+        Ok(Frame { id, code, body })
     }
 
     async fn fill(&mut self, len: usize) -> Result<(), RpcError> {
         while self.buffer.len() < len {
-            if self.buffer.capacity() < len {
-                self.buffer.reserve((len - self.buffer.len()).max(READ_BYTES_MIN));
+            let (held, missing) = (self.buffer.len(), len - self.buffer.len());
+            if self.buffer.capacity() < held + missing.min(RESERVED_BYTES_MAX) {
+                self.buffer.reserve(missing.clamp(READ_BYTES_MIN, RESERVED_BYTES_MAX.max(held)));
             }
             if self.half.read_buf(&mut self.buffer).await? == 0 {
                 return Err(RpcError::closed());
@@ -112,6 +131,7 @@ impl Writer {
         header.put_u32(chunks.iter().map(Bytes::len).sum::<usize>().try_into().unwrap_or(u32::MAX));
         header.put_u32(id);
         header.put_u16(code);
+        header.put_u32(checksum(id, code, &chunks));
         self.queued.push(header.freeze());
         self.queued.extend(chunks.into_iter().filter(|chunk| !chunk.is_empty()));
     }
@@ -127,5 +147,25 @@ impl Writer {
             }
         }
         Ok(timeout(STALL_MAX, self.half.flush()).await??)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_frame_with_any_bit_flipped_is_refused() {
+        let mut sender = Wire::new(tokio::io::duplex(1).0).writer;
+        sender.queue(7, 3, vec!["ab".into(), "c".into()]);
+        let sent = sender.queued.concat();
+        for flipped in (0..sent.len() * 8).map(Some).chain([None]) {
+            let (mut bytes, (mut near, far)) = (sent.clone(), tokio::io::duplex(sent.len()));
+            flipped.inspect(|bit| bytes[bit / 8] ^= 1 << (bit % 8));
+            near.write_all(&bytes).await.unwrap();
+            drop(near);
+            let frame = Wire::new(far).reader.frame().await.ok().map(|it| (it.id, it.code, it.body));
+            assert_eq!(frame, flipped.is_none().then(|| (7, 3, "abc".into())), "bit {flipped:?}");
+        }
     }
 }

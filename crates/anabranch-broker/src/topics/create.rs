@@ -31,7 +31,8 @@ pub(crate) fn create(draft: &mut Draft, wanted: &CreatableTopic) -> Result<Arc<T
 /// Creates with the defaults those of `names` that are missing and can be created.
 pub(crate) async fn create_on_demand(node: &Node, mut names: Vec<&str>) {
     names.retain(|name| name::validate(name).is_ok());
-    if names.is_empty() {
+    // Without a controller the attempt would only keep the client from the leaders of its other topics.
+    if names.is_empty() || node.cluster.view().controller().is_none() {
         return;
     }
     names.sort_unstable();
@@ -48,6 +49,7 @@ pub(crate) async fn create_on_demand(node: &Node, mut names: Vec<&str>) {
 pub(crate) async fn ensure(node: &Node, name: &str) -> Result<Arc<Topic>, ErrorCode> {
     match node.metadata.image().topic(name).cloned() {
         Some(topic) => Ok(topic),
+        None if node.cluster.view().controller().is_none() => Err(ErrorCode::NOT_CONTROLLER),
         None => node.change_metadata(|draft| with_defaults(draft, name)).await?.map_err(|refusal| refusal.code),
     }
 }

@@ -38,7 +38,10 @@ impl<'a> Atlas<'a> {
     }
 
     pub(crate) fn brokers(&self) -> impl Iterator<Item = (NodeId, &Endpoint, &NodeInfo)> {
-        self.image.nodes().keys().filter_map(|&id| self.broker(id).map(|(endpoint, info)| (id, endpoint, info)))
+        // A client forgets the brokers that are not listed, so a node that is cut off would keep it from the majority.
+        let is_cut_off = self.view.alive().len() * 2 < self.image.nodes().len();
+        let listed = self.image.nodes().iter().filter(move |(id, _)| is_cut_off || self.broker(**id).is_some());
+        listed.filter_map(|(&id, info)| Some((id, info.endpoints.get(self.listener)?, info)))
     }
 
     /// Where admin clients are sent. Any node would do, so this one stands in while there is no controller.

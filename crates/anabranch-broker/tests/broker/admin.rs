@@ -141,7 +141,7 @@ async fn every_route_in_the_document_needs_a_superuser_but_readiness_and_metrics
         }
     }
     assert_eq!(open, ["GET /metrics", "GET /v1/status/ready"]);
-    assert_eq!(document["paths"].as_object().unwrap().len(), 19);
+    assert_eq!(document["paths"].as_object().unwrap().len(), 24);
     for reference in document.to_string().split("#/components/schemas/").skip(1) {
         assert!(document["components"]["schemas"][reference.split('"').next().unwrap()].is_object(), "{reference}");
     }
@@ -178,7 +178,7 @@ async fn the_one_broker_is_listed_and_healthy() {
     let healthy = json!({
         "is_healthy": true, "unhealthy_reasons": [], "controller_id": 7, "all_nodes": [7], "nodes_down": [],
         "leaderless_partitions": [], "under_replicated_partitions": [], "nodes_not_ready": [],
-        "leaderless_count": 0, "under_replicated_count": 0, "cluster_version": 1,
+        "leaderless_count": 0, "under_replicated_count": 0, "cluster_version": 1, "differing_topic_defaults": [],
     });
     assert_eq!(send(&broker, "", "GET /v1/cluster/health_overview").await, (200, healthy));
 }

@@ -315,7 +315,7 @@ async fn a_start_refuses_a_log_that_has_lost_its_vote() {
     std::fs::remove_file(directory.path().join("metadata/vote")).unwrap();
     let start = tokio::time::timeout(PATIENCE, anabranch_broker::Broker::start(config));
     let error = start.await.unwrap().unwrap_err().to_string();
-    assert!(error.ends_with("metadata cannot be used: its file \"vote\" is missing"), "{error}");
+    assert!(error.ends_with("metadata is damaged: its file \"vote\" is missing"), "{error}");
 }
 
 #[tokio::test]
