@@ -244,7 +244,7 @@ impl PartitionState {
 
     pub(super) fn holding(&self, key: PartitionKey) -> Holding {
         let Watermarks { start, end, .. } = self.watermarks;
-        Holding { key, offsets: start.0..end.0, horizon: self.cleaning.horizon().0, generation: 0 }
+        Holding { key, offsets: start.0..end.0, horizon: self.cleaning.horizon().0, generation: self.truncations }
     }
 
     pub(super) fn store(&self, key: PartitionKey) -> StoredPartition {

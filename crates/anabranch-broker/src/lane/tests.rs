@@ -167,6 +167,15 @@ fn too_many_producers_cost_the_half_that_has_been_idle_longest() {
     assert_eq!((producers.by_id.len(), producers.by_id.keys().next()), (50_001, Some(&50_000)));
 }
 
+#[test]
+fn a_checkpoint_tells_a_rebuild_that_a_partition_was_cut() {
+    let (key, mut state) = (PartitionKey(0), PartitionState::new(TOPIC, 0, 0, 0));
+    let generation = |state: &PartitionState| PartitionState::load(state.store(key)).1.holding(key).generation;
+    assert_eq!(generation(&state), 0);
+    state.cut(&Cut::default());
+    assert_eq!(generation(&state), 1);
+}
+
 fn transactional(producer: i64, epoch: i16, sequence: i32) -> Bytes {
     let mut edited = anabranch_protocol::batch::Batch::parse(batch(producer, sequence)).unwrap().edit();
     edited.set_producer(ProducerId(producer), epoch, sequence).set_transactional();

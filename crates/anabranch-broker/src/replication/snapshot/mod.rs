@@ -5,7 +5,8 @@
 //! entries that follow delete or supersede.
 //!
 //! **Invariant:** a copy is continued only from a source that has forgotten no tombstone, marker or aborted transaction
-//! beyond where the copy is compacted. Otherwise the partition is pulled from its start.
+//! beyond where the copy is compacted, and that has compacted all that the copy will count as compacted. Otherwise the
+//! partition is pulled from its start.
 
 mod intake;
 mod messages;

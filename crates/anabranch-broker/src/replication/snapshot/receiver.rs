@@ -16,7 +16,7 @@ use super::messages::{Offer, Page, Reply, Supply};
 use super::{Staged, TransferError, answer};
 use crate::blocking;
 use crate::replication::group::Core;
-use crate::replication::types::{LogId, Types, entry_id};
+use crate::replication::types::{LogId, Types, entry_id, log_id};
 use crate::replication::{Control, Mesh, format};
 use crate::rpc::{RpcError, Wire};
 
@@ -81,7 +81,7 @@ pub(in crate::replication) async fn receive(mesh: Arc<Mesh>, mut wire: Wire) -> 
     let vote = VoteOf::<Types>::from(vote);
     let mut own = core.raft.with_raft_state(|state| *state.vote_ref()).await.map_err(|_| RpcError::closed())?;
     if own.leader_id().term <= vote.leader_id().term {
-        has_room(&core).map_err(|error| RpcError::Refused(error.to_string()))?;
+        check_room(&core).map_err(|error| RpcError::Refused(error.to_string()))?;
         let (slot, eviction) = core.reception.evict().await;
         let taken = eviction.run_until_cancelled(take(&core, vote, slot, &mut wire)).await;
         own = taken.ok_or_else(RpcError::closed)?.map_err(|error| {
@@ -92,7 +92,7 @@ pub(in crate::replication) async fn receive(mesh: Arc<Mesh>, mut wire: Wire) -> 
     wire.writer.send_message(&Reply { vote: Some((&own).into()), wanted: Vec::new() }).await
 }
 
-fn has_room(core: &Core) -> Result<(), TransferError> {
+fn check_room(core: &Core) -> Result<(), TransferError> {
     if core.is_short_of_space() { Err(TransferError::Other("the disk is too full")) } else { Ok(()) }
 }
 
@@ -118,7 +118,7 @@ async fn take(
     *slot = Some(pulled);
     while let Some(Pulled { intake, .. }) = slot.as_ref().filter(|pulled| pulled.intake.partitions_left() > 0) {
         core.reception.partitions_left.store(intake.partitions_left(), Ordering::Relaxed);
-        has_room(core)?;
+        check_room(core)?;
         wire.writer.send_message(&Reply { vote: None, wanted: intake.wanted() }).await?;
         let Supply { parts } = timeout(SUPPLY_WAIT_MAX, wire.reader.message()).await.map_err(RpcError::from)??;
         stats.pulled_bytes.inc_by(parts.iter().map(|part| part.batches.len() as u64).sum());
@@ -136,7 +136,7 @@ async fn take(
     let intake = slot.take().ok_or(TransferError::Other("the rebuild was given up"))?.intake;
     let import = blocking::run(move || intake.finish()).await?;
     let meta = SnapshotMetaOf::<Types> {
-        last_log_id: Some(crate::replication::types::log_id(checkpoint.applied)),
+        last_log_id: Some(log_id(checkpoint.applied)),
         last_membership: format::decode_header(checkpoint.header.clone())?,
     };
     let snapshot = openraft::Snapshot { meta, snapshot: Some(Box::new(Staged { import, checkpoint, starts })) };
