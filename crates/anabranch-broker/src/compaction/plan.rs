@@ -57,7 +57,7 @@ impl Subject {
             delete_retention_ms: self.settings.delete_retention_ms,
         };
         let compacted_below = Offset(log.compacted(self.replica.key).below_offset);
-        self.replica.lock().cleaning.next_step(self.replica.key, compacted_below, limits, now_ms)
+        self.replica.lock().next_cleaning_step(self.replica.key, compacted_below, limits, now_ms)
     }
 
     /// Nothing from `horizon_max` on is to be forgotten, whatever the lane allows. Blocks.

@@ -62,6 +62,12 @@ pub(crate) struct CleaningStep {
     horizon: i64,
 }
 
+impl CleaningStep {
+    pub(super) fn leaving_the_horizon(self) -> Self {
+        Self { horizon: 0, ..self }
+    }
+}
+
 /// A topic's limits on a partition's [`Cleaning`].
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct CleaningLimits {
@@ -82,7 +88,7 @@ impl Cleaning {
     }
 
     /// What is due, if anything is, now that this node has compacted all below `compacted_below`.
-    pub(crate) fn next_step(
+    pub(super) fn next_step(
         &self,
         key: PartitionKey,
         compacted_below: Offset,

@@ -64,7 +64,7 @@ pub(super) struct LaneMachine {
     pub(super) log: Log,
     pub(super) directory: Arc<Directory>,
     pub(super) replicas: HashMap<PartitionKey, Arc<Replica>>,
-    pub(super) next_key: u64,
+    next_key: u64,
     /// The latest on which a command was decided.
     pub(super) metadata_version: u64,
     pub(super) changed: HashSet<PartitionKey>,
@@ -145,16 +145,21 @@ impl LaneMachine {
             let topic = new.topic.get();
             for (index, epoch_base) in new.indexes.into_iter().zip(new.epoch_bases) {
                 if self.directory.read().get(&topic).is_none_or(|replicas| !replicas.contains_key(&index)) {
-                    let key = PartitionKey(self.next_key);
-                    self.next_key += 1;
-                    self.insert(key, PartitionState::new(topic, index, create.created_in, epoch_base));
-                    self.changed.insert(key);
+                    self.add(PartitionState::new(topic, index, create.created_in, epoch_base));
                 }
             }
         }
     }
 
-    pub(super) fn insert(&mut self, key: PartitionKey, state: PartitionState) -> Arc<Replica> {
+    /// Under a new key.
+    pub(super) fn add(&mut self, state: PartitionState) -> Arc<Replica> {
+        let key = PartitionKey(self.next_key);
+        self.next_key += 1;
+        self.changed.insert(key);
+        self.insert(key, state)
+    }
+
+    fn insert(&mut self, key: PartitionKey, state: PartitionState) -> Arc<Replica> {
         let (topic, index) = (state.topic, state.index);
         let replica = Arc::new(Replica::new(key, state));
         self.directory.write().entry(topic).or_default().insert(index, replica.clone());
@@ -191,10 +196,9 @@ impl LaneMachine {
 
     fn clean(&mut self, clean: Clean) {
         for step in clean.steps {
-            let staying = self.replicas.get(&PartitionKey(step.key)).filter(|it| it.lock().passage.is_none());
-            let Some(replica) = staying else { continue };
-            replica.lock().clean(&step, clean.now_ms);
-            self.forget_compacted(replica);
+            let Some(replica) = self.open(PartitionKey(step.key)).cloned() else { continue };
+            replica.lock().clean(step, clean.now_ms);
+            self.forget_compacted(&replica);
             self.changed.insert(replica.key);
         }
     }

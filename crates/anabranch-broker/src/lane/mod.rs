@@ -38,7 +38,7 @@ use self::digest::{Digest, Digests};
 use self::machine::{Directory, LaneMachine};
 pub(crate) use self::marker::{Incarnation, Marker};
 pub(crate) use self::moving::{AlignStep, Passage, Role};
-pub(crate) use self::parcel::{Order, Parcel};
+pub(crate) use self::parcel::{Label, Order, Parcel};
 pub(crate) use self::producers::{Behind, SequenceError, Standing, Verified};
 pub(crate) use self::rejoin::{Cut, Haul, Parting};
 pub(crate) use self::replica::Replica;

@@ -1,6 +1,7 @@
 //! A partition on its way from one lane to another: the commands by which it leaves one and arrives in the other.
 //!
 //! **Invariant:** a replica that arrives, or is sealed, takes no writes and is not served.
+//! **Invariant:** a replica that has arrived whole takes only a parcel that was ordered since.
 //! **Invariant:** a command that was decided on an older version of the metadata than the lane has seen does nothing.
 //! **Invariant:** a field number keeps its meaning for ever.
 
@@ -82,9 +83,21 @@ impl PartitionState {
         self.passage == role.passage && (self.arrives() || self.epoch_base >= role.epoch_base)
     }
 
+    /// For any role but that of a replica that arrives.
+    fn take_role(&mut self, role: Role) {
+        self.epoch_base = if self.arrives() { role.epoch_base } else { role.epoch_base.max(self.epoch_base) };
+        (self.passage, self.provenance, self.whole_under) = (role.passage, None, None);
+    }
+
+    /// Whether it is as it was when `parcel` was ordered.
+    fn expects(&self, parcel: &Parcel) -> bool {
+        self.arrives() && self.watermarks.end.0 == parcel.from && self.whole_under == parcel.whole_under
+    }
+
     fn adopt(&mut self, whole: Whole) {
         let (_, mut state) = Self::load(whole.partition);
-        (state.created_in, state.passage, state.provenance) = (self.created_in, self.passage, self.provenance);
+        (state.created_in, state.passage) = (self.created_in, self.passage);
+        (state.provenance, state.whole_under) = (self.provenance, Some(whole.seal));
         // What the old replica has compacted since it was read, this one has not.
         state.cleaning.forget_marks();
         state.aborted = std::mem::take(&mut self.aborted);
@@ -118,11 +131,7 @@ impl LaneMachine {
                     self.begin_arrival(topic, index, passage);
                 }
                 (Some(role), Some(replica)) => {
-                    let mut state = replica.lock();
-                    let floor = if state.arrives() { i64::MIN } else { state.epoch_base };
-                    (state.epoch_base, state.passage, state.provenance) =
-                        (role.epoch_base.max(floor), role.passage, None);
-                    drop(state);
+                    replica.lock().take_role(role);
                     self.changed.insert(replica.key);
                     replica.wake();
                 }
@@ -152,7 +161,7 @@ impl LaneMachine {
     fn unpack(&mut self, parcel: Parcel, extents: Vec<Extent>) -> Option<Appended> {
         let mut replica = self.replicas.get(&PartitionKey(parcel.key))?.clone();
         let state = replica.lock();
-        let passage = state.passage.filter(|passage| passage.arrives && state.watermarks.end.0 == parcel.from)?;
+        let passage = state.passage.filter(|_| state.expects(&parcel))?;
         let (topic, index) = (state.topic, state.index);
         drop(state);
         if parcel.is_anew {
@@ -162,7 +171,8 @@ impl LaneMachine {
         }
         let mut state = replica.lock();
         self.log.record(extents.into_iter().map(|extent| (replica.key, extent)));
-        (state.watermarks.end, state.provenance) = (Offset(parcel.through), Some(parcel.provenance));
+        state.watermarks.end = Offset(parcel.through);
+        (state.provenance, state.whole_under) = (Some(parcel.provenance), None);
         if let Some(whole) = parcel.whole {
             state.adopt(whole);
         }
@@ -178,10 +188,7 @@ impl LaneMachine {
         self.remove(topic, index);
         let mut state = PartitionState::new(topic, index, self.metadata_version, 0);
         state.passage = Some(passage);
-        let key = PartitionKey(self.next_key);
-        self.next_key += 1;
-        self.changed.insert(key);
-        self.insert(key, state)
+        self.add(state)
     }
 
     fn remove(&mut self, topic: TopicId, index: i32) {

@@ -31,7 +31,10 @@ pub(crate) struct Order {
     #[prost(int64, tag = 5)]
     pub(crate) from: i64,
     #[prost(message, optional, tag = 6)]
-    provenance: Option<Provenance>,
+    pub(super) provenance: Option<Provenance>,
+    /// The seal under which the new replica is whole already, if it is.
+    #[prost(uint64, optional, tag = 7)]
+    pub(crate) whole_under: Option<u64>,
 }
 
 /// Tells whether the batches up to some offset can be continued from a given replica.
@@ -51,21 +54,24 @@ pub(super) struct Provenance {
 /// The answer to an [`Order`], without its batches.
 #[derive(Message)]
 pub(crate) struct Parcel {
+    /// This and the next two are the order's.
     #[prost(uint64, tag = 1)]
-    pub(crate) key: u64,
+    pub(super) key: u64,
     #[prost(int64, tag = 2)]
     pub(super) from: i64,
+    #[prost(uint64, optional, tag = 11)]
+    pub(super) whole_under: Option<u64>,
     /// Whether it replaces what the new replica holds.
     #[prost(bool, tag = 3)]
     pub(super) is_anew: bool,
     /// The new replica's end once it has the parcel.
     #[prost(int64, tag = 4)]
-    pub(crate) through: i64,
+    pub(super) through: i64,
     /// The old replica's.
     #[prost(int64, tag = 5)]
     pub(super) start: i64,
     #[prost(int64, tag = 6)]
-    pub(crate) end: i64,
+    end: i64,
     #[prost(message, required, tag = 7)]
     pub(super) provenance: Provenance,
     #[prost(uint32, repeated, tag = 8)]
@@ -80,17 +86,29 @@ pub(crate) struct Parcel {
 #[derive(Message)]
 pub(super) struct Whole {
     #[prost(uint64, tag = 1)]
-    seal: u64,
+    pub(super) seal: u64,
     #[prost(message, required, tag = 2)]
     pub(super) partition: StoredPartition,
     #[prost(message, repeated, tag = 3)]
     pub(super) aborted: Vec<StoredAborted>,
 }
 
+/// What a [`Parcel`] does for the new replica.
+#[derive(Clone, Copy)]
+pub(crate) struct Label {
+    pub(crate) key: u64,
+    pub(crate) is_anew: bool,
+    /// Where the new replica then ends, and where the old one does.
+    pub(crate) through: i64,
+    pub(crate) end: i64,
+    /// The seal under which it is then whole, if it is.
+    pub(crate) seal: Option<u64>,
+}
+
 impl Parcel {
-    /// The seal under which it completes the new replica, if it does.
-    pub(crate) fn seal(&self) -> Option<u64> {
-        self.whole.as_ref().map(|whole| whole.seal)
+    pub(crate) fn label(&self) -> Label {
+        let seal = self.whole.as_ref().map(|whole| whole.seal);
+        Label { key: self.key, is_anew: self.is_anew, through: self.through, end: self.end, seal }
     }
 }
 
@@ -100,7 +118,8 @@ impl Replica {
         let state = self.lock();
         state.passage.filter(|passage| passage.arrives && passage.move_id == move_id)?;
         let (topic, index, from) = (state.topic.into(), state.index, state.watermarks.end.0);
-        Some(Order { topic, index, move_id, key: self.key.0, from, provenance: state.provenance })
+        let (provenance, whole_under) = (state.provenance, state.whole_under);
+        Some(Order { topic, index, move_id, key: self.key.0, from, provenance, whole_under })
     }
 }
 
@@ -132,11 +151,12 @@ impl Lane {
         drop(state);
         let continues = (start + 1..=end).contains(&order.from)
             && order.provenance == Some(provenance(&epochs, horizon, compacted, order.from));
-        let (located, through) =
-            self.locate(replica.key, if continues { order.from } else { start }, end, bytes_max)?;
+        let from = if continues { order.from } else { start };
+        let (located, through) = self.locate(replica.key, from, end, bytes_max)?;
         let mut parcel = Parcel {
             key: order.key,
             from: order.from,
+            whole_under: order.whole_under,
             is_anew: !continues && order.from > 0,
             through,
             start,
@@ -149,14 +169,15 @@ impl Lane {
         let len_before = out.len();
         anabranch_log::read(&located, out)?;
 
+        // The replica was not locked while it was read, so it may have been cut, compacted, sealed or replaced.
         let state = replica.lock();
         parcel.whole = passage.seal.filter(|_| through == end).map(|seal| Whole {
             seal,
             partition: state.store(replica.key),
             aborted: state.aborted.store_all(),
         });
-        let (is_unchanged, epochs) =
-            (state.passage == Some(passage) && state.watermarks.end.0 >= through, state.epochs.clone());
+        let is_unchanged = state.passage == Some(passage) && state.watermarks.end.0 >= through;
+        let epochs = state.epochs.clone();
         drop(state);
         let is_sound = is_unchanged
             && parcel.provenance == provenance(&epochs, horizon, compacted_below(), through)

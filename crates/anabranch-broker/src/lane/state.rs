@@ -13,7 +13,7 @@ use anabranch_protocol::{ErrorCode, LeaderEpoch, Offset, ProducerId, TopicId};
 use prost::Message;
 
 use super::aborted::AbortedList;
-use super::cleaning::{Cleaning, CleaningStep};
+use super::cleaning::{Cleaning, CleaningLimits, CleaningStep};
 use super::copy::Shadowing;
 use super::epochs::Epochs;
 use super::parcel::Provenance;
@@ -107,6 +107,8 @@ pub(crate) struct PartitionState {
     pub(super) passage: Option<Passage>,
     /// Of the batches that have arrived so far.
     pub(super) provenance: Option<Provenance>,
+    /// The seal under which it has arrived whole, until it is opened or takes another parcel.
+    pub(super) whole_under: Option<u64>,
 }
 
 pub(crate) fn leader_epoch(term: Term, base: i64) -> LeaderEpoch {
@@ -129,6 +131,7 @@ impl PartitionState {
             rescued: Rescued::default(),
             passage: None,
             provenance: None,
+            whole_under: None,
             aborted: AbortedList::default(),
         }
     }
@@ -230,8 +233,24 @@ impl PartitionState {
         self.producers.last_batches()
     }
 
-    pub(super) fn clean(&mut self, step: &CleaningStep, now_ms: i64) {
-        self.cleaning.apply(step, self.watermarks.end, now_ms);
+    /// What is due, if anything is, now that this node has compacted all below `compacted_below`.
+    pub(crate) fn next_cleaning_step(
+        &self,
+        key: PartitionKey,
+        compacted_below: Offset,
+        mut limits: CleaningLimits,
+        now_ms: i64,
+    ) -> Option<CleaningStep> {
+        if self.passage.is_some() {
+            limits.delete_retention_ms = i64::MAX;
+        }
+        self.cleaning.next_step(key, compacted_below, limits, now_ms)
+    }
+
+    pub(super) fn clean(&mut self, step: CleaningStep, now_ms: i64) {
+        // The step may have been decided before the move began.
+        let step = if self.passage.is_some() { step.leaving_the_horizon() } else { step };
+        self.cleaning.apply(&step, self.watermarks.end, now_ms);
     }
 
     /// Drops the aborted transactions that this replica, compacted this far, may forget. Gives the offset below which
@@ -261,6 +280,7 @@ impl PartitionState {
             producers: self.producers.by_id.clone(),
             passage: self.passage,
             provenance: self.provenance,
+            whole_under: self.whole_under,
             shadowing: Some(self.shadowing.clone()).filter(|shadowing| *shadowing != Shadowing::default()),
             truncations: self.truncations,
             rescued: Some(self.rescued).filter(|rescued| *rescued != Rescued::default()),
@@ -281,6 +301,7 @@ impl PartitionState {
             producers: stored.producers.into(),
             passage: stored.passage,
             provenance: stored.provenance,
+            whole_under: stored.whole_under,
             shadowing: stored.shadowing.unwrap_or_default(),
             truncations: stored.truncations,
             rescued: stored.rescued.unwrap_or_default(),
@@ -316,6 +337,8 @@ pub(super) struct StoredPartition {
     passage: Option<Passage>,
     #[prost(message, optional, tag = 14)]
     provenance: Option<Provenance>,
+    #[prost(uint64, optional, tag = 15)]
+    whole_under: Option<u64>,
     #[prost(message, required, tag = 20)]
     cleaning: Cleaning,
     #[prost(message, optional, tag = 21)]

@@ -1,6 +1,7 @@
 //! A whole lane, Raft and log included, on a simulated disk.
 
 mod copies;
+mod moves;
 
 use anabranch_log::{Options, SimulatedDisk};
 use anabranch_protocol::batch::{BatchBuilder, Batches};

@@ -51,6 +51,11 @@ impl Topic {
         self.pinned.contains(&index) || self.moves.get(&index).is_some_and(|it| it.pins)
     }
 
+    /// Has the old lane take no more writes, from this version of the metadata on.
+    pub(crate) fn seal(&mut self, index: i32, version: u64) {
+        self.moves.entry(index).and_modify(|it| it.seal = Some(version));
+    }
+
     /// Has the old lane take writes again. The epoch rises, since a coordinator must not build on what was refused.
     pub(crate) fn lift_seal(&mut self, index: i32) {
         if self.moves.get_mut(&index).and_then(|it| it.seal.take()).is_some() {

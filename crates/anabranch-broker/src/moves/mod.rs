@@ -9,8 +9,11 @@
 //!
 //! **Invariant:** at most one lane serves a partition. The new one opens only after the switch, and the old one reopens
 //! only once the seal is lifted, which rules the switch out.
+//! **Invariant:** a new replica that is whole under a seal is left alone until that seal is known to be lifted, since a
+//! switch may be on its way.
 
 mod balance;
+mod chase;
 mod chores;
 mod decommission;
 mod mover;

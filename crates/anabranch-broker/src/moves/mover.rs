@@ -9,15 +9,17 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anabranch_protocol::TopicId;
+use bytes::Bytes;
 use foldhash::HashMap;
 use tokio::time::{sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::source::{Pull, RECONCILE_WAIT_MAX, Shipment};
-use crate::lane::{Lane, Order};
+use super::chase::{Chase, Step};
+use super::source::{Pull, RECONCILE_WAIT_MAX, Shipment, shipment_bytes_max};
+use crate::lane::{Lane, Order, Parcel};
 use crate::metadata::{Draft, Image, LaneId, Move, Topic};
 use crate::node::Node;
-use crate::replication::Term;
+use crate::replication::{Shortfall, Term};
 
 /// That a node pulls on at once. Each holds one shipment.
 const ROUTES_MAX: usize = 16;
@@ -37,6 +39,7 @@ struct Route {
     term: Term,
 }
 
+/// A partition and its move, as one image has them.
 #[derive(Clone, Copy)]
 struct Traveller {
     topic: TopicId,
@@ -44,11 +47,29 @@ struct Traveller {
     under_way: Move,
 }
 
+/// Names one move of one partition.
+type Journey = (TopicId, i32, u64);
+
 impl Traveller {
-    /// Names this move of this partition.
-    fn key(&self) -> (TopicId, i32, u64) {
+    fn journey(&self) -> Journey {
         (self.topic, self.index, self.under_way.id)
     }
+
+    /// Whether the new replica is whole under the present seal, and so needs only the switch.
+    fn has_arrived(&self, order: &Order) -> bool {
+        order.whole_under.is_some() && order.whole_under == self.under_way.seal
+    }
+}
+
+/// The partitions of one round, and what each new replica lacks.
+type Wave = Vec<(Traveller, Order)>;
+
+/// A wave has only the most urgent of a route's partitions.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Urgency {
+    Throttled,
+    PastBacklog,
+    Sealed,
 }
 
 /// Runs for ever.
@@ -60,7 +81,7 @@ pub(super) async fn run(node: &Arc<Node>) -> Infallible {
         tasks.retain(|route, _| routes.contains(route));
         for route in routes {
             if tasks.len() < ROUTES_MAX && !tasks.contains_key(&route) {
-                let mover = Mover { node: node.clone(), route, backlogs: HashMap::default() };
+                let mover = Mover { node: node.clone(), route, chases: HashMap::default() };
                 tasks.insert(route, AbortOnDropHandle::new(tokio::spawn(mover.run())));
             }
         }
@@ -81,20 +102,28 @@ fn routes(node: &Node) -> Vec<Route> {
     }
     let passable = is_sealed.into_iter().filter_map(|((from, to), is_sealed)| {
         let lane = node.partitions.lane(to)?;
-        // As with Kafka, a move waits for every replica that it adds.
-        let in_sync = lane.group().in_sync();
-        let is_there = |replica| image.replicas(from).contains(replica) || in_sync.iter().any(|it| it.node == *replica);
-        let is_ready = is_sealed || (view.leader(from).is_some() && image.replicas(to).iter().all(is_there));
-        is_ready.then_some((!is_sealed, Route { from, to, term: lane.serving_term()? }))
+        let route = Route { from, to, term: lane.serving_term()? };
+        let has_room = !view.full().any(|full| image.replicas(to).contains(&full));
+        let is_ready = view.leader(from).is_some() && has_room && has_its_replicas(node, route, &lane);
+        (is_sealed || is_ready).then_some((!is_sealed, route))
     });
     passable.collect::<BTreeSet<_>>().into_iter().map(|(_, route)| route).collect()
+}
+
+/// Whether the new lane's replicas are in sync. As with Kafka, a move waits for each that it adds. It also waits for
+/// each that it keeps, which is about to delete its old copy, unless that is down.
+fn has_its_replicas(node: &Node, route: Route, lane: &Lane) -> bool {
+    let (image, view, in_sync) = (node.metadata.image(), node.cluster.view(), lane.group().in_sync());
+    image.replicas(route.to).iter().all(|&replica| {
+        let is_excused = image.replicas(route.from).contains(&replica) && !view.is_alive(replica);
+        replica == node.id || is_excused || in_sync.iter().any(|it| it.node == replica)
+    })
 }
 
 struct Mover {
     node: Arc<Node>,
     route: Route,
-    /// Where each partition ended when it was first seen.
-    backlogs: HashMap<(TopicId, i32, u64), i64>,
+    chases: HashMap<Journey, Chase>,
 }
 
 impl Mover {
@@ -112,76 +141,135 @@ impl Mover {
 
     /// Pulls one shipment, and seals or switches what that allows. Says whether it got anywhere.
     async fn round(&mut self) -> Option<bool> {
-        let (node, route, image) = (self.node.clone(), self.route, self.node.metadata.image());
-        let _ = timeout(RECONCILE_WAIT_MAX, node.partitions.reconciled(image.version())).await;
-        let lane = node.partitions.lane(route.to)?;
-        let (wave, is_throttled) = self.wave(&image, &lane);
-        let orders: Vec<_> = wave.iter().map(|(_, order)| order.clone()).collect();
-        let bytes_max = node.mesh.recovery.chunk_bytes() as u64;
-        let source = node.cluster.view().last_leader(route.from).filter(|_| !orders.is_empty())?.node;
-        let pull = Pull { lane: route.from.0, version: image.version(), orders, bytes_max, is_throttled };
-        let Shipment { term, parcels, batches } = node.peers.call(source, &pull).await.ok()?;
-        if parcels.is_empty() || !node.partitions.admits(batches.len(), &image) {
-            return None;
-        }
-        if is_throttled && !batches.is_empty() {
-            node.mesh.recovery.receiving(batches.len()).await;
-        }
+        let image = self.node.metadata.image();
+        let _ = timeout(RECONCILE_WAIT_MAX, self.node.partitions.reconciled(image.version())).await;
+        let lane = self.node.partitions.lane(self.route.to)?;
+        let (wave, urgency) = self.wave(&image, &lane)?;
+        let is_throttled = urgency == Urgency::Throttled;
+        let (arrived, wave): (Wave, Wave) = wave.into_iter().partition(|(it, order)| it.has_arrived(order));
+        let mut due: Vec<_> = arrived.into_iter().map(|(traveller, _)| (traveller, Step::Switch)).collect();
 
-        let by_key: HashMap<_, _> = wave.iter().map(|(traveller, order)| (order.key, (traveller, order))).collect();
-        let labels: Vec<_> = parcels.iter().map(|it| (it.key, it.through, it.end, it.seal())).collect();
-        let outcomes = lane.receive(route.term, parcels, batches).await.ok()?;
-        let (mut has_advanced, mut due) = (false, Vec::new());
-        for ((key, through, end, seal), _) in labels.into_iter().zip(outcomes).filter(|(_, it)| it.is_ok()) {
-            let &(traveller, order) = by_key.get(&key)?;
-            has_advanced |= through != order.from;
-            self.backlogs.entry(traveller.key()).or_insert(end);
-            due.extend((through == end && seal == traveller.under_way.seal).then_some(*traveller));
+        // Even without orders it is asked, for its term.
+        let Shipment { term, parcels, batches } = self.pull(&image, &wave, is_throttled).await?;
+        let source_term = Term(term?);
+        let mut has_advanced = false;
+        if !parcels.is_empty() && self.admit(&image, &lane, batches.len(), is_throttled).await {
+            has_advanced = self.receive(&lane, &wave, parcels, batches, &mut due).await?;
         }
-        if !due.is_empty() {
-            let source_term = node.cluster.view().last_leader(route.from).map_or(term, |it| it.term.0.max(term));
-            node.metadata.change(|draft| advance(draft, &due, Term(source_term), route.term)).await.ok()?;
-        }
-        Some(has_advanced || !due.is_empty())
+        Some(self.carry_out(&lane, due, source_term).await? || has_advanced)
     }
 
-    /// What to pull next, and whether under the throttle: sealed partitions, else those past their backlog, else all.
-    fn wave(&mut self, image: &Image, lane: &Lane) -> (Vec<(Traveller, Order)>, bool) {
+    /// What to pull next, if anything.
+    fn wave(&mut self, image: &Image, lane: &Lane) -> Option<(Wave, Urgency)> {
         let mut moves = image.moves();
         moves.retain(|(topic, index, it)| it.to() == self.route.to && topic.lane(*index) == Some(self.route.from));
         moves.sort_by_key(|(_, _, under_way)| (under_way.seal.is_none(), under_way.id));
         let order = |(topic, index, under_way): (&Arc<Topic>, i32, Move)| {
             let order = lane.any_replica(topic.id, index)?.order(under_way.id)?;
-            Some((Traveller { topic: topic.id, index, under_way }, order))
+            // An image that is older than a seal cannot tell whether that was lifted.
+            let is_informed = order.whole_under.is_none_or(|seal| seal <= image.version());
+            is_informed.then_some((Traveller { topic: topic.id, index, under_way }, order))
         };
-        let mut wave: Vec<_> = moves.into_iter().filter_map(order).take(WAVE_MAX).collect();
-        let known = wave.iter().filter_map(|(it, _)| Some((it.key(), *self.backlogs.get(&it.key())?)));
-        self.backlogs = known.collect();
+        let mut wave: Wave = moves.into_iter().filter_map(order).take(WAVE_MAX).collect();
+        let known = wave.iter().filter_map(|(it, _)| Some((it.journey(), *self.chases.get(&it.journey())?)));
+        self.chases = known.collect();
 
-        let urgency = |(traveller, order): &(Traveller, Order)| {
-            let is_past_backlog = self.backlogs.get(&traveller.key()).is_some_and(|&end| order.from >= end);
-            (traveller.under_way.seal.is_some(), traveller.under_way.seal.is_some() || is_past_backlog)
-        };
-        let highest = wave.iter().map(urgency).max().unwrap_or_default();
-        wave.retain(|it| urgency(it) == highest);
-        (wave, !highest.1)
+        let highest = wave.iter().map(|(traveller, order)| self.urgency(traveller, order)).max()?;
+        wave.retain(|(traveller, order)| self.urgency(traveller, order) == highest);
+        Some((wave, highest))
+    }
+
+    fn urgency(&self, traveller: &Traveller, order: &Order) -> Urgency {
+        match self.chases.get(&traveller.journey()) {
+            _ if traveller.under_way.seal.is_some() => Urgency::Sealed,
+            Some(chase) if chase.is_past_backlog(order.from) => Urgency::PastBacklog,
+            _ => Urgency::Throttled,
+        }
+    }
+
+    async fn pull(&self, image: &Image, wave: &[(Traveller, Order)], is_throttled: bool) -> Option<Shipment> {
+        let source = self.node.cluster.view().last_leader(self.route.from)?.node;
+        let orders = wave.iter().map(|(_, order)| order.clone()).collect();
+        let bytes_max = shipment_bytes_max(&self.node, is_throttled) as u64;
+        let pull = Pull { lane: self.route.from.0, version: image.version(), orders, bytes_max, is_throttled };
+        self.node.peers.call(source, &pull).await.ok()
+    }
+
+    /// Waits until the rates of the new lane's nodes allow `bytes`, and says whether their disks do.
+    async fn admit(&self, image: &Image, lane: &Lane, bytes: usize, is_throttled: bool) -> bool {
+        if is_throttled && bytes > 0 {
+            tokio::join!(self.node.mesh.recovery.receiving(bytes), lane.group().await_turns(bytes));
+        }
+        self.node.has_room_for(self.route.to) && self.node.partitions.admits(bytes, image)
+    }
+
+    /// Gives a shipment to the new lane, and adds the steps that follow to `due`. Says whether any replica got further.
+    async fn receive(
+        &mut self,
+        lane: &Lane,
+        wave: &[(Traveller, Order)],
+        parcels: Vec<Parcel>,
+        batches: Bytes,
+        due: &mut Vec<(Traveller, Step)>,
+    ) -> Option<bool> {
+        let labels: Vec<_> = parcels.iter().map(Parcel::label).collect();
+        let outcomes = lane.receive(self.route.term, parcels, batches).await.ok()?;
+        let by_key: HashMap<_, _> =
+            wave.iter().map(|(traveller, order)| (order.key, (*traveller, order.from))).collect();
+        let mut has_advanced = false;
+        for (label, _) in labels.into_iter().zip(outcomes).filter(|(_, outcome)| outcome.is_ok()) {
+            let &(traveller, from) = by_key.get(&label.key)?;
+            has_advanced |= label.through != from;
+            let chase = self.chases.entry(traveller.journey()).or_insert(Chase::new(label.end));
+            due.extend(chase.after(label, traveller.under_way.seal).map(|step| (traveller, step)));
+        }
+        Some(has_advanced)
+    }
+
+    /// Takes the steps once the new lane's replicas hold all that it has received. If they cannot, it lifts the seals
+    /// instead. Says whether there was anything to do.
+    async fn carry_out(&self, lane: &Lane, mut due: Vec<(Traveller, Step)>, source_term: Term) -> Option<bool> {
+        let (node, route) = (&self.node, self.route);
+        if !due.is_empty() && !self.is_held_by_all(lane).await? {
+            due.retain(|(_, step)| *step != Step::Seal);
+            due.iter_mut().for_each(|(_, step)| *step = Step::Unseal);
+        }
+        if due.is_empty() {
+            return Some(false);
+        }
+        let source_term =
+            node.cluster.view().last_leader(route.from).map_or(source_term, |it| it.term.max(source_term));
+        node.metadata.change(|draft| advance(draft, &due, source_term, route.term)).await.ok()?;
+        Some(true)
+    }
+
+    /// `None` if this node no longer leads the lane.
+    async fn is_held_by_all(&self, lane: &Lane) -> Option<bool> {
+        let in_sync = lane.group().in_sync().len();
+        match lane.group().held_by(self.route.term, in_sync).await {
+            Ok(()) => Some(has_its_replicas(&self.node, self.route, lane)),
+            Err(Shortfall::TooFewInSync) => Some(false),
+            Err(Shortfall::NotLeader) => None,
+        }
     }
 }
 
-/// Seals each of `due`, or switches it if it is sealed, unless its move has changed meanwhile.
-fn advance(draft: &mut Draft, due: &[Traveller], source_term: Term, target_term: Term) {
+/// Takes each step, unless its move has changed meanwhile.
+fn advance(draft: &mut Draft, due: &[(Traveller, Step)], source_term: Term, target_term: Term) {
     let mut changed = HashMap::<TopicId, Topic>::default();
-    for &Traveller { topic, index, under_way } in due {
+    for &(Traveller { topic, index, under_way }, step) in due {
         let is_current = |it: &Move| (it.id, it.seal) == (under_way.id, under_way.seal);
         let Some(present) = draft.topic_by_id(topic).filter(|it| it.moves.get(&index).is_some_and(is_current)) else {
             continue;
         };
         let topic = changed.entry(topic).or_insert_with(|| Topic::clone(present));
-        if under_way.seal.is_some() {
-            let epoch = source_term.0 as i64 + topic.epoch_bases[index as usize] + EPOCH_LEAP;
-            topic.finish_move(index, epoch - target_term.0 as i64);
-        } else {
-            topic.moves.entry(index).and_modify(|it| it.seal = Some(draft.version() + 1));
+        match step {
+            Step::Seal => topic.seal(index, draft.version() + 1),
+            Step::Unseal => topic.lift_seal(index),
+            Step::Switch => {
+                let epoch = source_term.0 as i64 + topic.epoch_bases[index as usize] + EPOCH_LEAP;
+                topic.finish_move(index, epoch - target_term.0 as i64);
+            }
         }
     }
     changed.values().for_each(|topic| draft.set_topic(topic));

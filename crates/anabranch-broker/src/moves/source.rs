@@ -19,6 +19,8 @@ use crate::rpc::Call;
 pub(super) const RECONCILE_WAIT_MAX: Duration = Duration::from_millis(100);
 /// After this the caller gets nothing, and asks again.
 const THROTTLE_WAIT_MAX: Duration = Duration::from_secs(5);
+/// Shipments go one at a time, so they must be large to gain on producers.
+const UNTHROTTLED_BYTES_MAX: usize = 8 << 20;
 
 #[derive(Message)]
 pub(super) struct Pull {
@@ -39,8 +41,8 @@ pub(super) struct Pull {
 /// Empty if the node does not lead the lane.
 #[derive(Message)]
 pub(super) struct Shipment {
-    #[prost(uint64, tag = 1)]
-    pub(super) term: u64,
+    #[prost(uint64, optional, tag = 1)]
+    pub(super) term: Option<u64>,
     #[prost(message, repeated, tag = 2)]
     pub(super) parcels: Vec<Parcel>,
     #[prost(bytes = "bytes", tag = 3)]
@@ -53,6 +55,11 @@ impl Call for Pull {
     type Response = Shipment;
 }
 
+/// How much this node sends or takes at once.
+pub(super) fn shipment_bytes_max(node: &Node, is_throttled: bool) -> usize {
+    if is_throttled { node.mesh.recovery.chunk_bytes() } else { UNTHROTTLED_BYTES_MAX }
+}
+
 pub(super) async fn answer_pull(node: Arc<Node>, pull: Pull) -> Shipment {
     ship(&node, pull).await.unwrap_or_default()
 }
@@ -61,7 +68,7 @@ async fn ship(node: &Node, pull: Pull) -> Option<Shipment> {
     let _ = timeout(RECONCILE_WAIT_MAX, node.partitions.reconciled(pull.version)).await;
     let lane = node.partitions.lane(LaneId(pull.lane))?;
     let (term, directory) = (lane.serving_term()?, node.mesh.id().directory);
-    let bytes_max = node.mesh.recovery.chunk_bytes().min(pull.bytes_max as usize);
+    let bytes_max = shipment_bytes_max(node, pull.is_throttled).min(pull.bytes_max as usize);
     let (parcels, batches) = blocking::run({
         let lane = lane.clone();
         move || pack(&lane, &pull.orders, directory, bytes_max)
@@ -72,7 +79,7 @@ async fn ship(node: &Node, pull: Pull) -> Option<Shipment> {
     if pull.is_throttled && !batches.is_empty() {
         timeout(THROTTLE_WAIT_MAX, node.mesh.recovery.sending(batches.len())).await.ok()?;
     }
-    Some(Shipment { term: term.0, parcels, batches })
+    Some(Shipment { term: Some(term.0), parcels, batches })
 }
 
 fn pack(lane: &Lane, orders: &[Order], directory: u64, bytes_max: usize) -> (Vec<Parcel>, Bytes) {

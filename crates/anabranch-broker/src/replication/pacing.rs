@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anabranch_protocol::NodeId;
+use futures_util::future::join_all;
 use openraft::raft::AppendEntriesRequest;
 use prost::Message;
 use tokio::time::sleep;
@@ -35,6 +36,16 @@ impl Call for Permit {
 
 pub(super) async fn permit(mesh: Arc<Mesh>, permit: Permit) {
     mesh.recovery.receiving(permit.bytes as usize).await;
+}
+
+impl Control {
+    /// As the leader, resolves when `bytes` that are not new may go to every follower that keeps up.
+    pub(crate) async fn await_turns(&self, bytes: usize) {
+        let (own, mut followers) = (self.0.mesh.id(), self.keeping_up());
+        followers.retain(|&id| id != own);
+        let turns: Vec<_> = followers.into_iter().map(|id| wait(&self.0, id.node, bytes)).collect();
+        join_all(turns).await;
+    }
 }
 
 /// Resolves when `bytes` may go to `node`. The metadata is small, and all else waits for it.

@@ -35,7 +35,7 @@ impl TestCluster {
         self.partitions(topic).await.iter().map(|partition| partition.leader_id.0).collect()
     }
 
-    async fn metric(&self, id: usize, name: &str) -> u64 {
+    pub(crate) async fn metric(&self, id: usize, name: &str) -> u64 {
         let (mut stream, mut text) = (TcpStream::connect(self.broker(id).admin_addr()).await.unwrap(), String::new());
         stream.write_all(b"GET /metrics HTTP/1.0\r\n\r\n").await.unwrap();
         stream.read_to_string(&mut text).await.unwrap();
