@@ -8,7 +8,7 @@ use anabranch_protocol::NodeId;
 use prost::Message;
 
 use super::record::Fact;
-use super::{Draft, Image};
+use super::{Configs, Draft, Image};
 use crate::raft_id::{RaftId, StoredId};
 
 /// Kept in memory as it is stored.
@@ -53,8 +53,13 @@ impl Draft {
         });
     }
 
+    /// A new node may take its id, and must inherit nothing.
     pub(crate) fn remove_node(&mut self, id: RaftId) {
         self.write(Fact::NodeRemoved(id.node.0));
+        self.set_maintenance(id.node, false);
+        if !self.broker_configs(Some(id.node)).is_empty() {
+            self.set_broker_configs(Some(id.node), Configs::new());
+        }
         self.change_roster(|roster| {
             roster.draining.retain(|&other| other != id.node.0);
             roster.balanced.clear();

@@ -24,9 +24,9 @@ const EMPTY_LANE_KEPT: Duration = Duration::from_secs(5);
 const BALANCING_MOVES_MAX: usize = 1024;
 
 /// What a round goes by besides the metadata.
-pub(super) struct Circumstances {
-    pub(super) alive: BTreeSet<NodeId>,
-    pub(super) metadata_voters: BTreeSet<NodeId>,
+struct Circumstances {
+    alive: BTreeSet<NodeId>,
+    metadata_voters: BTreeSet<NodeId>,
     overdue_seals: BTreeSet<u64>,
     long_empty: BTreeSet<LaneId>,
 }
@@ -76,7 +76,7 @@ fn round(draft: &mut Draft, circumstances: &Circumstances) {
     for &lane in needless_lanes(draft).intersection(&circumstances.long_empty) {
         draft.remove_lane(lane);
     }
-    decommission::drain(draft, circumstances);
+    decommission::drain(draft, &circumstances.alive, &circumstances.metadata_voters);
     match_durability(draft);
     let nodes = draft.open_nodes();
     if nodes.len() > 1 && nodes.iter().all(|node| circumstances.alive.contains(node)) {
@@ -145,6 +145,16 @@ fn copy_internal_topics(draft: &mut Draft) {
     }
 }
 
+/// A partition that the balancer may move. Taken in this order, every topic gives up about the same share.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Candidate {
+    /// How far along its topic it lies.
+    share: usize,
+    /// Of its topic.
+    position: usize,
+    index: i32,
+}
+
 /// Evens out the partitions that no user has placed, once for each change of the nodes.
 fn rebalance(draft: &mut Draft, nodes: &[NodeId]) {
     let is_busy = draft.moves().iter().any(|(_, _, it)| !it.pins) || draft.nodes().len() > nodes.len();
@@ -152,24 +162,19 @@ fn rebalance(draft: &mut Draft, nodes: &[NodeId]) {
         return;
     }
     let topics = Vec::from_iter(draft.topics().cloned());
-    let mut by_copies = BTreeMap::<usize, BTreeMap<Vec<NodeId>, Vec<(usize, usize, i32)>>>::new();
+    let mut by_copies = BTreeMap::<usize, BTreeMap<Vec<NodeId>, Vec<Candidate>>>::new();
     for (position, topic) in topics.iter().enumerate() {
         for (index, &lane) in (0..).zip(&topic.lanes).filter(|(index, _)| !topic.is_pinned(*index)) {
-            let replicas = draft.replicas(lane);
-            // Taken in this order, every topic gives up about the same share of its partitions.
-            let share = (index as usize * 2 + 1) * 1000 / topic.lanes.len();
-            by_copies
-                .entry(replicas.len())
-                .or_default()
-                .entry(replicas.into())
-                .or_default()
-                .push((share, position, index));
+            let (replicas, share) = (draft.replicas(lane), (index as usize * 2 + 1) * 1000 / topic.lanes.len());
+            let placed = by_copies.entry(replicas.len()).or_default();
+            placed.entry(replicas.into()).or_default().push(Candidate { share, position, index });
         }
     }
     let (mut targets, mut steps_left) = (BTreeMap::<usize, Vec<_>>::new(), BALANCING_MOVES_MAX);
     for (copies, mut placed) in by_copies.into_iter().filter(|(copies, _)| (1..=nodes.len()).contains(copies)) {
         placed.values_mut().for_each(|partitions| partitions.sort_unstable());
-        for ((_, position, index), replicas) in balance::even_out(placed, &draft.ring(copies), steps_left) {
+        for (Candidate { position, index, .. }, replicas) in balance::even_out(placed, &draft.ring(copies), steps_left)
+        {
             targets.entry(position).or_default().push((index, replicas));
             steps_left -= 1;
         }
