@@ -1,6 +1,6 @@
 //! The metadata at one moment, with the settings that follow from it on this node.
 //!
-//! **Invariant:** it changes only by [`Image::replay`].
+//! **Invariant:** what it says changes only by [`Image::replay`].
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Bound;
@@ -260,6 +260,12 @@ impl Image {
             Fact::UserDeleted(name) => Arc::make_mut(&mut self.users).set(&name, Vec::new()),
             Fact::DecoyKey(key) => Arc::make_mut(&mut self.users).set_decoy_key(key),
         }
+    }
+
+    /// For an image that was replayed from nothing, and takes the place of `former`. Connections keep what they know of
+    /// their rights for as long as the policy's version is the same.
+    pub(super) fn succeed(&mut self, former: &Self) {
+        Arc::make_mut(&mut self.policy).version = former.policy.version + 1;
     }
 
     fn policy_mut(&mut self) -> &mut Policy {

@@ -82,6 +82,7 @@ impl Machine for MetadataMachine {
         for value in values {
             image.replay(known(Record::decode(value)?)?);
         }
+        image.succeed(&self.image.borrow());
         self.changes.clear();
         self.applied_change.store(UNKNOWN_CHANGE, Ordering::Release);
         self.image.send_replace(Arc::new(image));
@@ -94,5 +95,30 @@ impl Machine for MetadataMachine {
 
     fn changes(&mut self) -> Vec<Change> {
         std::mem::take(&mut self.changes).into_iter().collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::access::{Member, MemberKind, Members};
+    use crate::config::Settings;
+    use crate::metadata::policy::RoleRecord;
+
+    fn role(member: &str) -> Bytes {
+        let members = Members::from([Member { kind: MemberKind::User, name: member.into() }]);
+        Record { fact: Some(Fact::Role(RoleRecord::new("admins", &members))) }.encode_to_vec().into()
+    }
+
+    #[test]
+    fn a_snapshot_gives_the_policy_a_version_that_no_connection_has_seen() {
+        let (publisher, image) = watch::channel(Arc::new(Image::new(Settings::default())));
+        let mut machine = MetadataMachine::new(publisher, 0, Arc::default());
+        machine.restore(role("alice")).unwrap();
+        for member in ["bob", "carol"] {
+            let before = image.borrow().policy().version;
+            machine.replace(vec![role(member)]).unwrap();
+            assert!(image.borrow().policy().version > before);
+        }
     }
 }
