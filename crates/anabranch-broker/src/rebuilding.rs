@@ -3,12 +3,16 @@
 
 use std::collections::BTreeMap;
 use std::convert::Infallible;
+use std::sync::Arc;
 use std::time::Duration;
 
+use anabranch_log::EntryId;
 use futures_util::future::join_all;
 use tokio::time::{sleep, timeout};
 
+use crate::metadata::LaneId;
 use crate::node::Node;
+use crate::raft_id::RaftId;
 
 const DISK_CHECK_INTERVAL: Duration = Duration::from_secs(1);
 const DIGEST_INTERVAL: Duration = Duration::from_secs(5);
@@ -36,19 +40,23 @@ async fn follow_limits(node: &Node) -> Infallible {
     }
 }
 
+/// A lane's last entry, and its replicas that are in sync. One that has come back has yet to compare.
+type LaneState = (Option<EntryId>, Arc<[RaftId]>);
+
 async fn compare_replicas(node: &Node) -> Infallible {
-    // For each lane, its last entry as of its last digest.
-    let mut compared = BTreeMap::new();
+    // Each lane's state as of its last digest.
+    let mut compared = BTreeMap::<LaneId, LaneState>::new();
     loop {
         sleep(DIGEST_INTERVAL).await;
-        let lanes = node.partitions.lanes().into_iter().filter(|(id, lane)| {
-            let is_shared = lane.group().members().voters.len() > 1;
-            is_shared && lane.serving_term().is_some() && compared.get(id) != Some(&lane.log().last_id())
-        });
-        let rounds = lanes.map(|(id, lane)| async move {
+        let mut lanes = node.partitions.lanes();
+        lanes.retain(|(_, lane)| lane.serving_term().is_some() && lane.group().members().voters.len() > 1);
+        compared.retain(|id, _| lanes.iter().any(|(led, _)| led == id));
+        lanes.retain(|(id, lane)| compared.get(id) != Some(&(lane.log().last_id(), lane.group().in_sync())));
+        let rounds = lanes.into_iter().map(|(id, lane)| async move {
+            let in_sync = lane.group().in_sync();
             // One that fails is tried again.
             timeout(DIGEST_INTERVAL, lane.compare_replicas()).await.ok()?.ok()?;
-            Some((id, lane.log().last_id()))
+            Some((id, (lane.log().last_id(), in_sync)))
         });
         let rounds = Vec::from_iter(rounds);
         compared.extend(join_all(rounds).await.into_iter().flatten());

@@ -12,6 +12,7 @@ use prost::Message;
 use siphasher::sip::SipHasher13;
 
 use super::{Replica, Watermarks};
+use crate::replication::Comparison;
 
 #[derive(Clone, Copy, Message)]
 pub(super) struct Digest {
@@ -30,7 +31,7 @@ pub(super) struct Digests(Mutex<Taken>);
 #[derive(Default)]
 struct Taken {
     own: Option<Digest>,
-    differs: bool,
+    comparison: Option<Comparison>,
 }
 
 impl Digests {
@@ -39,7 +40,7 @@ impl Digests {
             let value = Some(replicas.map(|replica| of(replica)).fold(0, u64::wrapping_add));
             self.0.lock().own = Some(Digest { value, ..digest });
         } else if let Some(own) = self.own(digest.round) {
-            self.0.lock().differs = own.value != digest.value;
+            self.0.lock().comparison = Some(Comparison { round: digest.round, agrees: own.value == digest.value });
         }
     }
 
@@ -47,9 +48,9 @@ impl Digests {
         self.0.lock().own.filter(|own| own.round == round)
     }
 
-    /// Whether the last digest that could be compared was not the leader's.
-    pub(super) fn differs(&self) -> bool {
-        self.0.lock().differs
+    /// Of the last round in which it took part.
+    pub(super) fn comparison(&self) -> Option<Comparison> {
+        self.0.lock().comparison
     }
 }
 

@@ -20,7 +20,7 @@ use super::copy::Shadow;
 use super::digest::Digests;
 use super::state::{PartitionState, StoredPartition};
 use super::{AppendError, Behind, Outcomes, Replica};
-use crate::replication::{Change, Committed, Holding, Machine, ProposeError, Unreadable};
+use crate::replication::{Change, Committed, Comparison, Holding, Machine, ProposeError, Unreadable};
 
 /// A lane's partitions, by topic and index.
 pub(super) type Directory = RwLock<HashMap<TopicId, BTreeMap<i32, Arc<Replica>>>>;
@@ -275,8 +275,8 @@ impl Machine for LaneMachine {
         self.replicas.get(&key).map(|replica| replica.lock().holding(key))
     }
 
-    fn differs_from_leader(&self) -> bool {
-        self.digests.differs()
+    fn comparison(&self) -> Option<Comparison> {
+        self.digests.comparison()
     }
 
     fn apply(&mut self, mut entry: Committed) -> Result<Outcomes, Unreadable> {

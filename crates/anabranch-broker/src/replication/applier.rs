@@ -18,7 +18,7 @@ use tokio::sync::watch;
 
 use super::snapshot::{self, SnapshotData, Staged};
 use super::types::{AnyOutcome, Entry, LogId, Types, entry_id, log_id};
-use super::{Change, Committed, Holding, Machine, Term, Unreadable, format};
+use super::{Change, Committed, Comparison, Holding, Machine, Term, Unreadable, format};
 
 /// Hides a machine's type from openraft.
 struct Erased<M>(M);
@@ -42,8 +42,8 @@ impl<M: Machine> Machine for Erased<M> {
         self.0.holding(key)
     }
 
-    fn differs_from_leader(&self) -> bool {
-        self.0.differs_from_leader()
+    fn comparison(&self) -> Option<Comparison> {
+        self.0.comparison()
     }
 
     fn apply(&mut self, entry: Committed) -> Result<AnyOutcome, Unreadable> {

@@ -44,6 +44,7 @@ pub(crate) use self::membership::Members;
 pub(crate) use self::mesh::{GroupId, Mesh};
 pub(crate) use self::payload::Payload;
 pub(crate) use self::progress::Reach;
+pub(crate) use self::repair::Comparison;
 pub(crate) use self::snapshot::Holding;
 use crate::raft_id::RaftId;
 
@@ -90,9 +91,9 @@ pub(crate) trait Machine: Send + 'static {
         None
     }
 
-    /// Whether an entry has shown that its state is not the leader's.
-    fn differs_from_leader(&self) -> bool {
-        false
+    /// The last time that an entry had it compare its state with a leader's.
+    fn comparison(&self) -> Option<Comparison> {
+        None
     }
 
     /// Must not read a clock, a setting or another group.

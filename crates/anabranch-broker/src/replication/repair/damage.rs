@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use tokio::time::sleep;
 
-use super::inquiry::Hearing;
+use super::inquiry::{Hearing, Remedy};
 use crate::replication::group::Core;
 use crate::replication::{Control, GroupId};
 
@@ -16,7 +16,7 @@ const RETRY_DELAY: Duration = Duration::from_secs(1);
 
 /// What is known to be wrong with the replica's files.
 pub(in crate::replication) fn damage(core: &Core) -> Option<String> {
-    let differs = || core.applier.inspect(|machine| machine.differs_from_leader());
+    let differs = || core.applier.inspect(|machine| machine.comparison()).is_some_and(|it| !it.agrees);
     core.log
         .damage()
         .map(str::to_owned)
@@ -49,24 +49,16 @@ pub(in crate::replication) async fn condemn(core: &Arc<Core>) -> String {
 
 async fn may_leave(core: &Arc<Core>) -> bool {
     let Some(hearing) = Hearing::hold(core).await else { return false };
-    let (group, voters, own) = (Control(core.clone()), hearing.voters(), core.mesh.id());
-    let others = || voters.iter().copied().filter(|&voter| voter != own);
-    let is_whole = |voter| hearing.of(voter).is_some_and(|it| !it.is_unsound && !it.is_damaged);
-    if group.leader() == Some(own) {
-        let in_sync = group.in_sync();
-        if let Some(successor) = others().find(|&voter| is_whole(voter) && in_sync.contains(&voter)) {
+    let group = Control(core.clone());
+    let remedy = hearing.remedy(group.leader(), &group.in_sync());
+    match remedy {
+        Some(Remedy::HandOver(successor)) => {
             // If that fails, the next look tries again.
             let _ = group.hand_over(successor).await;
+            false
         }
-        return false;
+        // A running node cannot do without its metadata, which is all in memory.
+        Some(Remedy::Leave) => core.group != GroupId::Metadata,
+        None => false,
     }
-    // Where most differ from the leader, it is the leader that is wrong.
-    let differing = others().filter(|&voter| hearing.of(voter).is_some_and(|it| it.differs)).count();
-    let is_outvoted = (differing + 1) * 2 <= voters.len();
-    let is_one_of_few = is_outvoted || !core.applier.inspect(|machine| machine.differs_from_leader());
-    // A running node cannot do without its metadata, which is all in memory.
-    core.group != GroupId::Metadata
-        && is_one_of_few
-        && group.leader().is_some_and(is_whole)
-        && others().all(|voter| hearing.of(voter).is_some_and(|it| !it.is_unsound))
 }

@@ -41,7 +41,7 @@ impl Call for Inquiry {
 }
 
 #[derive(Clone, Message)]
-pub(super) struct Testimony {
+struct Testimony {
     #[prost(uint64, tag = 1)]
     term: u64,
     /// Its last entry, or its floor if that is higher.
@@ -56,11 +56,30 @@ pub(super) struct Testimony {
     is_lost: bool,
     /// Whether it is in doubt, or about to set its files aside.
     #[prost(bool, tag = 6)]
-    pub(super) is_unsound: bool,
+    is_unsound: bool,
+    /// Whether a read has found damage in its files.
     #[prost(bool, tag = 7)]
-    pub(super) is_damaged: bool,
-    #[prost(bool, tag = 8)]
-    pub(super) differs: bool,
+    is_damaged: bool,
+    #[prost(message, optional, tag = 9)]
+    comparison: Option<Comparison>,
+}
+
+/// How a replica's state compared with that of the leader of the time.
+#[derive(Clone, Copy, PartialEq, Eq, Message)]
+pub(crate) struct Comparison {
+    /// Only those of one round were made with the same state.
+    #[prost(fixed64, tag = 1)]
+    pub(crate) round: u64,
+    #[prost(bool, tag = 2)]
+    pub(crate) agrees: bool,
+}
+
+/// What a replica does about its damage.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Remedy {
+    HandOver(RaftId),
+    /// It sets its files aside.
+    Leave,
 }
 
 /// The most that a replica can have promised.
@@ -78,26 +97,36 @@ pub(in crate::replication) async fn testify(mesh: Arc<Mesh>, inquiry: Inquiry) -
 impl Testimony {
     async fn of(core: &Core) -> Option<Self> {
         let (doubt, floor) = core.doubts.now();
-        let testimony = core.raft.with_raft_state(|state| Self {
+        let is_unsound = doubt.is_some() || core.doubts.is_leaving();
+        let of_raft = core.raft.with_raft_state(|state| Self {
             term: state.vote_ref().leader_id().term,
             voters: state.membership_state.effective().voter_ids().map(Into::into).collect(),
             leads: state.server_state == ServerState::Leader,
             ..Self::default()
         });
-        Some(
-            Self {
-                is_lost: doubt == Some(Doubt::Lost) && floor.is_none(),
-                is_unsound: doubt.is_some() || core.doubts.is_leaving(),
-                is_damaged: super::damage(core).is_some(),
-                differs: core.applier.inspect(|machine| machine.differs_from_leader()),
-                ..testimony.await.ok()?
-            }
-            .with_last(core.log.last_id().map(log_id).max(floor.and_then(|floor| floor.last))),
-        )
+        let of_raft = of_raft.await.ok()?;
+        Some(Self {
+            last: core.log.last_id().map(log_id).max(floor.and_then(|floor| floor.last)).map(Into::into),
+            is_lost: doubt == Some(Doubt::Lost) && floor.is_none(),
+            is_unsound,
+            is_damaged: core.log.damage().is_some(),
+            comparison: core.applier.inspect(|machine| machine.comparison()),
+            ..of_raft
+        })
     }
 
-    fn with_last(self, last: Option<LogId>) -> Self {
-        Self { last: last.map(Into::into), ..self }
+    fn differs(&self) -> bool {
+        self.comparison.is_some_and(|it| !it.agrees)
+    }
+
+    fn is_whole(&self) -> bool {
+        !self.is_unsound && !self.is_damaged && !self.differs()
+    }
+
+    /// Whether it agreed with the leader from which `other` differed.
+    fn contradicts(&self, other: &Self) -> bool {
+        let both = self.comparison.zip(other.comparison);
+        both.is_some_and(|(own, other)| own.round == other.round && own.agrees && !other.agrees)
     }
 
     fn last(&self) -> Option<LogId> {
@@ -128,13 +157,31 @@ impl Hearing {
     }
 
     /// As the longest log has them.
-    pub(super) fn voters(&self) -> BTreeSet<RaftId> {
+    fn voters(&self) -> BTreeSet<RaftId> {
         let informed = self.all().filter(|it| !it.voters.is_empty()).max_by_key(|it| it.last());
         informed.into_iter().flat_map(|it| &it.voters).map(|&id| id.into()).collect()
     }
 
-    pub(super) fn of(&self, replica: RaftId) -> Option<&Testimony> {
+    fn of(&self, replica: RaftId) -> Option<&Testimony> {
         self.others.iter().find(|(id, _)| *id == replica)?.1.as_ref()
+    }
+
+    /// `None` if this replica has to stay as it is for now. `in_sync` counts only if it leads.
+    pub(super) fn remedy(&self, leader: Option<RaftId>, in_sync: &[RaftId]) -> Option<Remedy> {
+        let (leader, voters) = (leader?, self.voters());
+        let others = || voters.iter().copied().filter(|&voter| voter != self.id);
+        let is_whole = |voter: RaftId| self.of(voter).is_some_and(Testimony::is_whole);
+        let contradicts = |voter: RaftId| self.of(voter).is_some_and(|it| it.contradicts(&self.own));
+        // To differ from a leader proves little, since that may be the one which is wrong.
+        let is_outvoted = self.own.differs() && others().filter(|&it| contradicts(it)).count() * 2 >= voters.len();
+        if leader == self.id {
+            let successor = others().find(|&voter| is_whole(voter) && in_sync.contains(&voter));
+            return successor.filter(|_| self.own.is_damaged || is_outvoted).map(Remedy::HandOver);
+        }
+        let is_worse_than_leader =
+            if self.own.differs() { is_outvoted && contradicts(leader) } else { self.own.is_damaged };
+        let is_spared = others().all(|voter| self.of(voter).is_some_and(|it| !it.is_unsound));
+        (is_worse_than_leader && is_whole(leader) && is_spared).then_some(Remedy::Leave)
     }
 
     /// The floor of a replica in `doubt`, or why these answers do not give it.
@@ -177,17 +224,20 @@ mod tests {
 
     use super::*;
 
+    fn id(node: i32) -> RaftId {
+        RaftId { node: NodeId(node), directory: 1 }
+    }
+
     /// Node 0 asks. Each of `answers` is `silent`, `wiped`, `lost`, or a term, an index and perhaps `leads`.
     fn check(doubt: Doubt, answers: [&str; 2], expected: Result<(u64, u64), &str>) {
-        let id = |node| RaftId { node: NodeId(node), directory: 1 };
         let answer = |(node, text): (i32, &str)| {
             let testimony = match text.split(' ').collect::<Vec<_>>()[..] {
                 ["silent"] => return None,
                 ["wiped"] => return Some((RaftId { directory: 2, ..id(node) }, None)),
                 [term, index, ref rest @ ..] => {
                     let (term, voters) = (term.parse().unwrap(), (0..3).map(|node| id(node).into()).collect());
-                    Testimony { term, voters, leads: rest == ["leads"], ..Testimony::default() }
-                        .with_last(Some(log_id(EntryId { term: 1, index: index.parse().unwrap() })))
+                    let last = Some(log_id(EntryId { term: 1, index: index.parse().unwrap() }).into());
+                    Testimony { term, last, voters, leads: rest == ["leads"], ..Testimony::default() }
                 }
                 _ => Testimony { is_lost: true, ..Testimony::default() },
             };
@@ -224,5 +274,49 @@ mod tests {
             check(Doubt::Unsynced, ["3 10", other], Ok((3, 10)));
         }
         check(Doubt::Lost, ["lost", "lost"], Err("no node"));
+    }
+
+    /// What node 0 does. Each replica `agrees` or `differs` in the last round, `agreed` in an earlier one, is `damaged`
+    /// or `unsound`, or has nothing to say.
+    fn remedy(leader: i32, replicas: &[&str]) -> Option<Remedy> {
+        let all: Vec<_> = (0..replicas.len() as i32).map(id).collect();
+        let testimony = |word: &str| Testimony {
+            voters: all.iter().map(|&voter| voter.into()).collect(),
+            is_unsound: word == "unsound",
+            is_damaged: word == "damaged",
+            comparison: match word {
+                "agrees" | "differs" => Some(Comparison { round: 2, agrees: word == "agrees" }),
+                "agreed" => Some(Comparison { round: 1, agrees: true }),
+                _ => None,
+            },
+            ..Testimony::default()
+        };
+        let others = (1..replicas.len()).map(|at| (all[at], Some(testimony(replicas[at])))).collect();
+        Hearing { id: id(0), own: testimony(replicas[0]), others }.remedy(Some(id(leader)), &all)
+    }
+
+    #[test]
+    fn a_follower_that_differs_leaves_only_if_enough_agreed_with_the_leader_in_the_same_round() {
+        assert_eq!(remedy(1, &["differs", "agrees", "agrees"]), Some(Remedy::Leave));
+        assert_eq!(remedy(1, &["differs", "agrees"]), Some(Remedy::Leave));
+        for third in ["differs", "agreed", ""] {
+            assert_eq!(remedy(1, &["differs", "agrees", third]), None, "{third}");
+        }
+        assert_eq!(remedy(1, &["differs", "", "agrees", "agrees", "agrees"]), None);
+        assert_eq!(remedy(1, &["agrees", "agrees", "agrees"]), None);
+    }
+
+    #[test]
+    fn a_new_leader_does_not_give_the_lane_back_to_the_one_from_which_most_differed() {
+        assert_eq!(remedy(0, &["differs", "agrees", "differs"]), None);
+        assert_eq!(remedy(0, &["differs", "agrees", "agrees"]), Some(Remedy::HandOver(id(1))));
+    }
+
+    #[test]
+    fn a_replica_with_damaged_files_makes_way_only_for_a_whole_one() {
+        assert_eq!(remedy(0, &["damaged", "damaged", ""]), Some(Remedy::HandOver(id(2))));
+        assert_eq!(remedy(1, &["damaged", "", "damaged"]), Some(Remedy::Leave));
+        assert_eq!(remedy(1, &["damaged", "damaged", ""]), None);
+        assert_eq!(remedy(1, &["damaged", "", "unsound"]), None);
     }
 }

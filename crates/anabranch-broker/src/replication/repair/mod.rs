@@ -14,5 +14,6 @@ mod marks;
 
 pub(super) use self::damage::{condemn, damage};
 pub(super) use self::doubt::{Doubt, Doubts, note_conflict, remind, resolve};
+pub(crate) use self::inquiry::Comparison;
 pub(super) use self::inquiry::testify;
 pub(super) use self::marks::Marks;
