@@ -41,6 +41,11 @@ pub(super) async fn open(options: &GroupOptions) -> Result<Opened, Failure> {
     mesh.is_copy.fetch_or(*id == GroupId::Metadata && doubt == Some(Doubt::Copied), Ordering::Relaxed);
     match if_empty {
         _ if !is_empty || doubt.is_some() => {}
+        IfEmpty::Join if *id != GroupId::Metadata && !options.has_peers => tracing::error!(
+            group = ?id,
+            "the only replica of this lane is gone, so its partitions are down: restore its directory, or have \
+             `anabranch cluster recover` start them empty"
+        ),
         IfEmpty::Join => {}
         IfEmpty::Refuse => return Err("its files are gone".into()),
         IfEmpty::Found(founders) => found(&log, founders.clone()).await?,
