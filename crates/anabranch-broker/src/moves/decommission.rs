@@ -96,7 +96,7 @@ pub(super) fn drain(draft: &mut Draft, alive: &BTreeSet<NodeId>, metadata_voters
 fn cancel_moves_that_need(draft: &mut Draft, dead: NodeId, alive: &BTreeSet<NodeId>) {
     let is_stuck = |lane: &LaneInfo| {
         let voters: Vec<_> = lane.holders().filter(|node| !lane.joining.contains(node)).collect();
-        voters.contains(&dead) && voters.iter().filter(|voter| alive.contains(voter)).count() * 2 <= voters.len()
+        voters.contains(&dead) && voters.iter().filter(|&voter| alive.contains(voter)).count() * 2 <= voters.len()
     };
     let stuck: BTreeSet<_> = draft.lanes().iter().filter(|(_, lane)| is_stuck(lane)).map(|(&id, _)| id).collect();
     for topic in Vec::from_iter(draft.topics().filter(|topic| !topic.moves.is_empty()).cloned()) {
