@@ -46,9 +46,14 @@ impl Extent {
         prefix
     }
 
+    /// Where in its file the batch ends.
+    pub(crate) fn end_position(&self) -> u32 {
+        self.place.position + self.len
+    }
+
     /// Whether one read should fetch both this batch and `next`.
     pub(crate) fn adjoins(&self, next: &Self) -> bool {
-        let gap = next.place.position.checked_sub(self.place.position + self.len);
+        let gap = next.place.position.checked_sub(self.end_position());
         self.place.file == next.place.file && gap.is_some_and(|gap| gap <= GAP_BYTES_MAX)
     }
 }

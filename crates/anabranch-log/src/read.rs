@@ -24,6 +24,19 @@ pub struct Located {
     pub file: Arc<OpenFile>,
 }
 
+impl Located {
+    /// Checks the stored bytes of this batch, and gives them their true prefix.
+    pub(crate) fn verify_and_stamp(&self, batch: &mut [u8]) -> Result<(), ReadError> {
+        if !is_sound(batch) {
+            let (offset, position) = (self.extent.base_offset, self.extent.place.position);
+            let detail = format!("the batch with offset {offset}, at byte {position}, fails its checksum");
+            return Err(ReadError::damaged(self.file.path(), detail));
+        }
+        batch[..MAGIC_AT].copy_from_slice(&self.extent.prefix());
+        Ok(())
+    }
+}
+
 /// Appends `batches` to `out`, each with its true [prefix](Extent::prefix) and with its checksum verified. Blocks.
 ///
 /// An error leaves `out` as it was.
@@ -61,22 +74,16 @@ fn read_span(
 ) -> Result<(), ReadError> {
     let (Some(first), Some(last)) = (span.first(), span.last()) else { return Ok(()) };
     let (base, start) = (out.len(), first.extent.place.position);
-    out.resize(base + (last.extent.place.position + last.extent.len - start) as usize, 0);
+    out.resize(base + (last.extent.end_position() - start) as usize, 0);
     read_at(&first.file, &mut out[base..], start.into())?;
 
     let mut end = base;
-    for Located { extent, file } in span {
-        let (from, len) = (base + (extent.place.position - start) as usize, extent.len as usize);
+    for batch in span {
+        let (from, len) = (base + (batch.extent.place.position - start) as usize, batch.extent.len as usize);
         if from != end {
             out.copy_within(from..from + len, end);
         }
-        let batch = &mut out[end..end + len];
-        if !is_sound(batch) {
-            let (offset, position) = (extent.base_offset, extent.place.position);
-            let detail = format!("the batch with offset {offset}, at byte {position}, fails its checksum");
-            return Err(ReadError::damaged(file.path(), detail));
-        }
-        batch[..MAGIC_AT].copy_from_slice(&extent.prefix());
+        batch.verify_and_stamp(&mut out[end..end + len])?;
         end += len;
     }
     out.truncate(end);

@@ -30,6 +30,9 @@ struct Machine {
     changes_left: Option<u64>,
     syncs_left: Option<u64>,
     capacity_bytes: u64,
+    cached_reads_left: u64,
+    reads: u64,
+    read_bytes: u64,
 }
 
 type Inode = Arc<Mutex<Contents>>;
@@ -59,6 +62,9 @@ impl SimulatedDisk {
             changes_left: None,
             syncs_left: None,
             capacity_bytes: u64::MAX,
+            cached_reads_left: u64::MAX,
+            reads: 0,
+            read_bytes: 0,
         })))
     }
 
@@ -75,6 +81,17 @@ impl SimulatedDisk {
     /// Lets `syncs` more syncs succeed, and fails the one after them.
     pub fn fail_sync_after(&self, syncs: u64) {
         self.0.lock().syncs_left = Some(syncs);
+    }
+
+    /// Lets `reads` more reads that must not wait find their bytes in the page cache, and none after them.
+    pub fn evict_after(&self, reads: u64) {
+        self.0.lock().cached_reads_left = reads;
+    }
+
+    /// How many reads there have been since the last call, and of how many bytes.
+    pub fn take_reads(&self) -> (u64, u64) {
+        let mut machine = self.0.lock();
+        (std::mem::take(&mut machine.reads), std::mem::take(&mut machine.read_bytes))
     }
 
     /// Limits the total length of the files.
@@ -174,6 +191,12 @@ impl Machine {
         let fails = self.syncs_left == Some(0);
         self.syncs_left = self.syncs_left.and_then(|left| left.checked_sub(1));
         if fails { Err(io::Error::other("the simulated sync failed")) } else { Ok(()) }
+    }
+
+    fn attempt_cached_read(&mut self) -> bool {
+        let is_cached = self.cached_reads_left > 0;
+        self.cached_reads_left -= u64::from(is_cached);
+        is_cached
     }
 
     fn names(&mut self, directory: &Path) -> &mut Names {
@@ -301,14 +324,17 @@ impl DiskFile for SimulatedFile {
     }
 
     fn read_at(&self, buffer: &mut [u8], position: u64) -> io::Result<()> {
-        let _machine = self.process.look()?;
+        let mut machine = self.process.look()?;
+        machine.reads += 1;
+        machine.read_bytes += buffer.len() as u64;
         let bytes = position as usize..position as usize + buffer.len();
         buffer.copy_from_slice(self.inode.lock().visible.get(bytes).ok_or(ErrorKind::UnexpectedEof)?);
         Ok(())
     }
 
     fn try_read_at(&self, buffer: &mut [u8], position: u64) -> bool {
-        self.read_at(buffer, position).is_ok()
+        let is_cached = self.process.disk.0.lock().attempt_cached_read();
+        is_cached && self.read_at(buffer, position).is_ok()
     }
 
     fn write_at(&self, chunks: &mut [IoSlice<'_>], position: u64) -> io::Result<()> {
