@@ -386,7 +386,7 @@ impl Log {
         self.0.catalog.locate(key, from_offset, below_offset, bytes_max, Patience::Wait)
     }
 
-    /// As [`Log::locate`], unless that would have to read an index or open a file.
+    /// As [`Log::locate`], unless that would have to wait for the disk or open a file.
     pub fn try_locate(
         &self,
         key: PartitionKey,

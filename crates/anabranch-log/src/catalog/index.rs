@@ -164,7 +164,7 @@ pub(crate) fn read_runs(
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Patience {
     Wait,
-    /// What is not in memory is an error of the kind `WouldBlock`.
+    /// What is neither in memory nor in the page cache is an error of the kind `WouldBlock`.
     CacheOnly,
 }
 
@@ -224,11 +224,19 @@ impl IndexReader {
         if let Some(bytes) = self.blocks.get(&(index, block)) {
             return Ok(bytes);
         }
-        if patience == Patience::CacheOnly {
-            return Err(would_block(&self.directory, Name::Index(index)));
-        }
-        let file = self.directory.shared_file(Name::Index(index))?;
-        let bytes = file.read_bytes(envelope::BYTES as u64 + u64::from(block) * BLOCK_BYTES as u64, BLOCK_BYTES)?;
+        let (name, position) = (Name::Index(index), envelope::BYTES as u64 + u64::from(block) * BLOCK_BYTES as u64);
+        let mut bytes = vec![0; BLOCK_BYTES];
+        let file = match patience {
+            Patience::Wait => {
+                let file = self.directory.shared_file(name)?;
+                file.read_at(&mut bytes, position)?;
+                file
+            }
+            Patience::CacheOnly => (self.directory.cached_file(name))
+                .filter(|file| file.try_read_at(&mut bytes, position))
+                .ok_or_else(|| would_block(&self.directory, name))?,
+        };
+        let bytes = Bytes::from(bytes);
         if bytes[CHECKED_BYTES..] != block_crc(&bytes[..CHECKED_BYTES], index, block) {
             return Err(ReadError::damaged(file.path(), format!("block {block} fails its checksum")));
         }

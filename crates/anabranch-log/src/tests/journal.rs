@@ -185,6 +185,20 @@ fn only_sealed_batches_whose_index_is_not_cached_would_block() {
 }
 
 #[test]
+fn an_open_index_is_read_without_waiting_while_the_page_cache_has_it() {
+    let mut rig = Rig::new(0, Options { segment_bytes: 1 << 20, ..small_options() });
+    // Each partition fills one block.
+    for key in 0..3 {
+        rig.run(Command::Produce(vec![Batch::new(key, b"sealed"); 128]));
+    }
+    rig.checkpoint();
+    rig.settle();
+    rig.log.locate(PartitionKey(0), 0, 1, 0).unwrap();
+    rig.disk.evict_after(1);
+    assert_eq!([1, 2].map(|key| rig.log.try_locate(PartitionKey(key), 0, 1, 0).is_some()), [true, false]);
+}
+
+#[test]
 fn the_state_is_written_as_changes_and_merged_now_and_then() {
     let mut rig = Rig::new(0, small_options());
     rig.run(Command::Set("large".into(), Some(vec![b'x'; 2_000].into())));
