@@ -15,6 +15,7 @@ use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use super::Wanted;
+use super::load::{COPIED_BYTES_MAX, TRANSFER_BATCH_BYTES_MIN};
 use crate::cluster::View;
 use crate::config::CompressionType;
 use crate::lane::{Aborted, Watermarks};
@@ -24,6 +25,8 @@ use crate::partitions::Partition;
 
 /// However long a client asks for, an empty answer comes after this.
 const WAIT_MAX: Duration = Duration::from_secs(300);
+/// A partition with this many records to read has a backlog. Fewer are not worth setting a share aside for.
+const BACKLOG_RECORDS_MIN: i64 = 64;
 
 /// What a request says of the whole fetch.
 pub(crate) struct Limits {
@@ -71,6 +74,11 @@ impl Slice {
         self.batches.iter().map(|batch| batch.extent.len as usize).sum()
     }
 
+    /// Whether it has batches, and they are too small to go from file to socket.
+    pub(super) fn has_small_batches(&self) -> bool {
+        self.bytes() < self.batches.len() * TRANSFER_BATCH_BYTES_MIN
+    }
+
     /// The offset after its last batch.
     fn reached(&self) -> Option<Offset> {
         self.batches.last().map(|last| Offset(last.extent.last_offset()).next())
@@ -116,29 +124,56 @@ async fn plan_now(
 ) -> (Vec<Planned>, bool) {
     let image = node.metadata.image();
     let bytes_max = limits.bytes_max.min(image.settings().fetch_max_bytes);
+    // First without batches, to see which partitions have any.
     let mut plans = Vec::with_capacity(wanted.len());
-    let (mut bytes, mut available, mut urgent) = (0, 0, false);
     for (wanted, allowed) in wanted.iter().zip(allowed) {
-        let room = wanted.bytes_max.min(bytes_max.saturating_sub(bytes));
-        // The response's first batch comes whatever its size, or a consumer could never get past it.
         let plan = match allowed {
-            Ok(()) => plan_partition(node, view, &image, wanted, room, bytes == 0, limits).await,
+            Ok(()) => plan_partition(node, view, &image, wanted, 0, false, limits).await,
             Err(refusal) => Err(*refusal),
         };
-        match &plan {
+        plans.push(plan);
+    }
+    let share = share_of_small_batches(&plans, wanted, limits);
+    let (mut bytes, mut small_bytes, mut available, mut urgent) = (0, 0, 0, false);
+    for (plan, wanted) in plans.iter_mut().zip(wanted) {
+        // The response's first batch comes whatever its size, or a consumer could never get past it.
+        let (room, is_first) = (wanted.bytes_max.min(bytes_max.saturating_sub(bytes)), bytes == 0);
+        if (is_first || room > 0) && small_bytes < COPIED_BYTES_MAX && records_left(plan, wanted, limits) > 0 {
+            *plan = plan_partition(node, view, &image, wanted, room.min(share), is_first, limits).await;
+            // Large batches are not held to a share.
+            let are_small = plan.as_ref().is_ok_and(Slice::has_small_batches);
+            if share < room && !are_small && records_left(plan, wanted, limits) > 0 {
+                *plan = plan_partition(node, view, &image, wanted, room, is_first, limits).await;
+            }
+        }
+        match &*plan {
             Ok(slice) => {
-                let has_more = slice.reached().unwrap_or(wanted.offset) < limits.readable_end(slice.watermarks);
                 let taken = slice.bytes();
                 bytes += taken;
+                small_bytes += if slice.has_small_batches() { taken } else { 0 };
                 // A partition that has more than fits has all that was asked of it.
-                available += if has_more { taken.max(wanted.bytes_max) } else { taken };
+                available += if records_left(plan, wanted, limits) > 0 { taken.max(wanted.bytes_max) } else { taken };
                 urgent |= slice.has_directions();
             }
             Err(_) => urgent = true,
         }
-        plans.push(plan);
     }
     (plans, urgent || available >= limits.bytes_min.min(bytes_max.max(1)))
+}
+
+/// How many offsets the consumer could read here beyond those that `plan` gives it.
+fn records_left(plan: &Planned, wanted: &Wanted, limits: &Limits) -> i64 {
+    let Some(slice) = plan.as_ref().ok().filter(|slice| !slice.has_directions()) else { return 0 };
+    let (from, end) = (slice.reached().unwrap_or(wanted.offset), limits.readable_end(slice.watermarks));
+    end.0.saturating_sub(from.0).max(0)
+}
+
+/// How many bytes of small batches one partition gets. Those with a backlog share what a response may copy, so that they
+/// go through their files side by side, and batches that were written together are read together.
+fn share_of_small_batches(plans: &[Planned], wanted: &[Wanted], limits: &Limits) -> usize {
+    let left = plans.iter().zip(wanted).map(|(plan, wanted)| records_left(plan, wanted, limits));
+    let backlogs = left.filter(|&records| records >= BACKLOG_RECORDS_MIN).count();
+    (COPIED_BYTES_MAX / backlogs.max(1)).max(TRANSFER_BATCH_BYTES_MIN)
 }
 
 async fn plan_partition(

@@ -126,6 +126,34 @@ async fn batches_of_every_size_come_back_across_segments_and_a_restart() {
 }
 
 #[tokio::test]
+async fn backlogs_of_small_batches_share_a_response_and_large_batches_are_held_to_no_share() {
+    let broker = TestBroker::start().await;
+    let mut connection = broker.connect().await;
+    // Each with its records and their size. The first has no backlog, so four share the 8 MiB.
+    let topics = [("few", 63, 1), ("a", 150, 15_000), ("b", 150, 15_001), ("tiny", 64, 1), ("large", 64, 40_000)];
+    let (mut writes, mut reads) = (ProduceRequest { acks: -1, ..Default::default() }, FetchRequest::default());
+    for (topic, ..) in topics {
+        connection.make_topic(topic, &[]).await;
+        reads.topics.extend(fetch(topic, 0).topics);
+    }
+    for n in 0..150_u8 {
+        for (topic, _, bytes) in topics.into_iter().filter(|(_, records, _)| n < *records) {
+            writes.topic_data.extend(produce(topic, batch(&vec![n; bytes])).topic_data);
+        }
+    }
+    connection.ask_at(BY_NAME, writes).await;
+
+    let response = connection.ask_at(BY_NAME, reads).await;
+    assert_eq!(response.responses.len(), topics.len());
+    let in_share = |bytes: usize| ((2 << 20) / batch(&vec![0; bytes]).len()) as u8;
+    let counts = [63, in_share(15_000), in_share(15_001), 64, 64];
+    for ((mut answer, (topic, _, bytes)), count) in response.responses.into_iter().zip(topics).zip(counts) {
+        let expected: Vec<_> = (0..count).map(|n| vec![n; bytes]).collect();
+        assert!(values(answer.partitions.remove(0)) == expected, "{topic}");
+    }
+}
+
+#[tokio::test]
 async fn pipelined_requests_take_effect_and_are_answered_in_the_order_sent() {
     let broker = TestBroker::start().await;
     let mut connection = broker.connect().await;
