@@ -41,7 +41,7 @@ pub(super) async fn handle(cx: Context, request: FetchRequest) -> Answer<FetchRe
     if asked.chain(request.forgotten_topics_data.iter().map(|it| &it.topic)).any(|name| name.len() > NAME_BYTES_MAX) {
         return FetchResponse { error_code: ErrorCode::INVALID_TOPIC_EXCEPTION, ..Default::default() }.into();
     }
-    let turn = match fetches.sessions.lock().begin(session_request(request, cx.version), Instant::now()) {
+    let turn = match fetches.sessions.begin(session_request(request, cx.version), Instant::now()) {
         Ok(turn) => turn,
         Err(error_code) => return FetchResponse { error_code, ..Default::default() }.into(),
     };
@@ -76,7 +76,7 @@ pub(super) async fn handle(cx: Context, request: FetchRequest) -> Answer<FetchRe
         Err(_) => (None, false),
     };
     let results: Vec<_> = plans.iter().zip(&records).map(result).collect();
-    let mentioned = fetches.sessions.lock().finish(&turn, &results);
+    let mentioned = turn.finish(&results);
 
     let mut response = FetchResponse { session_id: turn.id, ..Default::default() };
     let mut last_topic = None;

@@ -7,7 +7,6 @@ mod session;
 use std::sync::Arc;
 
 use anabranch_protocol::{ErrorCode, LeaderEpoch, Offset, TopicId};
-use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 
 pub(crate) use self::load::{Content, load};
@@ -20,16 +19,13 @@ const RESPONSES_BYTES_MAX: usize = 256 << 20;
 
 /// What the fetches of one node share.
 pub(crate) struct Fetches {
-    pub(crate) sessions: Mutex<Sessions>,
+    pub(crate) sessions: Sessions,
     memory: Arc<Semaphore>,
 }
 
 impl Fetches {
     pub(crate) fn new(sessions_max: usize) -> Self {
-        Self {
-            sessions: Mutex::new(Sessions::new(sessions_max)),
-            memory: Arc::new(Semaphore::new(RESPONSES_BYTES_MAX)),
-        }
+        Self { sessions: Sessions::new(sessions_max), memory: Arc::new(Semaphore::new(RESPONSES_BYTES_MAX)) }
     }
 }
 

@@ -1,5 +1,8 @@
 //! Fetch sessions (KIP-227): the broker remembers what a consumer wants and what it was told, so both send only changes.
 //!
+//! **Invariant:** the lock that all sessions share is held for no work on their partitions, and no session is locked
+//! under it.
+//!
 //! This module knows nothing of the log or the clock.
 
 use std::sync::Arc;
@@ -7,6 +10,7 @@ use std::time::{Duration, Instant};
 
 use anabranch_protocol::ErrorCode;
 use foldhash::{HashMap, HashSet};
+use parking_lot::Mutex;
 
 use super::{TopicRef, Wanted};
 use crate::lane::Watermarks;
@@ -35,67 +39,95 @@ pub(crate) struct Turn {
     pub(crate) id: i32,
     /// Every partition to fetch, in the order in which they get to fill the response.
     pub(crate) wanted: Arc<Vec<Wanted>>,
+    session: Option<Arc<Mutex<Session>>>,
 }
 
 struct Session {
     next_epoch: i32,
     names_by_id: bool,
-    last_used: Instant,
     wanted: Arc<Vec<Wanted>>,
     /// For each of `wanted`, what the consumer was last told.
     told: Vec<Option<Watermarks>>,
 }
 
 pub(crate) struct Sessions {
-    sessions: HashMap<i32, Session>,
-    sessions_max: usize,
+    table: Mutex<Table>,
+}
+
+struct Table {
+    slots: HashMap<i32, Slot>,
+    slots_max: usize,
+    partition_count: usize,
+}
+
+struct Slot {
+    session: Arc<Mutex<Session>>,
+    last_used: Instant,
     partition_count: usize,
 }
 
 impl Sessions {
-    pub(super) fn new(sessions_max: usize) -> Self {
-        Self { sessions: HashMap::default(), sessions_max, partition_count: 0 }
+    pub(super) fn new(slots_max: usize) -> Self {
+        Self { table: Mutex::new(Table { slots: HashMap::default(), slots_max, partition_count: 0 }) }
     }
 
-    pub(crate) fn begin(&mut self, request: SessionRequest, now: Instant) -> Result<Turn, ErrorCode> {
-        let SessionRequest { id, epoch, names_by_id, wanted, forgotten } = request;
-        if matches!(epoch, OPENING_EPOCH | CLOSING_EPOCH) {
-            self.remove(id);
-            let mut session =
-                Session { next_epoch: 1, names_by_id, last_used: now, wanted: Arc::default(), told: vec![] };
-            session.update(wanted, Vec::new());
-            let wanted = session.wanted.clone();
-            let id = if epoch == OPENING_EPOCH && !wanted.is_empty() { self.insert(session, now) } else { NO_SESSION };
-            return Ok(Turn { id, wanted });
+    pub(crate) fn begin(&self, request: SessionRequest, now: Instant) -> Result<Turn, ErrorCode> {
+        if matches!(request.epoch, OPENING_EPOCH | CLOSING_EPOCH) {
+            return Ok(self.begin_anew(request, now));
         }
-        let session = self.sessions.get_mut(&id).ok_or(ErrorCode::FETCH_SESSION_ID_NOT_FOUND)?;
+        let SessionRequest { id, epoch, names_by_id, wanted, forgotten } = request;
+        let shared = self.table.lock().touch(id, now).ok_or(ErrorCode::FETCH_SESSION_ID_NOT_FOUND)?;
+        let mut session = shared.lock();
         if session.next_epoch != epoch {
             return Err(ErrorCode::INVALID_FETCH_SESSION_EPOCH);
         }
         if session.names_by_id != names_by_id {
             return Err(ErrorCode::FETCH_SESSION_TOPIC_ID_ERROR);
         }
-        self.partition_count -= session.wanted.len();
+        let count_before = session.wanted.len();
         session.update(wanted, forgotten);
-        self.partition_count += session.wanted.len();
-        (session.next_epoch, session.last_used) = (epoch.checked_add(1).unwrap_or(1), now);
+        session.next_epoch = epoch.checked_add(1).unwrap_or(1);
         let wanted = session.wanted.clone();
-        if self.partition_count > PARTITIONS_MAX {
-            self.remove(id);
+        if wanted.is_empty() {
+            self.table.lock().remove(id);
+            return Ok(Turn::without_session(wanted));
+        }
+        if wanted.len() != count_before && !self.table.lock().resize(id, wanted.len()) {
             return Err(ErrorCode::FETCH_SESSION_ID_NOT_FOUND);
         }
-        if wanted.is_empty() {
-            self.remove(id);
-            return Ok(Turn { id: NO_SESSION, wanted });
-        }
-        Ok(Turn { id, wanted })
+        drop(session);
+        Ok(Turn { id, wanted, session: Some(shared) })
     }
 
-    /// Says for each of the turn's partitions whether the response must mention it. `results` has, for each, its
-    /// watermarks unless it failed, and whether it has anything else to tell.
-    pub(crate) fn finish(&mut self, turn: &Turn, results: &[(Option<Watermarks>, bool)]) -> Vec<bool> {
-        let session = self.sessions.get_mut(&turn.id).filter(|session| Arc::ptr_eq(&session.wanted, &turn.wanted));
-        let Some(session) = session else { return vec![true; results.len()] };
+    fn begin_anew(&self, request: SessionRequest, now: Instant) -> Turn {
+        let SessionRequest { id, epoch, names_by_id, wanted, .. } = request;
+        if id != NO_SESSION {
+            self.table.lock().remove(id);
+        }
+        let mut session = Session { next_epoch: 1, names_by_id, wanted: Arc::default(), told: vec![] };
+        session.update(wanted, Vec::new());
+        let wanted = session.wanted.clone();
+        if epoch == CLOSING_EPOCH || wanted.is_empty() {
+            return Turn::without_session(wanted);
+        }
+        let session = Arc::new(Mutex::new(session));
+        let slot = Slot { session: session.clone(), last_used: now, partition_count: wanted.len() };
+        let id = self.table.lock().insert(slot, now);
+        Turn { id, wanted, session: (id != NO_SESSION).then_some(session) }
+    }
+}
+
+impl Turn {
+    fn without_session(wanted: Arc<Vec<Wanted>>) -> Self {
+        Self { id: NO_SESSION, wanted, session: None }
+    }
+
+    /// Says for each of its partitions whether the response must mention it. `results` has, for each, its watermarks
+    /// unless it failed, and whether it has anything else to tell.
+    pub(crate) fn finish(&self, results: &[(Option<Watermarks>, bool)]) -> Vec<bool> {
+        let session = self.session.as_ref().map(|session| session.lock());
+        let session = session.filter(|session| Arc::ptr_eq(&session.wanted, &self.wanted));
+        let Some(mut session) = session else { return vec![true; results.len()] };
         let is_news = |(told, &(watermarks, has_more)): (&mut Option<Watermarks>, _)| {
             std::mem::replace(told, watermarks) != watermarks || watermarks.is_none() || has_more
         };
@@ -104,32 +136,52 @@ impl Sessions {
         if !results.is_sorted_by_key(|&(_, has_more)| has_more) {
             let mut order: Vec<_> = (0..results.len()).collect();
             order.sort_by_key(|&place| results[place].1);
-            session.wanted = Arc::new(order.iter().map(|&place| turn.wanted[place].clone()).collect());
+            session.wanted = Arc::new(order.iter().map(|&place| self.wanted[place].clone()).collect());
             session.told = order.iter().map(|&place| session.told[place]).collect();
         }
         mentioned
     }
+}
 
-    fn insert(&mut self, session: Session, now: Instant) -> i32 {
-        while self.sessions.len() >= self.sessions_max || self.partition_count + session.wanted.len() > PARTITIONS_MAX {
-            let stalest = self.sessions.iter().min_by_key(|(_, session)| session.last_used);
-            match stalest.filter(|(_, session)| now >= session.last_used + IDLE_BEFORE_EVICTION) {
+impl Table {
+    fn touch(&mut self, id: i32, now: Instant) -> Option<Arc<Mutex<Session>>> {
+        let slot = self.slots.get_mut(&id)?;
+        slot.last_used = now;
+        Some(slot.session.clone())
+    }
+
+    fn insert(&mut self, slot: Slot, now: Instant) -> i32 {
+        while self.slots.len() >= self.slots_max || self.partition_count + slot.partition_count > PARTITIONS_MAX {
+            let stalest = self.slots.iter().min_by_key(|(_, slot)| slot.last_used);
+            match stalest.filter(|(_, slot)| now >= slot.last_used + IDLE_BEFORE_EVICTION) {
                 Some((&id, _)) => self.remove(id),
                 None => return NO_SESSION,
             }
         }
         loop {
             let id = fastrand::i32(1..);
-            if !self.sessions.contains_key(&id) {
-                self.partition_count += session.wanted.len();
-                self.sessions.insert(id, session);
+            if !self.slots.contains_key(&id) {
+                self.partition_count += slot.partition_count;
+                self.slots.insert(id, slot);
                 return id;
             }
         }
     }
 
+    /// Says whether the session goes on. One that has grown past the limit is removed.
+    fn resize(&mut self, id: i32, partition_count: usize) -> bool {
+        let Some(slot) = self.slots.get_mut(&id) else { return false };
+        self.partition_count -= std::mem::replace(&mut slot.partition_count, partition_count);
+        self.partition_count += partition_count;
+        let fits = self.partition_count <= PARTITIONS_MAX;
+        if !fits {
+            self.remove(id);
+        }
+        fits
+    }
+
     fn remove(&mut self, id: i32) {
-        self.partition_count -= self.sessions.remove(&id).map_or(0, |session| session.wanted.len());
+        self.partition_count -= self.slots.remove(&id).map_or(0, |slot| slot.partition_count);
     }
 }
 
@@ -173,7 +225,7 @@ mod tests {
 
     #[test]
     fn a_newcomer_gets_the_last_slot_only_once_its_holder_has_gone_idle() {
-        let (mut sessions, start) = (Sessions::new(1), Instant::now());
+        let (sessions, start) = (Sessions::new(1), Instant::now());
         let first = sessions.begin(request(0, 0, 0..2), start).unwrap().id;
         let just_before = start + IDLE_BEFORE_EVICTION - Duration::from_millis(1);
         let refused = sessions.begin(request(0, 0, 0..3), just_before).unwrap();
@@ -182,19 +234,36 @@ mod tests {
         let later = start + IDLE_BEFORE_EVICTION;
         assert_ne!(sessions.begin(request(0, 0, 0..3), later).unwrap().id, NO_SESSION);
         assert_eq!(sessions.begin(request(first, 1, 0..0), later).err(), Some(ErrorCode::FETCH_SESSION_ID_NOT_FOUND));
-        assert_eq!(sessions.partition_count, 3);
+        assert_eq!(sessions.table.lock().partition_count, 3);
+    }
+
+    #[test]
+    fn a_session_counts_for_the_partitions_that_it_has_and_ends_past_the_limit() {
+        let (sessions, now) = (Sessions::new(1), Instant::now());
+        let count = || sessions.table.lock().partition_count;
+        let id = sessions.begin(request(0, 0, 0..2), now).unwrap().id;
+        sessions.begin(request(id, 1, 1..5), now).unwrap();
+        assert_eq!(count(), 5);
+        let forgotten = vec![(TopicRef::Name("t".into()), 0)];
+        sessions.begin(SessionRequest { forgotten, ..request(id, 2, 0..0) }, now).unwrap();
+        assert_eq!(count(), 4);
+
+        // As if other sessions had all the rest.
+        sessions.table.lock().partition_count = PARTITIONS_MAX;
+        assert_eq!(sessions.begin(request(id, 3, 5..6), now).err(), Some(ErrorCode::FETCH_SESSION_ID_NOT_FOUND));
+        assert_eq!(count(), PARTITIONS_MAX - 4);
     }
 
     #[test]
     fn partitions_that_were_served_go_last_and_keep_what_they_were_told() {
-        let (mut sessions, now) = (Sessions::new(1), Instant::now());
+        let (sessions, now) = (Sessions::new(1), Instant::now());
         let ends_at = |end| Some(Watermarks { start: Offset(0), stable: Offset(end), end: Offset(end) });
         let turn = sessions.begin(request(0, 0, 0..3), now).unwrap();
-        assert_eq!(sessions.finish(&turn, &[(ends_at(5), true), (ends_at(6), false), (ends_at(7), false)]), [true; 3]);
+        assert_eq!(turn.finish(&[(ends_at(5), true), (ends_at(6), false), (ends_at(7), false)]), [true; 3]);
 
         let turn = sessions.begin(request(turn.id, 1, 0..0), now).unwrap();
         assert_eq!(Vec::from_iter(turn.wanted.iter().map(|wanted| wanted.index)), [1, 2, 0]);
         let results = [(ends_at(6), false), (ends_at(8), false), (ends_at(5), false)];
-        assert_eq!(sessions.finish(&turn, &results), [false, true, false]);
+        assert_eq!(turn.finish(&results), [false, true, false]);
     }
 }
