@@ -152,7 +152,7 @@ impl Context {
     }
 
     fn rights(&self, resource: Resource) -> Rights {
-        self.peer.authorizer.read().rights(self.node.metadata.image().policy(), resource)
+        self.node.metadata.with_image(|image| self.peer.authorizer.read().rights(image.policy(), resource))
     }
 }
 

@@ -189,8 +189,8 @@ pub(crate) fn dispatch(peer: &Arc<Peer>, frame: Bytes) -> Result<Call, Refusal> 
     let has_version = key.api().is_some_and(|api| api.versions.contains(version));
     match HANDLERS.get(key) {
         Some(Handler { needs, call }) if has_version => {
-            let image = peer.node.metadata.image();
-            let (pacer, trail) = (Pacer::new(peer, &image, key, *needs, &client_id), Trail::new(&image, key));
+            let (pacer, trail) = (peer.node.metadata)
+                .with_image(|image| (Pacer::new(peer, image, key, *needs, &client_id), Trail::new(image, key)));
             let cx = Context { peer: peer.clone(), needs: *needs, version, client_id, pacer: pacer.clone(), trail };
             let call = call(cx, reader, Ticket { pacer: pacer.clone(), ..ticket });
             Ok(match pacer {

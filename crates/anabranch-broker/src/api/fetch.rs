@@ -45,7 +45,7 @@ pub(super) async fn handle(cx: Context, request: FetchRequest) -> Answer<FetchRe
         Ok(turn) => turn,
         Err(error_code) => return FetchResponse { error_code, ..Default::default() }.into(),
     };
-    let policy_version = cx.node.metadata.image().policy().version;
+    let policy_version = cx.node.metadata.with_image(|image| image.policy().version);
     let mut allowed = authorize(&cx, &turn.wanted);
     if from_replica {
         // Replicas follow through Raft, so whoever claims to be one is none of ours.
@@ -53,7 +53,7 @@ pub(super) async fn handle(cx: Context, request: FetchRequest) -> Answer<FetchRe
     }
     let mut plans = fetch::plan(&cx.node, &turn.wanted, &allowed, &limits, &cx.leaving).await;
     // A fetch may wait for minutes, and must not bring what was written after its right was taken away.
-    if cx.node.metadata.image().policy().version != policy_version {
+    if cx.node.metadata.with_image(|image| image.policy().version) != policy_version {
         for (plan, verdict) in plans.iter_mut().zip(authorize(&cx, &turn.wanted)) {
             if let Err(refusal) = verdict {
                 *plan = Err(refusal);
@@ -99,13 +99,17 @@ pub(super) async fn handle(cx: Context, request: FetchRequest) -> Answer<FetchRe
 
 /// Whether each of `wanted` may be read. A session remembers no right, so each of its fetches is checked anew.
 fn authorize(cx: &Context, wanted: &[Wanted]) -> Vec<Result<(), ErrorCode>> {
-    let image = cx.node.metadata.image();
-    let may_read = |topic: &TopicRef| match topic {
-        TopicRef::Name(name) => cx.authorize(Operation::Read, Resource::Topic(name)),
-        TopicRef::Id(_) => cx.authorize(Operation::Read, Resource::Topic(&topic.find(&image)?.name)),
-    };
-    let runs = wanted.chunk_by(|a, b| a.topic == b.topic);
-    runs.flat_map(|run| std::iter::repeat_n(may_read(&run[0].topic), run.len())).collect()
+    cx.node.metadata.with_image(|image| {
+        let may_read = |topic: &TopicRef| match topic {
+            TopicRef::Name(name) => cx.authorize(Operation::Read, Resource::Topic(name)),
+            TopicRef::Id(_) => cx.authorize(Operation::Read, Resource::Topic(&topic.find(image)?.name)),
+        };
+        let mut verdicts = Vec::with_capacity(wanted.len());
+        for run in wanted.chunk_by(|a, b| a.topic == b.topic) {
+            verdicts.extend(std::iter::repeat_n(may_read(&run[0].topic), run.len()));
+        }
+        verdicts
+    })
 }
 
 /// The nodes in a consumer's rack, unless this node is one of them.

@@ -64,7 +64,7 @@ pub(super) async fn start(cx: Context, request: ProduceRequest) -> impl Future<O
     let request_bytes = batches.flat_map(|data| &data.records).map(Records::len).sum();
     // Once a batch is refused, so are all behind it.
     let mut has_room = cx.node.partitions.admits(request_bytes, &image);
-    let is_any_disk_full = cx.node.cluster.view().full().next().is_some();
+    let is_any_disk_full = cx.node.cluster.is_any_disk_full();
     // For each batch that is queued.
     let mut quorums = Vec::new();
     let (mut stored, mut gathered_bytes, mut grown_bytes) = (Vec::new(), 0, 0);
@@ -139,12 +139,14 @@ pub(super) async fn start(cx: Context, request: ProduceRequest) -> impl Future<O
 /// Another node may have told the client of a topic that is news to this one. To refuse only the first batches would put
 /// them behind those that follow.
 async fn hear_of_topics(cx: &Context, request: &ProduceRequest) {
-    let image = cx.node.metadata.image();
-    let is_known = |data: &TopicProduceData| {
-        let topic = if cx.version < 13 { image.topic(&data.name) } else { image.topic_by_id(data.topic_id) };
-        topic.is_some()
-    };
-    if image.nodes().len() > 1 && !request.topic_data.iter().all(is_known) {
+    let is_any_news = cx.node.metadata.with_image(|image| {
+        let is_known = |data: &TopicProduceData| {
+            let topic = if cx.version < 13 { image.topic(&data.name) } else { image.topic_by_id(data.topic_id) };
+            topic.is_some()
+        };
+        image.nodes().len() > 1 && !request.topic_data.iter().all(is_known)
+    });
+    if is_any_news {
         let _ = timeout(METADATA_WAIT_MAX, Box::pin(cx.node.metadata.catch_up())).await;
     }
 }

@@ -199,5 +199,5 @@ fn publish(node: &Node, heard: &std::collections::BTreeMap<NodeId, Heard>) {
     node.cluster.elections_won.inc_by(view.won_since(&former, node.id) as u64);
     let down = node.metadata.image().nodes().keys().copied().filter(|&other| !view.is_alive(other)).collect();
     node.metadata.set_conditions(Conditions { terms: view.terms(), down });
-    node.cluster.view.send_if_modified(|present| **present != view && (*present = Arc::new(view), true).1);
+    node.cluster.set_view(view);
 }

@@ -22,6 +22,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use anabranch_protocol::NodeId;
+use arc_swap::ArcSwap;
 use parking_lot::Mutex;
 use prometheus_client::metrics::counter::Counter;
 use tokio::sync::watch;
@@ -65,6 +66,8 @@ pub(crate) struct Cluster {
     /// The newest word of each node, this one included.
     heard: Mutex<BTreeMap<NodeId, Heard>>,
     view: watch::Sender<Arc<View>>,
+    /// The same without a lock.
+    settled: ArcSwap<View>,
     /// Orders this node's reports.
     reports: AtomicU64,
     takes_clients: AtomicBool,
@@ -78,7 +81,22 @@ pub(crate) struct Cluster {
 
 impl Cluster {
     pub(crate) fn view(&self) -> Arc<View> {
-        self.view.borrow().clone()
+        self.settled.load_full()
+    }
+
+    fn set_view(&self, view: View) {
+        self.view.send_if_modified(|present| {
+            let differs = **present != view;
+            if differs {
+                *present = Arc::new(view);
+                self.settled.store(present.clone());
+            }
+            differs
+        });
+    }
+
+    pub(crate) fn is_any_disk_full(&self) -> bool {
+        self.settled.load().full().next().is_some()
     }
 
     /// Changes when a node comes or goes, or a group has another leader or others in sync.

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use arc_swap::ArcSwapOption;
 use bytes::Bytes;
 use prost::Message;
 use tokio::sync::watch;
@@ -20,6 +21,8 @@ pub(super) const UNKNOWN_CHANGE: u64 = u64::MAX;
 
 pub(super) struct MetadataMachine {
     image: watch::Sender<Arc<Image>>,
+    /// The same for readers that take no lock. Empty while it changes.
+    pub(super) settled: Arc<ArcSwapOption<Image>>,
     /// What the image was before any record.
     empty: Arc<Image>,
     changes: BTreeMap<Bytes, Option<Bytes>>,
@@ -31,7 +34,7 @@ pub(super) struct MetadataMachine {
 impl MetadataMachine {
     pub(super) fn new(image: watch::Sender<Arc<Image>>, process: u64, applied_change: Arc<AtomicU64>) -> Self {
         let empty = image.borrow().clone();
-        Self { image, empty, changes: BTreeMap::new(), process, applied_change }
+        Self { image, settled: Arc::default(), empty, changes: BTreeMap::new(), process, applied_change }
     }
 
     pub(super) fn obey(&mut self, mut command: Payload) -> Result<(), Unreadable> {
@@ -53,9 +56,18 @@ impl MetadataMachine {
     }
 
     fn publish(&self, facts: impl IntoIterator<Item = Fact>) {
-        self.image.send_modify(|image| {
+        self.modify(|image| {
             let image = Arc::make_mut(image);
             facts.into_iter().for_each(|fact| image.replay(fact));
+        });
+    }
+
+    fn modify(&self, modify: impl FnOnce(&mut Arc<Image>)) {
+        self.image.send_modify(|image| {
+            // Or the image would always be shared, and each change would copy it.
+            self.settled.store(None);
+            modify(image);
+            self.settled.store(Some(image.clone()));
         });
     }
 }
@@ -85,7 +97,7 @@ impl Machine for MetadataMachine {
         image.succeed(&self.image.borrow());
         self.changes.clear();
         self.applied_change.store(UNKNOWN_CHANGE, Ordering::Release);
-        self.image.send_replace(Arc::new(image));
+        self.modify(|former| *former = Arc::new(image));
         Ok(())
     }
 

@@ -24,6 +24,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use anabranch_protocol::ErrorCode;
+use arc_swap::ArcSwapOption;
 use prost::Message;
 use tokio::sync::{Mutex, watch};
 
@@ -46,6 +47,8 @@ pub(crate) struct Metadata {
     group: Group<Decided>,
     peers: Arc<Peers>,
     image: watch::Receiver<Arc<Image>>,
+    /// The same without a lock, unless it is changing or has never changed.
+    settled: Arc<ArcSwapOption<Image>>,
     conditions: parking_lot::Mutex<Arc<Conditions>>,
     /// This node's changes take turns.
     turn: Mutex<()>,
@@ -62,13 +65,23 @@ impl Metadata {
         let (publisher, image) = watch::channel(Arc::new(Image::new(settings)));
         let applied_change = Arc::new(AtomicU64::new(0));
         let machine = MetadataMachine::new(publisher, peers.process(), applied_change.clone());
+        let settled = machine.settled.clone();
         let group = Group::open(options, |_| machine).await?;
         let (conditions, turn, floor, reservation) = Default::default();
-        Ok(Self { group, peers, image, conditions, turn, applied_change, floor, reservation })
+        Ok(Self { group, peers, image, settled, conditions, turn, applied_change, floor, reservation })
     }
 
     pub(crate) fn image(&self) -> Arc<Image> {
-        self.image.borrow().clone()
+        self.settled.load_full().unwrap_or_else(|| self.image.borrow().clone())
+    }
+
+    /// For a short look on the path of every request. It does not even count a reference, which all cores would share.
+    pub(crate) fn with_image<T>(&self, look: impl FnOnce(&Arc<Image>) -> T) -> T {
+        let settled = self.settled.load();
+        match &*settled {
+            Some(image) => look(image),
+            None => look(&self.image()),
+        }
     }
 
     pub(crate) fn watch(&self) -> watch::Receiver<Arc<Image>> {

@@ -15,7 +15,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anabranch_protocol::{ErrorCode, LeaderEpoch};
-use parking_lot::RwLock;
+use arc_swap::ArcSwap;
 use tokio::sync::watch;
 
 pub(crate) use self::append::Appends;
@@ -38,7 +38,8 @@ const CHANGES_LOOK_INTERVAL: Duration = Duration::from_secs(1);
 
 pub(crate) struct Partitions {
     storage: Storage,
-    lanes: RwLock<BTreeMap<LaneId, Arc<Lane>>>,
+    /// Read for each partition of each request, so without a lock.
+    lanes: ArcSwap<BTreeMap<LaneId, Arc<Lane>>>,
     /// Whether they have been opened by the newest metadata. It is held while they are.
     is_recovered: tokio::sync::Mutex<bool>,
     /// The version of the metadata that the lanes have caught up with.
@@ -85,7 +86,7 @@ impl Partitions {
     /// Whether the disk has room for `bytes` more of producers' records. Commands and commits may use the reserve.
     pub(crate) fn admits(&self, bytes: usize, image: &Image) -> bool {
         self.disk.admits(bytes, image.settings().storage_min_free_bytes, || {
-            let lanes = self.lanes.read();
+            let lanes = self.lanes.load();
             let queued = |lane: &Arc<Lane>| (!lane.log().is_full()).then(|| lane.log().usage().queued_bytes);
             lanes.values().map(queued).sum()
         })
@@ -104,11 +105,22 @@ impl Partitions {
 
     /// This node's replica of a lane, whether it leads or not.
     pub(crate) fn lane(&self, id: LaneId) -> Option<Arc<Lane>> {
-        self.lanes.read().get(&id).cloned()
+        self.lanes.load().get(&id).cloned()
+    }
+
+    /// Adds a lane, or with `None` removes it. Gives the one that was there.
+    fn set_lane(&self, id: LaneId, lane: Option<Arc<Lane>>) -> Option<Arc<Lane>> {
+        let former = self.lanes.rcu(|lanes| {
+            let mut lanes = BTreeMap::clone(lanes);
+            lanes.remove(&id);
+            lanes.extend(lane.clone().map(|lane| (id, lane)));
+            Arc::new(lanes)
+        });
+        former.get(&id).cloned()
     }
 
     pub(crate) fn lanes(&self) -> Vec<(LaneId, Arc<Lane>)> {
-        self.lanes.read().iter().map(|(&id, lane)| (id, lane.clone())).collect()
+        self.lanes.load().iter().map(|(&id, lane)| (id, lane.clone())).collect()
     }
 
     pub(crate) async fn close(&self) -> Result<(), GroupError> {

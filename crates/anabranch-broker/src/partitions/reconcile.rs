@@ -68,7 +68,7 @@ impl Partitions {
             tokio::select! {
                 Some((id, Err(failure))) = closures.next() => match failure.is_set_aside {
                     // The next pass opens an empty one.
-                    true => drop(self.lanes.write().remove(&id)),
+                    true => drop(self.set_lane(id, None)),
                     false => return failure,
                 },
                 Ok(()) = images.changed() => {}
@@ -95,7 +95,7 @@ impl Partitions {
         // A directory of a lane that the metadata has never had is left alone.
         let is_held = |id: &LaneId| image.lanes().get(id).is_some_and(|lane| lane.holders().any(|it| it == own));
         for id in self.storage.lanes().into_iter().filter(|id| *id < image.next_lane() && !is_held(id)) {
-            let lane = self.lanes.write().remove(&id);
+            let lane = self.set_lane(id, None);
             if let Some(lane) = &lane {
                 tracing::info!(lane = %id, "dropping a replica that is no longer needed");
                 // Whatever is wrong with its log goes with it.
@@ -123,7 +123,7 @@ impl Partitions {
             false => IfEmpty::Refuse,
         };
         let lane = Lane::open(GroupOptions { has_peers, ..self.storage.lane(id, if_empty, rank) }).await?;
-        self.lanes.write().insert(id, Arc::new(lane));
+        self.set_lane(id, Some(Arc::new(lane)));
         Ok(())
     }
 
