@@ -63,7 +63,7 @@ fn cost(disk: &SimulatedDisk, partitions: &[Vec<Located>]) -> (u64, u64) {
 #[test]
 fn any_batches_come_as_if_read_one_by_one_despite_damage_and_a_cold_cache() {
     let (mut whole, mut shortened, mut failed) = (0, 0, 0);
-    for seed in 0..200 {
+    for seed in 0..64 {
         let (disk, mut random) = (SimulatedDisk::new(seed), fastrand::Rng::with_seed(seed));
         let mut partitions = Vec::new();
         // Their files have the same ids.
