@@ -1,8 +1,9 @@
 """librdkafka's part in the fault harness: it carries out the orders on stdin, which faults/clients.py defines."""
 
 import sys
+import threading
 import time
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
 from typing import Any
 
@@ -95,7 +96,7 @@ class Actor:
         answer = self.send(records)
         topic, index, number = offset.split(":")
         offsets = [TopicPartition(topic, int(index), int(number))]
-        self.producer.send_offsets_to_transaction(offsets, self.group_metadata, CALL_S_MAX)
+        self.send_offsets(offsets)
         if error := answer.partition("#")[2].strip():
             return f"failed # {error}"
         if not commits:
@@ -107,6 +108,22 @@ class Actor:
             must_abort = isinstance(error, KafkaException) and error.args[0].txn_requires_abort()
             return f"{'failed' if must_abort else 'unknown'} # {error}"
         return answer
+
+    def send_offsets(self, offsets: list[TopicPartition]) -> None:
+        """librdkafka ignores this call's timeout, and waits for ever for a coordinator that has left the metadata:
+        https://github.com/confluentinc/librdkafka/issues/5511. So the producer is left behind, and fenced by the next.
+        """
+        producer, sent = self.producer, Future[None]()
+
+        def send() -> None:
+            try:
+                producer.send_offsets_to_transaction(offsets, self.group_metadata, CALL_S_MAX)
+                sent.set_result(None)
+            except Exception as error:
+                sent.set_exception(error)
+
+        threading.Thread(target=send, daemon=True).start()
+        sent.result(2 * CALL_S_MAX)
 
     def poll(self) -> str:
         words: list[str] = []
