@@ -55,6 +55,24 @@ async fn the_lane_itself_refuses_producers_and_steps_that_repeat_skip_or_come_la
 }
 
 #[tokio::test]
+async fn a_replica_that_missed_a_cut_does_not_pass_for_one_that_has_other_records_at_its_offsets() {
+    let lane = open(&SimulatedDisk::new(0)).await;
+    let replica = lane.replica(TOPIC, 0).unwrap();
+    for sequence in 0..2 {
+        append(&lane, 0, batch(8, sequence)).await.unwrap();
+    }
+    step(&lane, GENERATION, Change::Freeze(()), vec![]).await.unwrap();
+    let before = replica.lock().holding(replica.key);
+
+    let cut = Cut { parting: Parting { offset: 1, ..Parting::default() }, anew: false, witness: None };
+    assert_eq!(step(&lane, GENERATION, Change::Cut(cut), vec![]).await, Ok(1));
+    assert_eq!(copy(&lane, 1, 1, false).await, Ok(2));
+    let after = replica.lock().holding(replica.key);
+    assert_eq!(after.offsets, before.offsets);
+    assert_ne!(after.generation, before.generation);
+}
+
+#[tokio::test]
 async fn after_a_power_loss_at_any_step_a_copy_goes_on_from_its_end_with_every_gap_in_place() {
     const FIRST: i64 = 100;
     for seed in 0..8 {
