@@ -1,7 +1,8 @@
 //! Failback from end to end: round trips, dry runs, what only one side has, and interruptions.
 
 use anabranch_broker::Broker;
-use anabranch_protocol::ErrorCode;
+use anabranch_client::TopicPartition;
+use anabranch_protocol::{ErrorCode, Offset};
 use serde_json::{Value, json};
 
 use crate::failback_rig::{ask_failback, until_done};
@@ -128,6 +129,8 @@ async fn a_restart_at_any_step_resumes_and_strands_each_record_once() {
     }
     let mut open = old.transactor("open").await;
     old.write_in(&mut open, "t", "aborted").await;
+    let place = TopicPartition::new("t", 0);
+    admin(&pair.source).await.alter_group_offsets("ahead", [(place.clone(), Offset(20))]).await.unwrap();
 
     pair.fail_back_until("it is fenced", |topic| says(&topic["reason"], "waiting for the transaction")).await;
     pair = pair.restart_source(|_, _| ()).await;
@@ -148,6 +151,7 @@ async fn a_restart_at_any_step_resumes_and_strands_each_record_once() {
     pair.old_until("the cut waits", |topic| topic["state"] == "FAILING_BACK" && says(&topic["reason"], "127.0.0.1"))
         .await;
     assert_eq!(pair.source.connect().await.bounds("t").await, Some((0, 28)));
+    assert_eq!(admin(&pair.source).await.group_offsets("ahead").await.unwrap()[&place].offset, Offset(20));
     pair = pair.restart_source(|_, _| ()).await;
 
     pair.fail_back_until("it is cut", |topic| {
@@ -157,6 +161,7 @@ async fn a_restart_at_any_step_resumes_and_strands_each_record_once() {
     pair = pair.restart_source(|_, _| ()).await;
     assert_eq!(topic(&pair.fail_back().await, "t")["partitions"][0]["stranded_records"], values.len());
     assert!(pair.source.connect().await.stranded(0).await == stranded);
+    assert_eq!(admin(&pair.source).await.group_offsets("ahead").await.unwrap()[&place].offset, Offset(2));
 }
 
 #[tokio::test]
@@ -168,11 +173,18 @@ async fn a_failover_calls_a_failback_off_and_the_other_side_can_then_fail_back()
     old.write("t", &["late"]).await;
     let mut open = old.transactor("open").await;
     old.write_in(&mut open, "t", "aborted").await;
-    pair.fail_back_until("it waits", |topic| says(&topic["reason"], "waiting for the transaction")).await;
     let admin = pair.source.broker.admin_addr();
-    assert_eq!(http(admin, "POST", &format!("{LINK}/resume"), json!({"topics": ["t"]})).await.0, 409);
-
-    until_done(async || http(admin, "POST", &format!("{LINK}/failover"), json!({"all": true})).await).await;
+    let call_off = async {
+        pair.old_until("it waits", |topic| says(&topic["reason"], "waiting for the transaction")).await;
+        assert_eq!(http(admin, "POST", &format!("{LINK}/resume"), json!({"topics": ["t"]})).await.0, 409);
+        assert_eq!(http(admin, "POST", &format!("{LINK}/pause"), json!({})).await.0, 200);
+        assert!(says(&pair.ask_failback(false).await.1["message"], "the link is paused"));
+        assert_eq!(http(admin, "POST", &format!("{LINK}/resume"), json!({})).await.0, 200);
+        until_done(async || http(admin, "POST", &format!("{LINK}/failover"), json!({"all": true})).await).await;
+    };
+    let ((_, answer), ()) = tokio::join!(pair.ask_failback(false), call_off);
+    // On a slow machine the call has stopped waiting by then.
+    assert!(says(&answer["message"], "called off") || answer["done"] == false, "{answer}");
     old.write("t", &["home"]).await;
     fail_back_new(&pair).await;
     assert_eq!(new.committed("t").await, ["a", "b", "late", "home"]);

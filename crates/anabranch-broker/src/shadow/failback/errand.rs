@@ -10,6 +10,7 @@ use anabranch_protocol::Offset;
 use anabranch_protocol::batch::Batches;
 use bytes::Bytes;
 use prost::{Message, Oneof};
+use tokio::time::timeout;
 
 use super::stranded::Sorter;
 use crate::blocking;
@@ -136,22 +137,24 @@ async fn run(node: &Node, Errand { topic, index, generation, job }: Errand) -> R
         Job::Gather(Gather { parting, from }) => {
             let shared_below = partition.state().shared_below(&parting);
             let sorter = Sorter { topic: topic.name.clone(), index, parting, shared_below };
-            gather(&partition, generation, sorter, Offset(from)).await
+            let found = gather(&partition, generation, sorter, Offset(from)).await?;
+            // A replica that has moved away reads as empty, and its records would be passed over.
+            let has_stayed = node.partitions.leader(topic, index).is_ok_and(|now| now.is_same(&partition));
+            if has_stayed { Ok(found) } else { Err("it moved while it was read".into()) }
         }
         Job::Keep(Keep { haul, batch }) => {
             if !batch.is_empty() {
-                node.partitions.admits(batch.len(), &image).then_some(()).ok_or(AppendError::DiskFull)?;
+                let others_have_room = topic.lane(index).is_some_and(|lane| node.has_room_for(lane));
+                if !(others_have_room && node.partitions.admits(batch.len(), &image)) {
+                    return Err(AppendError::DiskFull.into());
+                }
                 step(&partition, generation, Change::Rescue(haul), vec![batch]).await?;
             }
             let rescued = partition.state().rescued_in(generation);
             Ok(Answer { next: rescued.next, records: rescued.records, ..Answer::default() })
         }
         Job::Cut(cut) => cut_back(&partition, generation, cut).await,
-        Job::Clamp(Clamp { limits }) => {
-            let limits = limits.into_iter().map(|(name, limits)| (name, limits.offsets)).collect();
-            node.groups.clamp(index, limits).await.map_err(|code| code.to_string())?;
-            Ok(Answer::default())
-        }
+        Job::Clamp(job) => clamp(node, index, job).await,
     }
 }
 
@@ -203,12 +206,25 @@ async fn gather(partition: &Partition, generation: u64, sorter: Sorter, from: Of
         };
         (state.aborted_in(from..reached.unwrap_or(from)), answer)
     };
-    if reached.is_none() {
+    if batches.is_empty() {
         return Ok(answer);
     }
     let sorted = blocking::run(move || sorter.sort(batches, from, &aborted).map_err(|error| error.to_string())).await?;
     let batch = if generation == 0 { Bytes::new() } else { sorted.batch };
     Ok(Answer { next: sorted.next.0, records: sorted.records, batch, ..answer })
+}
+
+async fn clamp(node: &Node, index: i32, Clamp { limits }: Clamp) -> Result<Answer, Failure> {
+    // One from a controller that has been replaced would take back groups that have gone on since.
+    timeout(Errand::WAIT_MAX, node.metadata.catch_up()).await.map_err(|_| "its leader reaches no controller")?;
+    let image = node.metadata.image();
+    let is_failing_back = |name: &str| image.topic(name).is_some_and(|it| image.shadows().is_failing_back(it.id));
+    if let Some(name) = limits.keys().find(|name| !is_failing_back(name)) {
+        return Err(format!("{name} is no longer failing back").into());
+    }
+    let limits = limits.into_iter().map(|(name, limits)| (name, limits.offsets)).collect();
+    node.groups.clamp(index, limits).await.map_err(|code| code.to_string())?;
+    Ok(Answer::default())
 }
 
 async fn cut_back(partition: &Partition, generation: u64, mut cut: Cut) -> Result<Answer, Failure> {

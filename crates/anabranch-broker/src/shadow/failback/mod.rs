@@ -72,6 +72,11 @@ pub(crate) async fn fail_back(
         let is_over = || topics_of(&node.metadata.image(), name).all(|(_, it)| it.state() != TopicState::FailingBack);
         // The report says whether it came to that.
         let _ = timeout(WAIT_MAX, until(node, || is_over().then_some(()))).await;
+        let image = node.metadata.image();
+        let is_called_off = |topic: &Topic| image.shadows().topic(topic.id).is_some_and(|it| it.is_unreconciled);
+        if let Some((topic, _)) = plan.new.iter().find(|(topic, _)| is_called_off(topic)) {
+            return Err(LinkError::Conflict(format!("a failover has called off the failback of {:?}", topic.name)));
+        }
         (plan, Vec::new())
     };
     topics.extend(failed_back(&node.metadata.image(), name));
@@ -101,6 +106,9 @@ fn begin(draft: &mut Draft, link: &Link, own_id: &str, remotes: &Remotes) -> Res
         .is_some_and(|it| it.source_cluster_id.is_some() && it.source_cluster_id != link.source_cluster_id)
     {
         return Err(LinkError::Conflict(format!("the shadow link {name:?} exists already, and has another source")));
+    }
+    if present.as_ref().is_some_and(|it| it.paused) && topics_of(draft, name).any(|(_, it)| !it.is_released()) {
+        return Err(LinkError::Conflict("the link is paused; resume it first".into()));
     }
     present.as_ref().map_or_else(|| links::check_room(draft), |_| Ok(()))?;
     let plan = plan(draft, link, own_id, remotes);

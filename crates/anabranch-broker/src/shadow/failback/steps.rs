@@ -102,12 +102,12 @@ async fn cut_all(
     running: &Running,
     subjects: &[Subject],
 ) -> Result<Vec<Result<Outcome, String>>, String> {
-    // Before too, since a failover may call the failback off at any moment.
-    clamp(node, subjects).await?;
     let Round { link, source, .. } = running.round(node).await.map_err(|setback| setback.to_string())?;
     let names: Vec<_> = subjects.iter().map(|subject| &*subject.topic.name).collect();
     let listed = source.topics(&link, Some(names.clone())).await.map_err(|setback| setback.to_string())?;
     let remotes = forks::read(&source, listed).await.map_err(|setback| setback.to_string())?;
+    // Before the cut too, since a failover may call the failback off at any moment.
+    clamp(node, subjects).await?;
     let intact = forks::intact(&source, &remotes, &names).await;
     let outcomes = each(subjects.iter().map(|subject| cut(node, subject, &remotes, &intact)).collect()).await;
     clamp(node, subjects).await?;
