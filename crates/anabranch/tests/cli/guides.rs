@@ -57,6 +57,19 @@ impl Guide {
         fs::read_to_string(stdout).unwrap()
     }
 
+    /// Follows a broker that was restarted on other ports, also in these files that the guide has made.
+    fn relocate(&mut self, name: &str, shell: &Shell, files: &[&str]) {
+        let [_, kafka, admin] = self.hosts.iter_mut().find(|[host, ..]| host == name).unwrap();
+        let (new_kafka, new_admin) = (shell.server.kafka_addr(), shell.server.admin_addr());
+        for path in files.iter().map(|file| self.home.path().join(file)) {
+            // In one pass, since either old port may be one of the new.
+            let text = fs::read_to_string(&path).unwrap();
+            let pieces: Vec<_> = text.split(kafka.as_str()).map(|it| it.replace(admin.as_str(), new_admin)).collect();
+            fs::write(path, pieces.join(new_kafka)).unwrap();
+        }
+        (*kafka, *admin) = (new_kafka.to_owned(), new_admin.to_owned());
+    }
+
     fn close(self) {
         assert!(self.sections.is_empty(), "not run: {:?}", self.sections);
     }
@@ -89,7 +102,7 @@ fn the_migration_guide_moves_a_group_and_its_topic() {
 }
 
 #[test]
-fn the_guide_to_disaster_recovery_outlasts_its_main_cluster() {
+fn the_guide_to_disaster_recovery_outlasts_its_main_cluster_and_returns_to_it() {
     let (main, standby) = (in_use(), Shell::start());
     let mut guide = Guide::open("disaster-recovery.md", &[("main-1", &main), ("standby-1", &standby)]);
     guide.run("Name the clusters");
@@ -98,10 +111,24 @@ fn the_guide_to_disaster_recovery_outlasts_its_main_cluster() {
     assert!(guide.run("Stay ready").contains("EQUAL"));
     let offset = || serde_json::from_slice::<serde_json::Value>(&standby.run("group describe billing -f json").stdout);
     until(|| offset().is_ok_and(|described| described[0]["total_lag"] == 1));
-    drop(main);
+    // The link does not find it on its new ports.
+    let main = main.restart(&[]);
+    main.feed("topic produce orders", "never copied\n").ok();
     assert!(guide.run("Fail over").contains("FAILED_OVER"));
     standby.feed("topic produce orders", "c\n").ok();
     assert_eq!(standby.values("orders --group billing --offset :end"), "b c");
+
+    guide.relocate("main-1", &main, &["dr.yaml", ".config/anabranch/profiles.yaml"]);
+    assert!(guide.run("Fail back").contains("ACTIVE"));
+    let stranded = guide.run("Read the stranded records");
+    assert!(stranded.contains("never copied") && stranded.contains("anabranch.origin.offset"), "{stranded}");
+    let returned = guide.run("Return the traffic");
+    assert!(returned.contains("EQUAL") && returned.contains("PROMOTED"), "{returned}");
+    main.feed("topic produce orders", "d\n").ok();
+    assert_eq!(main.values("orders --group billing --offset :end"), "d");
+    assert!(guide.run("Stand by again").contains("ACTIVE"));
+    await_copy(&standby, "dr", 4);
+    assert_eq!(standby.values("orders --offset :end"), "a b c d");
     guide.close();
 }
 

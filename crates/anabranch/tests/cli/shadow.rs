@@ -74,6 +74,34 @@ fn a_link_is_tried_made_shown_changed_and_deleted() {
 }
 
 #[test]
+fn a_failback_shows_its_plan_asks_first_and_reports_what_it_stranded() {
+    let (old, new) = (Shell::with_topic(2, 3), Shell::start());
+    link(&old, &new);
+    fs::write(old.path("back.yaml"), generate(&new, &old)).unwrap();
+    fs::write(old.path("bad.yaml"), "nome: dr\n").unwrap();
+    assert!(old.shadow("failback -c bad.yaml --dry-run").refusal().contains("line 1"));
+    await_copy(&new, "dr", 3);
+    assert!(old.shadow("failback -c back.yaml --no-confirm").refusal().contains("has not taken over"));
+    new.shadow("failover dr --all --no-confirm").ok();
+    old.feed(r"topic produce t -f %p,%v\n", "1,late\n1,later\n").ok();
+    old.ok("topic create unlinked");
+
+    let partitions = &old.shadow_json("failback -c back.yaml --dry-run")["topics"][0]["partitions"];
+    assert_eq!(column(partitions, "stranded_records"), json!([0, 2]));
+    let refusal = old.shadow("failback -c back.yaml").refusal();
+    assert!(refusal.contains("unlinked stays as it is") && refusal.contains("add --no-confirm"), "{refusal}");
+    assert_eq!(old.shadow_json("list"), json!([]));
+
+    // The second time it only reports.
+    for _ in 0..2 {
+        let report = old.shadow("failback -c back.yaml --no-confirm").ok();
+        let words = report.split_whitespace().collect::<Vec<_>>().join(" ");
+        assert!(words.contains("t ACTIVE 2 t.stranded") && words.ends_with("t 1 3 5 2 false"), "{report}");
+    }
+    assert_eq!(old.values("t.stranded --offset :end"), "late later");
+}
+
+#[test]
 fn a_file_is_read_as_windows_saves_it_and_its_faults_are_named() {
     let (source, shadow) = (Shell::with_topic(1, 1), Shell::start());
     let file = generate(&source, &shadow);

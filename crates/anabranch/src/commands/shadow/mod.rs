@@ -1,5 +1,6 @@
 //! `anabranch shadow`. All goes through the admin API of the cluster that holds the copies, which alone has the secrets.
 
+mod failback;
 mod handover;
 mod link_file;
 mod links;
@@ -73,6 +74,11 @@ pub(crate) enum Command {
     /// Take writes once everything has been copied. For a planned move, which loses nothing
     #[command(after_help = "Examples:\n  anabranch shadow promote dr --all")]
     Promote(handover::Args),
+    /// Make this cluster the shadow of the one that took over from it. Records that never left go to TOPIC.stranded
+    #[command(after_help = "Examples:
+  anabranch shadow failback --config-file back.yaml --dry-run
+  anabranch shadow failback --config-file back.yaml")]
+    Failback(failback::Args),
 }
 
 #[derive(clap::Args)]
@@ -99,6 +105,7 @@ impl Command {
             Self::Delete { name, force } => links::delete(cx, &name, force).await,
             Self::Failover(args) => args.fail_over(cx).await,
             Self::Promote(args) => args.promote(cx).await,
+            Self::Failback(args) => args.run(cx).await,
         }
     }
 }
