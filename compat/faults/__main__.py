@@ -9,14 +9,16 @@ import sys
 import time
 from pathlib import Path
 
-from faults import scenario
-from faults.checker import check
+from faults import checker, scenario, shadow, shadow_checker
 from faults.figures import figures
 from faults.history import History
 from faults.kinds import KINDS
 from faults.scenario import Plan
 from harness.__main__ import setting
 from harness.installs import SetupError
+
+# What runs each, and what judges its history.
+SCENARIOS = {"cluster": (scenario.run, checker.check), "shadow": (shadow.run, shadow_checker.check)}
 
 
 def kinds(text: str) -> list[str]:
@@ -43,6 +45,7 @@ def parser() -> argparse.ArgumentParser:
     )
     add = parser.add_argument
     add("--binary", type=Path, help="Anabranch's program (COMPAT_BINARY); else built")
+    add("--scenario", choices=SCENARIOS, default="cluster", help="one cluster, or two and a shadow link (cluster)")
     add("--seed", type=int, default=secrets.randbelow(1_000_000), help="fixes the faults and the load; else drawn")
     add("--seconds", type=positive, default=60, help="for how long faults are begun (60)")
     add("--rate", type=positive, default=Plan.rate, help="records a second, from all producers (%(default)s)")
@@ -54,18 +57,19 @@ def parser() -> argparse.ArgumentParser:
     return parser
 
 
-def judge(history: History) -> bool:
-    anomalies = check(history)
+def judge(history: History, anomalies: checker.Anomalies) -> bool:
     print(f"\n{figures(history)}\n\n{anomalies if anomalies.counts else 'No anomalies'}")
     return not anomalies.counts
 
 
 def main() -> int:
     options = parser().parse_args()
+    run, check = SCENARIOS[options.scenario]
     if options.check:
         if not options.check.is_file():
             raise SetupError(f"{options.check} is not a file")
-        return 0 if judge(History(options.check)) else 1
+        history = History(options.check)
+        return 0 if judge(history, check(history)) else 1
     if sys.platform != "linux":
         raise SetupError("the fault harness needs Linux")
     plan = Plan(
@@ -79,7 +83,8 @@ def main() -> int:
     )
     directory, start = scenario.new_directory(plan), time.monotonic()
     print(f"seed {plan.seed}, in {directory}", file=sys.stderr)
-    passed = judge(scenario.run(plan, directory))
+    history = run(plan, directory)
+    passed = judge(history, check(history))
     usages = map(resource.getrusage, (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
     seconds, cpu_s = time.monotonic() - start, sum(usage.ru_utime + usage.ru_stime for usage in usages)
     print(f"Seed {plan.seed} {'passed' if passed else 'FAILED'} in {seconds:.0f} s, on {cpu_s / seconds:.0%} of a core")

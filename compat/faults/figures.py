@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from itertools import pairwise
 from typing import get_args
 
-from faults.history import Commit, EndOffsets, Event, Fault, GroupOffsets, Outcome, Poll, Replica, Write
+from faults.history import Commit, EndOffsets, Event, Fault, GroupOffsets, Outcome, Poll, Replica, Stranded, Write
 
 
 def figures(history: Iterable[Event]) -> str:
@@ -28,6 +28,8 @@ def figures(history: Iterable[Event]) -> str:
                 checked["records that consumers read"] += len(event.records)
             case Replica():
                 checked["records in all replicas"] += len(event.records)
+            case Stranded():
+                checked["stranded records"] += len(event.records)
             case EndOffsets():
                 checked["end offsets"] += len(event.offsets)
             case GroupOffsets():

@@ -124,7 +124,29 @@ class Actors:
     consumers: list[str]
 
 
-Event = Write | Poll | Commit | GroupOffsets | EndOffsets | Replica | PermittedLoss | Fault | Trouble | Actors
+@dataclass(slots=True)
+class Phase:
+    """A step of a scenario, with the faults that came with it."""
+
+    name: str
+    start: float
+    end: float
+
+
+@dataclass(slots=True)
+class Stranded:
+    """What a cluster's failbacks have saved of a partition, once all is quiet."""
+
+    cluster: str
+    partition: str
+    # The former offset and the key of each, in order.
+    records: list[tuple[int, int]]
+
+
+OfShadows = Phase | Stranded
+Event = (
+    Write | Poll | Commit | GroupOffsets | EndOffsets | Replica | PermittedLoss | Fault | Trouble | Actors | OfShadows
+)
 _KINDS = {kind.__name__: kind for kind in get_args(Event)}
 
 
