@@ -35,7 +35,9 @@ LEFT_OUT = ("blackout", "join", "decommission")
 HEAD_START_S_MAX = 0.3
 # For so long a schedule of faults does not look whether its phase is over.
 SPELL_S_MAX = 20.0
-CUT_ATTEMPTS_MAX = 30
+# On so slow a line, a marker comes well after its records. The moment between them is awaited this long.
+MARKER_DELAY_S = 0.1
+CUT_S_MAX = 10.0
 
 
 class Stint(Load):
@@ -101,7 +103,8 @@ class Scenario:
 
         self._under_faults("standby's failback", standby, there.fail_back)
         second.stop()
-        await_progress(main, third)
+        with suppress(Stuck):  # What the logs hold is worth knowing even so.
+            await_progress(main, third)
         third.stop()
         self._read_all(there)
 
@@ -113,14 +116,22 @@ class Scenario:
 
     def _cut_line(self, link: Link) -> None:
         """If it can, while the standby has a transaction's records but not its marker."""
-        for _ in range(CUT_ATTEMPTS_MAX):
-            self._line.network.heal(reset=False)
-            time.sleep(self._random.uniform(0.1, 0.2))
-            self._line.cut()
-            time.sleep(0.1)
-            with suppress(OSError):
-                if any(partition["open_transactions"] for partition in link.partitions().values()):
-                    return
+
+        def has_open_transaction() -> bool:
+            return any(partition["open_transactions"] for partition in link.partitions().values())
+
+        deadline = time.monotonic() + CUT_S_MAX
+        with suppress(OSError):
+            while time.monotonic() < deadline:
+                self._line.delay(MARKER_DELAY_S)
+                time.sleep(MARKER_DELAY_S / 2)
+                if has_open_transaction():
+                    self._line.cut()
+                    time.sleep(MARKER_DELAY_S)
+                    if has_open_transaction():
+                        return
+                    self._line.network.heal(reset=False)
+        self._line.cut()
 
     def _under_faults(
         self, name: str, ordered: Cluster, operation: Callable[[], None], line_kinds: Mapping[str, Kind] = LINE_KINDS
@@ -150,7 +161,7 @@ class Scenario:
         main.wait("every transaction has ended", partial(_open_transactions, main))
         read_replicas(main)
         ends = {event.partition: event.end_offset for event in self._history if isinstance(event, Replica)}
-        with suppress(Stuck):  # What it holds is worth knowing even so.
+        with suppress(Stuck):
             link.await_ends(ends)
         read_replicas(standby)
         for cluster in (main, standby):

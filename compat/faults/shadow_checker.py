@@ -23,6 +23,7 @@ Log = dict[int, tuple[int, bool]]
 
 def check(history: Iterable[Event]) -> Anomalies:
     events, found = list(history), Anomalies()
+    _check_run(found, events)
     replicas = [event for event in events if isinstance(event, Replica)]
     final = {it.partition: it for it in replicas if it.node.startswith(MAIN)}
     _check_sides(found, replicas, final)
@@ -30,7 +31,6 @@ def check(history: Iterable[Event]) -> Anomalies:
     for stint in STINTS:
         _check_writes(found, events, stint, {name: logs[stint, name] for name in final})
     _check_polls(found, events, final, logs)
-    _check_run(found, events)
     return found
 
 
