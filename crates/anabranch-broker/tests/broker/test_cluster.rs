@@ -57,7 +57,7 @@ impl TestCluster {
     pub(crate) fn plan(size: usize, settings: &[(&str, &str)]) -> Self {
         // A test that fails shows this. Only the first call counts.
         let filter = std::env::var("RUST_LOG").unwrap_or("info,openraft=error".into());
-        let _ = tracing_subscriber::fmt().with_env_filter(filter).with_test_writer().try_init();
+        let _ = tracing_subscriber::fmt().with_env_filter(filter).with_ansi(false).with_test_writer().try_init();
         let addresses: Vec<_> = (0..size).map(|_| free_address()).collect();
         let settings = settings.iter().map(|&(key, value)| (key.into(), value.into())).collect();
         let mut cluster = Self { nodes: Vec::new(), seeds: addresses.join(","), settings };

@@ -8,6 +8,7 @@ use bytes::Bytes;
 use fastrand::Rng;
 
 use super::rig::{HOUR_MS, PARTITIONS, Rig, Row, Stored, batch};
+use crate::compaction::round::RoundError;
 use crate::lane::Watermarks;
 
 const SEEDS: u64 = 6;
@@ -141,7 +142,18 @@ async fn whatever_is_written_and_wherever_the_power_fails_only_what_may_go_goes_
             if crashes {
                 rig.disk.halt_after(random.u64(..80));
             }
-            let round = rig.round(random.u64(200..3000)).await;
+            let disk = rig.disk.clone();
+            // The log would go on trying to write a checkpoint, and the round would wait for that.
+            let halted = async {
+                while !disk.is_halted() {
+                    tokio::time::sleep(std::time::Duration::from_millis(5)).await;
+                }
+            };
+            let round = tokio::select! {
+                biased;
+                round = rig.round(random.u64(200..3000)) => round,
+                () = halted, if crashes => Err(RoundError::Stalled),
+            };
             if crashes {
                 cut_short += usize::from(round.is_err());
                 rig.lose_power().await;
