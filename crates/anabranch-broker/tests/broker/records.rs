@@ -81,13 +81,13 @@ impl Connection {
     }
 
     pub(crate) async fn read_all(&mut self, topic: &str) -> Vec<Vec<u8>> {
-        let mut all = Vec::new();
+        let (mut all, mut next) = (Vec::new(), 0);
         loop {
-            let more = values(sole(self.ask_at(BY_NAME, fetch(topic, all.len() as i64)).await));
-            if more.is_empty() {
-                return all;
-            }
-            all.extend(more);
+            let answer = sole(self.ask_at(BY_NAME, fetch(topic, next)).await);
+            let last = Batches::new(answer.records.clone().unwrap_or_default().into_bytes()).last();
+            all.extend(values(answer));
+            let Some(last) = last else { return all };
+            next = last.unwrap().last_offset().next().0;
         }
     }
 

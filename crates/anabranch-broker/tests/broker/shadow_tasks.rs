@@ -106,8 +106,8 @@ async fn group_offsets_are_clamped_spare_a_live_group_and_stop_for_a_topic_at_it
     pair.cut();
     pair.act("failover", json!({"topics": ["t"]})).await;
     commit(&shadow, "g", "t", 5).await;
-    commit(&source, "g", "u", 1).await;
     pair.mend();
+    commit(&source, "g", "u", 1).await;
     pair.synced("offsets").await;
     assert_eq!((committed(&shadow, "g", "t").await, committed(&shadow, "g", "u").await), (Some(5), Some(1)));
 }
