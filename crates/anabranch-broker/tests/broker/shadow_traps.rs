@@ -28,9 +28,13 @@ pub(crate) fn restore(data: &Path, backup: &Path) {
 
 /// A linked pair whose topic `t` has one record, which is copied.
 async fn linked() -> Pair {
+    linked_with(FOR_EVER).await
+}
+
+async fn linked_with(kind: (&str, &str)) -> Pair {
     let pair = Pair::start().await;
     let mut source = pair.source.connect().await;
-    source.make_topic("t", &[FOR_EVER]).await;
+    source.make_topic("t", &[kind]).await;
     source.write("t", &["a"]).await;
     pair.link().await;
     pair.copied("t", 1).await;
@@ -118,8 +122,12 @@ async fn batches_carry_the_shadows_own_epochs_which_a_failover_raises_above_the_
 #[tokio::test]
 async fn a_source_that_is_truncated_and_grows_again_faults_the_topic() {
     // With no more restarts, the restored source uses the same epoch again, and only the batch itself tells.
-    for (restarts, words) in [(0, "is not the one that was copied"), (1, "now epoch 0 ends at 1")] {
-        let pair = linked().await.restart_source(copy_directory).await;
+    for (restarts, kind, words) in [
+        (0, FOR_EVER, "is not the one that was copied"),
+        (0, ("cleanup.policy", "compact"), "is not the one that was copied"),
+        (1, FOR_EVER, "now epoch 0 ends at 1"),
+    ] {
+        let pair = linked_with(kind).await.restart_source(copy_directory).await;
         pair.source.connect().await.write("t", &["lost"]).await;
         pair.mend();
         pair.copied("t", 2).await;
@@ -128,7 +136,7 @@ async fn a_source_that_is_truncated_and_grows_again_faults_the_topic() {
             pair = pair.restart_source(|_, _| ()).await;
         }
         let mut source = pair.source.connect().await;
-        source.write("t", &["other"]).await;
+        source.append("t", records(2000, &["other"], Compression::None).freeze().into_bytes()).await;
         source.write("t", &["more"]).await;
         pair.mend();
         pair.faulted("t", words).await;

@@ -166,8 +166,9 @@ impl Flow {
             ))
         };
         if let Some(witness) = self.witness.filter(|witness| last.0 >= witness.last_offset) {
-            let was_cleaned = is_compacted || batch.delete_horizon().is_some() || base >= next;
-            if !was_cleaned && Fingerprint::of(&batch) != witness {
+            let (shown, may_be_cleaned) = (Fingerprint::of(&batch), is_compacted || batch.delete_horizon().is_some());
+            let is_same = shown == witness || (may_be_cleaned && are_alike(shown, witness));
+            if base < next && !is_same {
                 return Err(differs());
             }
             self.witness = None;
@@ -181,5 +182,31 @@ impl Flow {
         self.saw_gap |= base > next || batch.record_count() == 0;
         (self.next, self.has_batches) = (last.next(), true);
         Ok(Some(batch))
+    }
+}
+
+/// Whether they can be one batch, of which either may have been compacted. That keeps its first and last offset, and
+/// its latest time too unless a record goes.
+fn are_alike(one: Fingerprint, other: Fingerprint) -> bool {
+    let is_whole = |it: Fingerprint| i64::from(it.record_count) > it.last_offset - it.base_offset;
+    (one.base_offset, one.last_offset) == (other.base_offset, other.last_offset)
+        && (one.max_timestamp == other.max_timestamp || !is_whole(one) || !is_whole(other))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn compaction_excuses_a_thinner_batch_but_not_other_offsets_or_a_whole_one_of_another_time() {
+        let copied = Fingerprint { base_offset: 4, last_offset: 6, record_count: 3, crc: 1, max_timestamp: 1000 };
+        for (shown, is_alike) in [
+            (Fingerprint { crc: 2, ..copied }, true),
+            (Fingerprint { record_count: 2, max_timestamp: 999, ..copied }, true),
+            (Fingerprint { max_timestamp: 2000, ..copied }, false),
+            (Fingerprint { base_offset: 5, record_count: 2, ..copied }, false),
+        ] {
+            assert_eq!((are_alike(shown, copied), are_alike(copied, shown)), (is_alike, is_alike), "{shown:?}");
+        }
     }
 }

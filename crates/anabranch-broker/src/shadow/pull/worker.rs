@@ -93,7 +93,9 @@ impl Worker {
         loop {
             self.take_assignment();
             self.check_due(&round, &connection).await?;
-            checks::fault(&shared.node, &std::mem::take(&mut self.faults)).await?;
+            // Some are seen only once, so each is kept until the metadata has it.
+            checks::fault(&shared.node, &self.faults).await?;
+            self.faults.clear();
             if self.cursors.values().all(|cursor| cursor.flow.is_none()) {
                 self.idle().await;
                 continue;
