@@ -11,16 +11,17 @@ use anabranch_client::TopicPartition;
 use anabranch_client::admin::CommittedOffset;
 use anabranch_protocol::{ErrorCode, NodeId};
 use futures_util::future::join_all;
-use futures_util::{StreamExt, stream};
+use futures_util::{StreamExt, TryStreamExt, stream};
 use prost::Message;
 
+use super::source::Source;
 use super::survey::Survey;
-use super::tasks::{Notes, Round, Setback};
+use super::tasks::{Round, Setback, Success};
 use super::topic_sync::check_identity;
 use super::{leader_of, polls, topics_of};
 use crate::coordinator::partition_of;
 use crate::groups::{GroupCopy, OffsetCopy};
-use crate::metadata::{OFFSETS_TOPIC, ShadowTopic, Topic};
+use crate::metadata::{Link, OFFSETS_TOPIC, ShadowTopic, Topic};
 use crate::node::Node;
 use crate::rpc::Call;
 use crate::topics;
@@ -46,6 +47,9 @@ pub(crate) struct Stored {
     notes: Vec<String>,
     #[prost(string, repeated, tag = 2)]
     failures: Vec<String>,
+    /// An offset lay in records that are yet to be copied.
+    #[prost(bool, tag = 3)]
+    is_partial: bool,
 }
 
 impl Call for CopyOffsets {
@@ -55,13 +59,15 @@ impl Call for CopyOffsets {
     type Response = Stored;
 }
 
-pub(super) async fn run(Round { node, link, source }: Round) -> Result<Notes, Setback> {
+pub(super) async fn run(Round { node, link, source }: Round) -> Result<Success, Setback> {
     let image = node.metadata.image();
     let following = topics_of(&image, link.name()).filter(|(_, shadow)| shadow.is_following());
     let mut copies: Copies =
         following.map(|(topic, shadow)| (topic.name.clone(), (topic.clone(), shadow.clone()))).collect();
-    let listed = source.admin.list_groups().await?.into_iter().map(|group| group.id);
-    let ids: Vec<_> = listed.filter(|id| link.spec.groups.filters.selects(id) && !copies.is_empty()).collect();
+    let mut ids = selected_groups(&link, &source).await?;
+    ids.retain(|_| !copies.is_empty());
+    // A new link's first round comes before its topics are made.
+    let mut is_partial = topics_of(&image, link.name()).next().is_none();
     let (mut notes, mut setbacks) = (Vec::new(), Vec::new());
     for ids in ids.chunks(GROUPS_IN_HAND_MAX) {
         let read = |id: String| {
@@ -75,6 +81,7 @@ pub(super) async fn run(Round { node, link, source }: Round) -> Result<Notes, Se
         let listed = source.topics(&link, Some(copies.keys().map(|name| &**name).collect())).await?;
         copies.retain(|name, (_, shadow)| listed.get(&**name).is_some_and(|it| check_identity(shadow, it).is_ok()));
         let stored = store_patiently(&node, link.name(), &copies, &groups).await;
+        is_partial |= stored.is_partial;
         notes.extend(stored.notes);
         setbacks.extend(stored.failures.into_iter().map(Setback::Faulted));
     }
@@ -83,8 +90,23 @@ pub(super) async fn run(Round { node, link, source }: Round) -> Result<Notes, Se
     match setbacks.into_iter().next() {
         Some(Setback::Unavailable(first)) => Err(Setback::Unavailable(with_count(first))),
         Some(Setback::Faulted(first)) => Err(Setback::Faulted(with_count(first))),
-        None => Ok(notes),
+        None => Ok(Success { notes, is_partial }),
     }
+}
+
+async fn selected_groups(link: &Link, source: &Source) -> Result<Vec<String>, Setback> {
+    let listed = source.admin.list_groups().await?.into_iter().map(|group| group.id);
+    Ok(listed.filter(|id| link.spec.groups.filters.selects(id)).collect())
+}
+
+/// Each selected group, with the partitions whose offsets a transaction at the source may still replace.
+pub(super) async fn undecided(round: &Round) -> Result<Vec<(String, BTreeSet<TopicPartition>)>, Setback> {
+    let ids = selected_groups(&round.link, &round.source).await?;
+    let read = |id: String| {
+        let admin = round.source.admin.clone();
+        async move { admin.unstable_group_offsets(&id).await.map(|places| (id, places)) }
+    };
+    Ok(stream::iter(ids).map(read).buffered(READS_AT_ONCE_MAX).try_collect::<Vec<_>>().await?)
 }
 
 async fn store_patiently(node: &Arc<Node>, link: &str, copies: &Copies, groups: &[SourceGroup]) -> Stored {
@@ -113,7 +135,7 @@ async fn store(node: &Arc<Node>, link: &str, copies: &Copies, groups: &[SourceGr
     let calls: Vec<_> = shares.iter().map(|(&coordinator, share)| node.peers.call(coordinator, share)).collect();
     for (answer, coordinator) in join_all(calls).await.into_iter().zip(shares.keys()) {
         match answer {
-            Ok(Stored { notes, failures }) => {
+            Ok(Stored { notes, failures, .. }) => {
                 stored.notes.extend(notes);
                 stored.failures.extend(failures);
             }
@@ -134,6 +156,7 @@ fn clamp((group, committed): &SourceGroup, copies: &Copies, survey: &Survey, sto
             stored.failures.push(format!("{place} has no leader here"));
             continue;
         };
+        stored.is_partial |= offset.0 > report.end && report.source_end.is_none_or(|end| end > report.end);
         too_early.extend((offset.0 < report.start).then_some(&topic.name));
         let (offset, metadata) = (offset.0.min(report.end).max(report.start), metadata.clone());
         offsets.push(OffsetCopy { topic: shadow.id, generation: shadow.generation, partition, offset, metadata });

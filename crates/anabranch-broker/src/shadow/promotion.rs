@@ -19,10 +19,10 @@ use tokio::time::{Instant, sleep};
 use super::links::{self, LinkError};
 use super::source::{DESCRIBE_CONFIGS_VERSIONS, Source, configs_in, configs_request};
 use super::survey::Survey;
-use super::tasks::{Round, Setback, TASKS, TOPIC_TASK};
+use super::tasks::{OFFSET_TASK, Round, Setback, TASKS, TOPIC_TASK};
 use super::topic_configs::{READ_ONLY, final_offset};
 use super::topic_sync::check_identity;
-use super::{Running, polls, topics_of, until};
+use super::{Running, offset_sync, polls, topics_of, until};
 use crate::metadata::{Draft, ShadowTopic, Topic, TopicState};
 use crate::node::Node;
 use crate::reconfigure::Resource;
@@ -191,15 +191,17 @@ impl Drain<'_> {
                 *verdict = verdict.clone().and_then(|ends| check_drained(&survey, topic, shadow, &ends).map(|()| ends));
             }
         }
+        if verdicts.values().any(Result::is_ok) {
+            let failed = |setback| Setback::Unavailable(format!("the last sync of offsets failed: {setback}"));
+            self.sync_offsets(&round, &mut verdicts).await.map_err(failed)?;
+        }
         if verdicts.values().all(Result::is_err) {
             return Ok(verdicts);
         }
-        let image = self.node.metadata.image();
-        for (index, task) in TASKS.iter().enumerate() {
-            if task.holds_up_promotion && task.interval(&image, &round.link).is_ok() {
-                let failed =
-                    |setback| Setback::Unavailable(format!("the last sync of {} failed: {setback}", task.name));
-                self.running.run_once(self.node, index).await.map_err(failed)?;
+        for index in (0..TASKS.len()).filter(|&index| index != OFFSET_TASK) {
+            if self.is_due(&round, index) {
+                // The status says if it fails. A source without roles, say, must not hold up a promotion.
+                let _ = self.running.run_once(self.node, index).await;
             }
         }
         for (name, now) in self.source_ends(&round, copies).await? {
@@ -208,6 +210,28 @@ impl Drain<'_> {
             }
         }
         Ok(verdicts)
+    }
+
+    fn is_due(&self, round: &Round, task: usize) -> bool {
+        TASKS[task].interval(&self.node.metadata.image(), &round.link).is_ok()
+    }
+
+    /// A transaction's records may be committed before its offsets are. Its consumer would then do its work again here.
+    async fn sync_offsets(&self, round: &Round, verdicts: &mut Ends) -> Result<(), Setback> {
+        if !self.is_due(round, OFFSET_TASK) {
+            return Ok(());
+        }
+        for (group, places) in offset_sync::undecided(round).await? {
+            for place in places {
+                if let Some(verdict) = verdicts.get_mut(place.topic()).filter(|verdict| verdict.is_ok()) {
+                    *verdict = Err(format!("a transaction at the source holds an offset of the group {group:?}"));
+                }
+            }
+        }
+        if verdicts.values().any(Result::is_ok) {
+            self.running.run_once(self.node, OFFSET_TASK).await?;
+        }
+        Ok(())
     }
 
     /// Where each topic ends for good, as far as can be told.

@@ -9,8 +9,8 @@ use std::time::Duration;
 use anabranch_client::RequestError;
 use anabranch_client::admin::AdminError;
 use anabranch_protocol::ErrorCode;
-use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, join_all};
+use futures_util::{FutureExt, TryFutureExt};
 use prost::{Enumeration, Message};
 use serde::Serialize;
 use utoipa::ToSchema;
@@ -22,38 +22,35 @@ use crate::clock;
 use crate::metadata::{Draft, Image, Link};
 use crate::node::Node;
 
-/// After a setback a task tries again this soon, if its interval is longer.
+/// After a setback or a partial round a task tries again this soon, if its interval is longer.
 const RETRY_DELAY: Duration = Duration::from_secs(2);
 const ROUND_TIME_MAX: Duration = Duration::from_secs(300);
 const NOTES_MAX: usize = 100;
 
 /// Its place among [`TASKS`].
 pub(super) const TOPIC_TASK: usize = 0;
+pub(super) const OFFSET_TASK: usize = 1;
 
 pub(super) const TASKS: &[Task] = &[
     Task {
         name: "topics",
         schedule: |spec| Some(spec.topics.schedule),
-        holds_up_promotion: false,
-        run: |round| topic_sync::run(round).boxed(),
+        run: |round| topic_sync::run(round).map_ok(Success::whole).boxed(),
     },
     Task {
         name: "offsets",
         schedule: |spec| (!spec.groups.filters.0.is_empty()).then_some(spec.groups.schedule),
-        holds_up_promotion: true,
         run: |round| offset_sync::run(round).boxed(),
     },
     Task {
         name: "acls",
         schedule: |spec| (!spec.acls.filters.is_empty()).then_some(spec.acls.schedule),
-        holds_up_promotion: false,
-        run: |round| access_sync::run_acls(round).boxed(),
+        run: |round| access_sync::run_acls(round).map_ok(Success::whole).boxed(),
     },
     Task {
         name: "roles",
         schedule: |spec| (!spec.roles.filters.0.is_empty()).then_some(spec.roles.schedule),
-        holds_up_promotion: false,
-        run: |round| access_sync::run_roles(round).boxed(),
+        run: |round| access_sync::run_roles(round).map_ok(Success::whole).boxed(),
     },
 ];
 
@@ -61,10 +58,8 @@ pub(super) struct Task {
     pub(super) name: &'static str,
     /// `None` if the link gives it nothing to do.
     pub(super) schedule: fn(&Spec) -> Option<Schedule>,
-    /// Whether a promotion, once drained, needs one more round of it to succeed.
-    pub(super) holds_up_promotion: bool,
     /// One round. It may be dropped at any point.
-    pub(super) run: fn(Round) -> BoxFuture<'static, Result<Notes, Setback>>,
+    pub(super) run: fn(Round) -> BoxFuture<'static, Result<Success, Setback>>,
 }
 
 /// What a task works with.
@@ -77,6 +72,18 @@ pub(crate) struct Round {
 
 /// What a person should know of a round that succeeded.
 pub(crate) type Notes = Vec<String>;
+
+pub(super) struct Success {
+    pub(super) notes: Notes,
+    /// It came too early for some of its work.
+    pub(super) is_partial: bool,
+}
+
+impl Success {
+    fn whole(notes: Notes) -> Self {
+        Self { notes, is_partial: false }
+    }
+}
 
 /// Why a round, or any other dealing with the source, failed.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
@@ -173,8 +180,8 @@ impl Running {
         loop {
             let interval = super::until(node, due).await;
             let round = async {
-                let delay = if self.run_once(node, index).await.is_ok() { interval } else { interval.min(RETRY_DELAY) };
-                tokio::time::sleep(delay).await;
+                let is_whole = self.run_once(node, index).await == Ok(true);
+                tokio::time::sleep(if is_whole { interval } else { interval.min(RETRY_DELAY) }).await;
             };
             tokio::select! {
                 () = round => {}
@@ -183,8 +190,8 @@ impl Running {
         }
     }
 
-    /// One round of a task, now.
-    pub(super) async fn run_once(&self, node: &Arc<Node>, index: usize) -> Result<(), Setback> {
+    /// One round of a task, now. Says whether it could do all its work.
+    pub(super) async fn run_once(&self, node: &Arc<Node>, index: usize) -> Result<bool, Setback> {
         let (task, _turn) = (&TASKS[index], self.turns[index].lock().await);
         let round = async { (task.run)(self.round(node).await?).await };
         let too_long = |_| Setback::Unavailable(format!("a round took more than {ROUND_TIME_MAX:?}"));
@@ -207,12 +214,13 @@ impl Running {
             );
         }
         (report.state, report.reason) = (state.into(), reason.into());
-        outcome.map(|mut notes| {
+        outcome.map(|Success { mut notes, is_partial }| {
             if notes.len() > NOTES_MAX {
                 let more = notes.len() - NOTES_MAX;
                 notes.splice(NOTES_MAX.., [format!("and {more} more")]);
             }
             (report.notes, report.succeeded_ms) = (notes, Some(clock::unix_ms()));
+            !is_partial
         })
     }
 

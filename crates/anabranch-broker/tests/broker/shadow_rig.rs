@@ -9,6 +9,9 @@ use anabranch_client::Client;
 use anabranch_client::admin::{Admin, ConfigResource};
 use anabranch_protocol::batch::{Batch, BatchBuilder, BatchMut, Batches};
 use anabranch_protocol::messages::fetch_response::PartitionData;
+use anabranch_protocol::messages::txn_offset_commit_request::{
+    TxnOffsetCommitRequestPartition, TxnOffsetCommitRequestTopic,
+};
 use anabranch_protocol::messages::*;
 use anabranch_protocol::{Compression, ErrorCode, LeaderEpoch, Offset, ProducerId};
 use bytes::Bytes;
@@ -285,6 +288,22 @@ impl Connection {
         })
         .await;
         transactor.sequence += 1;
+    }
+
+    /// For partition 0.
+    pub(crate) async fn commit_in(&mut self, transactor: &Transactor, group: &str, topic: &str, offset: i64) {
+        let partition = TxnOffsetCommitRequestPartition { committed_offset: Offset(offset), ..Default::default() };
+        let topic =
+            TxnOffsetCommitRequestTopic { name: topic.into(), partitions: vec![partition], ..Default::default() };
+        let request = TxnOffsetCommitRequest {
+            transactional_id: transactor.name.clone(),
+            group_id: group.into(),
+            producer_id: transactor.id,
+            producer_epoch: transactor.epoch,
+            topics: vec![topic],
+            ..Default::default()
+        };
+        assert_eq!(self.ask_at(5, request).await.topics[0].partitions[0].error_code, ErrorCode::NONE);
     }
 
     pub(crate) async fn end(&mut self, transactor: &mut Transactor, committed: bool) {

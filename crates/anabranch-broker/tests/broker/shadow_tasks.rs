@@ -140,17 +140,23 @@ async fn offsets_follow_the_filters_lose_their_epochs_and_are_written_only_when_
 }
 
 #[tokio::test]
-async fn a_promotion_waits_for_a_last_sync_of_offsets_to_succeed() {
+async fn a_promotion_runs_each_task_once_more_and_waits_until_offsets_are_decided_and_stored() {
     let pair = Pair::start_with(&[], &[("offset.metadata.max.bytes", "1")]).await;
     let (source, shadow, mut writer) =
         (admin(&pair.source).await, admin(&pair.shadow).await, pair.source.connect().await);
     writer.make_topic("t", &[FOR_EVER]).await;
     writer.write("t", &["a", "b"]).await;
-    pair.link_tasks("POST", "", &GROUPS.replace("20ms", "24h")).await;
+    pair.link_tasks("POST", "", &[GROUPS, ACCESS].concat().replace("20ms", "24h")).await;
     pair.copied("t", 2).await;
-    pair.until("the first round", |it| task(it, "offsets")["last_success_ms"].is_number()).await;
+    let has_run = |status: &Value, name| task(status, name)["last_success_ms"].is_number();
+    pair.until("the first rounds", |it| has_run(it, "offsets") && has_run(it, "roles")).await;
+    change_role(&pair.source, "app-late", "add", "alice").await;
     commit(&source, "g", "t", 1).await;
+    let mut open = writer.transactor("open").await;
+    writer.commit_in(&open, "g", "t", 0).await;
     let mend = async {
+        pair.until("it waits for the transaction", |it| says(&it["topics"][0]["reason"], "holds an offset")).await;
+        writer.end(&mut open, false).await;
         pair.task_is("offsets", "FAULTED", "OFFSET_METADATA_TOO_LARGE").await;
         pair.until("it says why it waits", |it| says(&it["topics"][0]["reason"], "the last sync of offsets")).await;
         source.alter_group_offsets("g", [(TopicPartition::new("t", 0), Offset(2))]).await.unwrap();
@@ -158,6 +164,18 @@ async fn a_promotion_waits_for_a_last_sync_of_offsets_to_succeed() {
     tokio::join!(pair.act("promote", json!({"all": true})), mend);
     pair.until("promoted", |it| it["topics"][0]["state"] == "PROMOTED").await;
     assert_eq!(committed(&shadow, "g", "t").await, Some(2));
+    assert_eq!(roles(&pair.shadow).await, ["app-late [User(alice)]"]);
+}
+
+#[tokio::test]
+async fn a_new_link_does_not_wait_an_interval_to_copy_offsets() {
+    let pair = Pair::start().await;
+    let (shadow, mut writer) = (admin(&pair.shadow).await, pair.source.connect().await);
+    writer.make_topic("t", &[FOR_EVER]).await;
+    writer.write("t", &["a", "b"]).await;
+    commit(&admin(&pair.source).await, "g", "t", 2).await;
+    pair.link_tasks("POST", "", &GROUPS.replace("20ms", "24h")).await;
+    eventually("its offset is here", async || committed(&shadow, "g", "t").await == Some(2)).await;
 }
 
 #[tokio::test]

@@ -33,14 +33,30 @@ impl From<Offset> for CommittedOffset {
 impl Admin {
     /// Every offset that a group has committed. A missing group has none.
     pub async fn group_offsets(&self, group: &str) -> Result<BTreeMap<TopicPartition, CommittedOffset>, AdminError> {
-        let request = |_| OffsetFetchRequest {
+        Ok(self.fetch_group_offsets(group, false).await?.0)
+    }
+
+    /// The partitions of [`Self::group_offsets`] whose offsets an open transaction may replace. Before Kafka 2.5 it
+    /// finds none.
+    pub async fn unstable_group_offsets(&self, group: &str) -> Result<BTreeSet<TopicPartition>, AdminError> {
+        Ok(self.fetch_group_offsets(group, true).await?.1)
+    }
+
+    /// With `require_stable`, the partitions that are not stable are given apart.
+    async fn fetch_group_offsets(
+        &self,
+        group: &str,
+        require_stable: bool,
+    ) -> Result<(BTreeMap<TopicPartition, CommittedOffset>, BTreeSet<TopicPartition>), AdminError> {
+        let request = |version: i16| OffsetFetchRequest {
+            require_stable: require_stable && version >= 7,
             group_id: group.to_owned(),
             groups: vec![OffsetFetchRequestGroup { group_id: group.to_owned(), ..Default::default() }],
             ..Default::default()
         };
         self.run(format!("read the offsets of group {group:?}"), || async {
             let response = self.coordinator(group).await?.call(2..=9, request).await?;
-            let mut offsets = BTreeMap::new();
+            let (mut offsets, mut unstable) = (BTreeMap::new(), BTreeSet::new());
             // Version 8 moved the same fields into other structs.
             macro_rules! collect {
                 ($answer:expr) => {
@@ -48,6 +64,10 @@ impl Admin {
                     for topic in $answer.topics {
                         for found in topic.partitions {
                             let partition = TopicPartition::new(topic.name.as_str(), found.partition_index);
+                            if require_stable && found.error_code == ErrorCode::UNSTABLE_OFFSET_COMMIT {
+                                unstable.insert(partition);
+                                continue;
+                            }
                             check_partition(&topic.name, found.partition_index, found.error_code)?;
                             let leader_epoch = found.committed_leader_epoch.known();
                             let metadata = found.metadata.unwrap_or_default();
@@ -63,7 +83,7 @@ impl Admin {
             for answer in response.groups {
                 collect!(answer);
             }
-            Ok(offsets)
+            Ok((offsets, unstable))
         })
         .await
     }
