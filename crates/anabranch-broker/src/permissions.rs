@@ -45,15 +45,21 @@ pub(crate) fn delete_acls(draft: &mut Draft, filter: &AclFilter) -> Vec<Acl> {
 
 /// Makes the role, or replaces its members.
 pub(crate) fn set_role(draft: &mut Draft, name: &str, members: &Members) -> Result<(), ItemError> {
+    let link = draft.policy().role_maker(name).to_owned();
+    set_role_for(draft, name, members, &link)
+}
+
+/// The same for a shadow link, whose role it becomes.
+pub(crate) fn set_role_for(draft: &mut Draft, name: &str, members: &Members, link: &str) -> Result<(), ItemError> {
     let roles = &draft.policy().roles;
     check_name("role", name)?;
     members.iter().try_for_each(|member| check_name("member", &member.name))?;
     let too_many = |message| Err(ItemError::new(ErrorCode::POLICY_VIOLATION, message));
     match roles.get(name) {
-        Some(present) if present == members => return Ok(()),
+        Some(present) if present == members && draft.policy().role_maker(name) == link => return Ok(()),
         _ if members.len() > MEMBERS_MAX => return too_many(format!("a role has at most {MEMBERS_MAX} members")),
         None if roles.iter().len() >= ROLES_MAX => return too_many(format!("a cluster has at most {ROLES_MAX} roles")),
-        _ => draft.set_role(name, members),
+        _ => draft.set_role(name, members, link),
     }
     Ok(())
 }

@@ -35,11 +35,18 @@ pub(crate) struct Policy {
     /// The ACLs that shadow links have made, each with its link's name.
     pub(crate) makers: Arc<BTreeMap<Acl, String>>,
     pub(crate) roles: Arc<Roles>,
+    /// The roles that shadow links have copied, each with its link's name.
+    pub(crate) role_makers: Arc<BTreeMap<String, String>>,
 }
 
 impl Policy {
     pub(crate) fn acls_made_by<'a>(&'a self, link: &'a str) -> impl Iterator<Item = &'a Acl> {
         self.makers.iter().filter(move |(_, maker)| *maker == link).map(|(acl, _)| acl)
+    }
+
+    /// Empty if no link has copied it.
+    pub(crate) fn role_maker(&self, role: &str) -> &str {
+        self.role_makers.get(role).map_or("", String::as_str)
     }
 
     pub(crate) fn is_superuser(&self, identity: &Identity) -> bool {

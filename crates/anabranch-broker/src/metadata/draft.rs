@@ -105,8 +105,9 @@ impl Draft {
         self.write(Fact::AclDeleted(acl.into()));
     }
 
-    pub(crate) fn set_role(&mut self, name: &str, members: &Members) {
-        self.write(Fact::Role(RoleRecord::new(name, members)));
+    /// `link` is the shadow link that copies it, or empty.
+    pub(crate) fn set_role(&mut self, name: &str, members: &Members, link: &str) {
+        self.write(Fact::Role(RoleRecord::new(name, members, link)));
     }
 
     pub(crate) fn remove_role(&mut self, name: &str) {

@@ -39,6 +39,9 @@ pub(super) struct RoleRecord {
     users: Vec<String>,
     #[prost(string, repeated, tag = 3)]
     groups: Vec<String>,
+    /// The shadow link that copied it, or empty.
+    #[prost(string, tag = 4)]
+    link: String,
 }
 
 impl AclRecord {
@@ -96,15 +99,34 @@ impl From<&Acl> for AclRecord {
 }
 
 impl RoleRecord {
-    pub(super) fn new(name: &str, members: &Members) -> Self {
+    pub(super) fn new(name: &str, members: &Members, link: &str) -> Self {
         let names = |kind| members.iter().filter(|it| it.kind == kind).map(|it| it.name.to_string()).collect();
-        Self { name: name.into(), users: names(MemberKind::User), groups: names(MemberKind::Group) }
+        Self { name: name.into(), users: names(MemberKind::User), groups: names(MemberKind::Group), link: link.into() }
     }
 
-    pub(super) fn members(&self) -> Members {
+    pub(super) fn set_in(self, policy: &mut Policy) {
+        Arc::make_mut(&mut policy.roles).set(&self.name, self.members());
+        match self.link.is_empty() {
+            true => forget_role_maker(policy, &self.name),
+            false => drop(Arc::make_mut(&mut policy.role_makers).insert(self.name, self.link)),
+        }
+    }
+
+    fn members(&self) -> Members {
         let users = self.users.iter().map(|name| (MemberKind::User, name));
         let all = users.chain(self.groups.iter().map(|name| (MemberKind::Group, name)));
         all.map(|(kind, name)| Member { kind, name: name.as_str().into() }).collect()
+    }
+}
+
+pub(super) fn remove_role(policy: &mut Policy, name: &str) {
+    forget_role_maker(policy, name);
+    Arc::make_mut(&mut policy.roles).remove(name);
+}
+
+fn forget_role_maker(policy: &mut Policy, name: &str) {
+    if policy.role_makers.contains_key(name) {
+        Arc::make_mut(&mut policy.role_makers).remove(name);
     }
 }
 

@@ -1,7 +1,8 @@
 //! The two tasks that copy who may do what: ACLs, and roles. Passwords cannot be read from a source.
 //!
 //! **Invariant:** each changes the metadata once a round, by one whole answer of the pinned cluster, or not at all.
-//! **Invariant:** nothing outside the filters changes, and no ACL goes that the link did not make.
+//! **Invariant:** nothing outside the filters changes, no ACL goes that the link did not make, and no role changes that
+//! another link copies.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -35,8 +36,14 @@ pub(super) async fn run_roles(round: Round) -> Result<Notes, Setback> {
         wanted.insert(role.name, role.members.into_iter().map(own_member).collect::<Result<Members, _>>()?);
     }
     change(&round, |draft| mirror_roles(draft, &round.link, &wanted)).await?;
+    let (image, mut notes) = (round.node.metadata.image(), Notes::new());
+    for name in wanted.keys() {
+        let other = other_maker(&image, &round.link, name);
+        notes.extend(other.map(|other| format!("the role {name:?} is left to the link {:?}", other.name())));
+    }
     let users = wanted.values().flatten().filter(|member| member.kind == MemberKind::User);
-    Ok(without_login(&round.node.metadata.image(), users.map(|member| &*member.name)))
+    notes.extend(without_login(&image, users.map(|member| &*member.name)));
+    Ok(notes)
 }
 
 fn explain(error: AdminError) -> Setback {
@@ -95,17 +102,28 @@ fn own_member(member: RoleMember) -> Result<Member, Setback> {
     }
 }
 
+/// The link that copies `role` from another source. Each of the two would undo what the other does.
+fn other_maker<'a>(image: &'a Image, link: &Link, role: &str) -> Option<&'a Link> {
+    let other: &Link = image.shadows().link(image.policy().role_maker(role))?;
+    let is_foreign = other.name() != link.name() && other.source_cluster_id != link.source_cluster_id;
+    (is_foreign && other.spec.roles.filters.selects(role)).then_some(other)
+}
+
 /// A role that cannot be made holds up no other.
 fn mirror_roles(draft: &mut Draft, link: &Link, wanted: &BTreeMap<String, Members>) -> Result<(), String> {
     let names = draft.policy().roles.iter().map(|(name, _)| name);
     let gone = names.filter(|name| link.spec.roles.filters.selects(name) && !wanted.contains_key(*name));
     for name in gone.map(String::from).collect::<Vec<_>>() {
-        permissions::delete_role(draft, &name, false);
+        if other_maker(draft, link, &name).is_none() {
+            permissions::delete_role(draft, &name, false);
+        }
     }
     let mut outcome = Ok(());
     for (name, members) in wanted {
-        let made = permissions::set_role(draft, name, members);
-        outcome = outcome.and(made.map_err(|it| format!("the role {name:?} cannot be made: {}", it.message)));
+        if other_maker(draft, link, name).is_none() {
+            let made = permissions::set_role_for(draft, name, members, link.name());
+            outcome = outcome.and(made.map_err(|it| format!("the role {name:?} cannot be made: {}", it.message)));
+        }
     }
     outcome
 }

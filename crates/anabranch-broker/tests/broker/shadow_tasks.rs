@@ -8,7 +8,7 @@ use anabranch_protocol::{ErrorCode, LeaderEpoch, Offset};
 use serde_json::{Value, json};
 
 use crate::harness::{TestBroker, eventually};
-use crate::shadow_rig::{FOR_EVER, LINK, Pair, admin, await_status, http, link_file, says};
+use crate::shadow_rig::{FOR_EVER, LINK, Pair, admin, await_status, http, link_file, plain, says, topic};
 use crate::test_cluster::TestCluster;
 
 const GROUPS: &str = "consumer_offset_sync_options: {interval: 20ms, \
@@ -274,6 +274,46 @@ async fn roles_inside_the_filters_are_mirrored_in_full_and_others_are_untouched(
     http(pair.source.broker.admin_addr(), "DELETE", "/v1/security/roles/app-b", Value::Null).await;
     pair.synced("roles").await;
     assert_eq!(roles(&pair.shadow).await, ["app-a []", "ours [User(bob)]"]);
+}
+
+#[tokio::test]
+async fn two_links_leave_each_others_topics_and_roles_alone_and_one_fails_over_while_the_other_copies() {
+    let (pair, second) = tokio::join!(Pair::start(), TestBroker::start());
+    let (mut one, mut two) = (pair.source.connect().await, second.connect().await);
+    one.make_topic("t", &[FOR_EVER]).await;
+    one.write("t", &["first's"]).await;
+    for name in ["t", "u"] {
+        two.make_topic(name, &[FOR_EVER]).await;
+        two.write(name, &["second's"]).await;
+    }
+    for (source, role, user) in [
+        (&pair.source, "app-both", "alice"),
+        (&pair.source, "app-one", "alice"),
+        (&second, "app-both", "bob"),
+        (&second, "app-two", "bob"),
+    ] {
+        change_role(source, role, "add", user).await;
+    }
+    pair.link_tasks("POST", "", ACCESS).await;
+    tokio::join!(pair.copied("t", 1), pair.synced("roles"));
+    let file = link_file(second.broker.kafka_addr(), "", "").replacen("name: dr", "name: two", 1) + ACCESS;
+    assert_eq!(pair.call("POST", "/v1/shadow-links", json!({ "config": file })).await.0, 201);
+    let status = async || pair.call("GET", "/v1/shadow-links/two/status", Value::Null).await.1;
+    eventually("the second link says what it leaves", async || {
+        let status = status().await;
+        says(&topic(&status, "t")["reason"], "same name") && says(&task(&status, "roles")["notes"][0], "link \"dr\"")
+    })
+    .await;
+    pair.synced("roles").await;
+
+    pair.act("failover", json!({"all": true})).await;
+    two.write("u", &["more"]).await;
+    eventually("it goes on", async || topic(&status().await, "u")["partitions"][0]["end_offset"] == 2).await;
+    let mut shadow = pair.shadow.connect().await;
+    assert_eq!(shadow.append("u", plain(&["x"])).await.error_code, ErrorCode::POLICY_VIOLATION);
+    shadow.write("t", &["new"]).await;
+    assert_eq!(shadow.read_all("t").await, [&b"first's"[..], b"new"]);
+    assert_eq!(roles(&pair.shadow).await, ["app-both [User(alice)]", "app-one [User(alice)]", "app-two [User(bob)]"]);
 }
 
 fn replace(frame: &mut [u8], old: &[u8], first: u8) {
