@@ -1,10 +1,12 @@
-//! A shadow link between two clusters of three, while their nodes come and go.
+//! A shadow link into a cluster of three, while nodes come and go and partitions move.
 
-use anabranch_protocol::ErrorCode;
+use anabranch_client::TopicPartition;
+use anabranch_protocol::{ErrorCode, Offset};
 use serde_json::{Value, json};
 
+use crate::harness::{TestBroker, eventually};
 use crate::records::{BY_NAME, batch, produce};
-use crate::shadow_rig::{FOR_EVER, LINK, await_status, http, link_file, topic};
+use crate::shadow_rig::{FOR_EVER, LINK, admin, await_status, http, link_file, topic};
 use crate::test_cluster::TestCluster;
 
 const PARTITIONS: i32 = 6;
@@ -31,7 +33,7 @@ async fn caught_up(shadow: &TestCluster, id: usize, end: usize) {
 /// Once `action` says that it is done, every leader takes a write at the first attempt.
 async fn take_over(shadow: &TestCluster, id: usize, action: &str) {
     let call = || http(shadow.broker(id).admin_addr(), "POST", action, json!({"all": true}));
-    crate::harness::eventually("it is done", async || call().await.1["done"] == true).await;
+    eventually("it is done", async || call().await.1["done"] == true).await;
     for index in 0..PARTITIONS {
         let mut request = produce("t", batch(b"new"));
         request.topic_data[0].partition_data[0].index = index;
@@ -75,4 +77,49 @@ async fn a_promotion_fences_every_leader_of_the_source() {
     assert!(read.starts_with(&written), "{read:?}");
     let mut leader = source.connect(source.leader("t", 0).await).await;
     assert_eq!(leader.append("t", batch(b"late")).await.error_code, ErrorCode::POLICY_VIOLATION);
+}
+
+#[tokio::test]
+async fn a_copy_goes_on_after_a_move_and_a_failover_that_is_interrupted_ends_by_itself() {
+    let (source, mut shadow) = tokio::join!(TestBroker::start(), TestCluster::start(3));
+    let mut writer = source.connect().await;
+    writer.make_topic("t", &[FOR_EVER]).await;
+    writer.write("t", &["trimmed", "a"]).await;
+    admin(&source).await.delete_records(&TopicPartition::new("t", 0), Offset(1)).await.unwrap();
+    let mut open = writer.transactor("open").await;
+    writer.write_in(&mut open, "t", "undecided").await;
+    let (address, body) = (shadow.broker(0).admin_addr(), link_file(source.broker.kafka_addr(), "", ""));
+    assert_eq!(http(address, "POST", "/v1/shadow-links", json!({ "config": body })).await.0, 201);
+    await_status(address, "it is copied", |it| topic(it, "t")["partitions"][0]["end_offset"] == 3).await;
+
+    let holder = (shadow.leader("t", 0).await + 1) % 3;
+    shadow.move_to("t", &[holder as i32]).await;
+    writer.write("t", &["b"]).await;
+    await_status(address, "it goes on", |it| topic(it, "t")["partitions"][0]["end_offset"] == 4).await;
+
+    // Without the one replica, the failover cannot get past its first step.
+    shadow.stop(holder).await;
+    let others = [(holder + 1) % 3, (holder + 2) % 3];
+    let (address, path) = (shadow.broker(others[0]).admin_addr(), format!("{LINK}/failover"));
+    let is_done = async || http(address, "POST", &path, json!({"all": true})).await.1["done"] == true;
+    tokio::select! {
+        () = eventually("it is done", is_done) => panic!("a partition without a leader has taken over"),
+        _ = await_status(address, "it has begun", |it| topic(it, "t")["state"] == "FAILING_OVER") => {}
+    }
+    for id in others {
+        shadow.stop(id).await;
+    }
+    shadow.start_all().await;
+    let address = shadow.broker(holder).admin_addr();
+    let status = await_status(address, "it has ended", |it| topic(it, "t")["state"] == "FAILED_OVER").await;
+    let aborted = json!([{"producer_id": open.id.0, "producer_epoch": 0, "first_offset": 2}]);
+    let fork = json!({"offset": 4, "source_epoch": 0, "aborted_transactions": aborted});
+    assert_eq!(topic(&status, "t")["partitions"][0]["fork"], fork);
+
+    shadow.write("t", b"new").await;
+    let mut reader = shadow.connect(holder).await;
+    assert!(reader.log("t", 1).await.starts_with(&writer.log("t", 1).await));
+    let read = reader.read_committed("t", 1).await;
+    assert_eq!((read.log_start_offset, read.last_stable_offset), (Offset(1), read.high_watermark));
+    assert_eq!(read.aborted_transactions.unwrap()[0].first_offset, Offset(2));
 }
