@@ -104,7 +104,7 @@ fn own_member(member: RoleMember) -> Result<Member, Setback> {
 
 /// The link that copies `role` from another source. Each of the two would undo what the other does.
 fn other_maker<'a>(image: &'a Image, link: &Link, role: &str) -> Option<&'a Link> {
-    let other: &Link = image.shadows().link(image.policy().role_maker(role))?;
+    let other = &**image.shadows().link(image.policy().role_maker(role))?;
     let is_foreign = other.name() != link.name() && other.source_cluster_id != link.source_cluster_id;
     (is_foreign && other.spec.roles.filters.selects(role)).then_some(other)
 }

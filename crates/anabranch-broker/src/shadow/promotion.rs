@@ -198,8 +198,8 @@ impl Drain<'_> {
         if verdicts.values().all(Result::is_err) {
             return Ok(verdicts);
         }
-        for index in (0..TASKS.len()).filter(|&index| index != OFFSET_TASK) {
-            if self.is_due(&round, index) {
+        for index in 0..TASKS.len() {
+            if index != OFFSET_TASK && self.is_due(&round, index) {
                 // The status says if it fails. A source without roles, say, must not hold up a promotion.
                 let _ = self.running.run_once(self.node, index).await;
             }

@@ -55,6 +55,7 @@ pub(super) struct Worker {
     session: Session,
     committing: FuturesOrdered<BoxFuture<'static, Committed>>,
     committing_bytes: usize,
+    /// Those that the metadata has yet to take, one for each topic.
     faults: Vec<(Arc<ShadowTopic>, String)>,
     /// Of connections, in a row.
     failures: u32,
@@ -282,7 +283,7 @@ impl Worker {
         cursor.retry_at = Instant::now() + self.shared.backoff(cursor.failures);
         let is_fault = matches!(halt, Halt::Fault(_)) || cursor.suspicions >= SUSPICIONS_MAX;
         let (Halt::Retry(reason) | Halt::Suspect(reason) | Halt::Fault(reason)) = halt;
-        if is_fault {
+        if is_fault && !self.faults.iter().any(|(shadow, _)| Arc::ptr_eq(shadow, &cursor.target.shadow)) {
             self.faults.push((cursor.target.shadow.clone(), format!("partition {}: {reason}", key.1)));
         }
         cursor.target.pulse.lock().trouble = Some(reason);
