@@ -140,7 +140,7 @@ def lasting(records):
 @pytest.mark.parametrize(
     "origin", ["anabranch", *(pytest.param(name, marks=pytest.mark.slow) for name in ("kafka-4.4", "kafka-3.9"))]
 )
-def test_groups_go_on_where_they_were(origin, product, start_broker, connect, cleanup, tmp_path):
+def test_groups_go_on_where_they_were(origin, product, start_broker, cleanup, tmp_path):
     kafkas = {"kafka-4.4": Kafka(), "kafka-3.9": Kafka(jars=installs.kafka_3_jars)}
     [old] = cleanup.enter_context(cluster(kafkas.get(origin, product), tmp_path / "old", BRISK_SETTINGS))
     new = start_broker()
@@ -159,8 +159,10 @@ def test_groups_go_on_where_they_were(origin, product, start_broker, connect, cl
         first = cli("topic consume users --partitions 0 --num 1", old)
         return json.loads(first.stdout)["offset"] > 0
 
+    # The harness's own requests are of versions that Kafka 3.9 lacks.
     for name, configs in TOPICS.items():
-        connect(old).create(PARTITIONS, configs, name)
+        settings = "".join(f" -c {key}={value}" for key, value in configs.items())
+        report(f"topic create {name} -p {PARTITIONS}{settings}", old)
     load, groups = Load(), {member: [] for member in ([librdkafka, java] if origin in kafkas else [librdkafka])}
     load.connect(old.address)
     with repeating(load.round):
