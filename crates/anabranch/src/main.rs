@@ -23,6 +23,10 @@ use crate::context::Context;
 use crate::failure::Failure;
 use crate::globals::Globals;
 
+/// The system's allocator takes up to a sixth of a busy broker's time.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 /// A Kafka-compatible streaming system in one binary.
 #[derive(Parser)]
 #[command(
