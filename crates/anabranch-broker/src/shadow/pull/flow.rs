@@ -34,6 +34,8 @@ pub(super) struct Flow {
     pub(super) next: Offset,
     /// The source's, when it was checked.
     pub(super) leader_epoch: LeaderEpoch,
+    /// The lane has not heard of that epoch, above which a takeover must go even if nothing is written in it.
+    has_new_epoch: bool,
     /// The source's epoch of the last batch, when it was checked.
     pub(super) copied_epoch: LeaderEpoch,
     /// The offset that the source's fetch session has for it.
@@ -70,6 +72,7 @@ impl Flow {
         Self {
             next: start.unwrap_or(watermarks.end),
             leader_epoch,
+            has_new_epoch: leader_epoch.0 > state.shadowing.source_epoch_max,
             copied_epoch: state.shadowing.last_source_epoch(),
             told: None,
             source_end: None,
@@ -129,8 +132,8 @@ impl Flow {
         }
         self.source_end = Some(answer.high_watermark);
         // Until the witness has been seen, this may be another log, whose start must not trim ours.
-        let is_trimmed = answer.log_start_offset > self.source_start && self.witness.is_none();
-        if batches.is_empty() && !self.begins && !is_trimmed {
+        let has_news = (answer.log_start_offset > self.source_start || self.has_new_epoch) && self.witness.is_none();
+        if batches.is_empty() && !self.begins && !has_news {
             return Ok(None);
         }
         self.source_start = self.source_start.max(answer.log_start_offset);
@@ -141,7 +144,7 @@ impl Flow {
             source_epoch: self.leader_epoch.0,
             begins: std::mem::take(&mut self.begins),
         };
-        self.floats = false;
+        (self.floats, self.has_new_epoch) = (false, false);
         let has_all = self.next >= answer.high_watermark.max(answer.last_stable_offset);
         let stable_min = if self.saw_gap && has_all { answer.last_stable_offset } else { Offset::NONE };
         Ok(Some(Taken { fetched, batches, records, stable_min }))
