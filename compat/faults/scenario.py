@@ -18,6 +18,7 @@ from harness import installs
 SETTINGS = {
     # Small files, so that checkpoints are written and the Raft log is purged while a run lasts.
     "lane.segment.bytes": str(1 << 20),
+    "journal.retention.ms": "3000",
     "write.caching.sync.interval.ms": "1000",
     "auto.create.topics.enable": "false",
     "group.initial.rebalance.delay.ms": "0",

@@ -62,7 +62,17 @@ async fn open_log(options: &GroupOptions) -> Result<(Log, Option<Checkpoint>), O
         if log.last_id().is_some_and(|last| last.term > 0) && log.vote().is_none() {
             return Err(OpenError::Damaged { path: directory, detail: "its file \"vote\" is missing".into() });
         }
-        Ok((log, checkpoint))
+        // Raft reads this one entry that the checkpoint covers, and damage must be known before it starts.
+        let first = log.purged_id().map_or(0, |id| id.index + 1);
+        match log.entries(first..first + 1, 0) {
+            Ok(_) => Ok((log, checkpoint)),
+            Err(error) => {
+                // Whatever else is wrong with it, this is the cause to give.
+                let _ = log.close();
+                log.disown();
+                Err(error.into())
+            }
+        }
     })
     .await
 }

@@ -245,7 +245,10 @@ async fn logs_that_do_not_open_or_are_gone_or_are_old_copies_are_rebuilt() {
     rig.cluster.start_all().await;
     rig.write_everywhere(b"second record").await;
 
-    let harms: [(&dyn Fn(), u64); 3] = [
+    let first_segment = || files(&lane).into_iter().filter(|it| it.extension().is_some_and(|it| it == "segment")).min();
+    let harms: [(&dyn Fn(), u64); 4] = [
+        // In the first entry, which the checkpoint covers.
+        (&|| flip(&first_segment().unwrap(), 81), 1),
         (&|| [&lane, &directory.join("metadata")].into_iter().for_each(|log| flip(&log.join("manifest"), 20)), 2),
         (&|| [&lane, &directory.join("metadata")].into_iter().for_each(|log| fs::remove_dir_all(log).unwrap()), 0),
         (&|| fs::remove_dir_all(&directory).and_then(|()| fs::rename(&backup, &directory)).unwrap(), 0),
