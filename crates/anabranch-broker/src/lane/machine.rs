@@ -39,8 +39,8 @@ struct StoredValue {
 enum Stored {
     #[prost(uint64, tag = 1)]
     NextKey(u64),
-    #[prost(message, tag = 2)]
-    Partition(StoredPartition),
+    #[prost(message, boxed, tag = 2)]
+    Partition(Box<StoredPartition>),
     /// Its key is its partition's and then its marker's offset, so it is restored in order, after its partition.
     #[prost(message, tag = 7)]
     Aborted(StoredAborted),
@@ -227,7 +227,7 @@ impl Machine for LaneMachine {
             Some(Stored::NextKey(key)) => self.next_key = key,
             Some(Stored::MetadataVersion(version)) => self.metadata_version = version,
             Some(Stored::Partition(stored)) => {
-                let (key, state) = PartitionState::load(stored);
+                let (key, state) = PartitionState::load(*stored);
                 self.insert(key, state);
             }
             Some(Stored::Aborted(stored)) => {
@@ -264,7 +264,7 @@ impl Machine for LaneMachine {
         let mut holdings = Vec::new();
         for value in values {
             if let Some(Stored::Partition(stored)) = StoredValue::decode(value)?.value {
-                let (key, state) = PartitionState::load(stored);
+                let (key, state) = PartitionState::load(*stored);
                 holdings.push(state.holding(key));
             }
         }
@@ -301,7 +301,7 @@ impl Machine for LaneMachine {
         let mut aborted = std::mem::take(&mut self.orphans);
         aborted.extend(self.changed.iter().filter_map(|key| self.replicas.get(key)).flat_map(|it| aborted_changes(it)));
         let partitions = self.changed.drain().map(|key| {
-            let stored = self.replicas.get(&key).map(|replica| Stored::Partition(replica.lock().store(key)));
+            let stored = self.replicas.get(&key).map(|replica| Stored::Partition(replica.lock().store(key).into()));
             (Bytes::copy_from_slice(&key.0.to_be_bytes()), stored.map(encode))
         });
         let next_key = (NEXT_KEY, Some(encode(Stored::NextKey(self.next_key))));

@@ -119,7 +119,7 @@ mod tests {
 
     fn role(member: &str) -> Bytes {
         let members = Members::from([Member { kind: MemberKind::User, name: member.into() }]);
-        Record { fact: Some(Fact::Role(RoleRecord::new("admins", &members))) }.encode_to_vec().into()
+        Record { fact: Some(Fact::Role(RoleRecord::new("admins", &members, ""))) }.encode_to_vec().into()
     }
 
     #[test]

@@ -43,12 +43,10 @@ pub(crate) fn find(image: &Image, name: &str) -> Result<Arc<Link>, LinkError> {
     image.shadows().link(name).cloned().ok_or_else(|| LinkError::NotFound(format!("there is no shadow link {name:?}")))
 }
 
+type Selected = (Arc<Topic>, Arc<ShadowTopic>);
+
 /// The link's topics of these names, or with `None` all.
-pub(super) fn select(
-    image: &Image,
-    link: &str,
-    names: Option<&[String]>,
-) -> Result<Vec<(Arc<Topic>, Arc<ShadowTopic>)>, LinkError> {
+pub(super) fn select(image: &Image, link: &str, names: Option<&[String]>) -> Result<Vec<Selected>, LinkError> {
     let Some(names) = names else {
         return Ok(topics_of(image, link).map(|(topic, shadow)| (topic.clone(), shadow.clone())).collect());
     };
