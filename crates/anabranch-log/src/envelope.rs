@@ -1,4 +1,6 @@
-//! The wrapping that every file starts with: magic (8 bytes), format version (4), CRC-32C of the body (4), body.
+//! The wrapping that every file starts with: magic (8 bytes), format version (4), CRC-32C (4), body.
+//!
+//! The checksum covers the version and the body, so that damage is not taken for a later format.
 
 use std::path::Path;
 
@@ -23,10 +25,14 @@ pub(crate) fn checksum<'a>(parts: impl IntoIterator<Item = &'a [u8]>) -> u32 {
 }
 
 pub(crate) fn seal(magic: Magic, body: &[u8]) -> Vec<u8> {
+    seal_as(VERSION, magic, body)
+}
+
+pub(crate) fn seal_as(version: u32, magic: Magic, body: &[u8]) -> Vec<u8> {
     let mut sealed = Vec::with_capacity(BYTES + body.len());
     sealed.put_slice(&magic);
-    sealed.put_u32_le(VERSION);
-    sealed.put_u32_le(checksum([body]));
+    sealed.put_u32_le(version);
+    sealed.put_u32_le(checksum([&version.to_le_bytes(), body]));
     sealed.put_slice(body);
     sealed
 }
@@ -36,11 +42,11 @@ pub(crate) fn unseal(magic: Magic, mut sealed: Bytes, path: &Path) -> Result<Byt
     if sealed.len() < BYTES || sealed.split_to(magic.len()) != magic[..] {
         return Err(ReadError::damaged(path, "its header is not that of such a file").into());
     }
-    match (sealed.get_u32_le(), sealed.get_u32_le()) {
-        (VERSION, crc) if crc == checksum([&sealed[..]]) => Ok(sealed),
-        (VERSION, _) => Err(ReadError::damaged(path, "its checksum does not match").into()),
-        (found, _) => Err(OpenError::Version { path: path.to_owned(), found }),
+    let (version, crc) = (sealed.get_u32_le(), sealed.get_u32_le());
+    if crc != checksum([&version.to_le_bytes(), &sealed[..]]) {
+        return Err(ReadError::damaged(path, "its checksum does not match").into());
     }
+    if version == VERSION { Ok(sealed) } else { Err(OpenError::Version { path: path.to_owned(), found: version }) }
 }
 
 /// As [`unseal`], for a body that is a protobuf message.

@@ -120,10 +120,18 @@ fn a_payload_that_holds_frames_is_not_taken_for_them() {
 }
 
 #[test]
-fn a_later_format_is_refused_as_such() {
+fn a_later_format_is_refused_as_such_and_a_damaged_version_is_not_taken_for_one() {
     let mut rig = furnished();
     let manifest = rig.disk.directory(Path::new(DIR)).unwrap().open("manifest").unwrap();
     manifest.write_at(&mut [IoSlice::new(&2_u32.to_le_bytes())], 8).unwrap();
+    assert_eq!(complaint(&mut rig).unwrap(), "/log/manifest is damaged: its checksum does not match");
+
+    let mut rig = furnished();
+    let manifest = rig.disk.directory(Path::new(DIR)).unwrap().open("manifest").unwrap();
+    let mut bytes = vec![0; rig.disk.files()[Path::new("/log/manifest")] as usize];
+    manifest.read_at(&mut bytes, 0).unwrap();
+    let later = crate::envelope::seal_as(2, bytes[..8].try_into().unwrap(), &bytes[crate::envelope::BYTES..]);
+    manifest.write_at(&mut [IoSlice::new(&later)], 0).unwrap();
     assert_eq!(complaint(&mut rig).unwrap(), "/log/manifest has format version 2, which this release cannot read");
 }
 
