@@ -5,7 +5,8 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
-from harness.brokers import BRISK_SETTINGS, HOST, Broker, Kafka, Product, cluster
+from harness import installs
+from harness.brokers import BRISK_SETTINGS, HOST, Anabranch, Broker, Kafka, Product, cluster
 from harness.errors import Error
 from harness.security import credential
 from harness.waiting import eventually
@@ -66,17 +67,30 @@ def log_in(broker: Broker, user: str) -> Wire:
     return wire
 
 
+def command_as_root(broker: Broker, *arguments: str) -> str:
+    assert isinstance(broker.product, Anabranch)
+    login = ["sasl.mechanism=SCRAM-SHA-256", "sasl.username=root", "sasl.password=root-secret"]
+    admin = f"--admin={HOST}:{broker.admin_port}"
+    return installs.run(broker.product.binary, *arguments, admin, "--no-confirm", *(f"-X{each}" for each in login))
+
+
 @contextmanager
-def enforcing_broker(product: Product, directory: Path) -> Iterator[Broker]:
-    """Its superusers are root, and whoever uses its PLAINTEXT listener."""
+def enforcing_broker(product: Product, directory: Path, nodes: int = 1) -> Iterator[Broker]:
+    """Its superusers are root, and whoever uses its PLAINTEXT listener.
+
+    The other `nodes` of Anabranch are in maintenance, so that one login reaches every leader. Kafka runs alone.
+    """
     settings = BRISK_SETTINGS | {"super.users": "User:ANONYMOUS;User:root", "sasl.enabled.mechanisms": "PLAIN"}
     if isinstance(product, Kafka):
         users = " ".join(f'user_{user}="{user}-secret"' for user in USERS)
         module = "org.apache.kafka.common.security.plain.PlainLoginModule"
         settings["listener.name.sasl.plain.sasl.jaas.config"] = f"{module} required {users};"
         settings["authorizer.class.name"] = "org.apache.kafka.metadata.authorizer.StandardAuthorizer"
-    with cluster(product, directory, settings, listeners={"SASL": "SASL_PLAINTEXT"}) as (broker,):
+        nodes = 1
+    with cluster(product, directory, settings, nodes=nodes, listeners={"SASL": "SASL_PLAINTEXT"}) as (broker, *others):
         with closing(Wire(broker.address)) as wire:
             for user in USERS:
                 wire.call("AlterUserScramCredentials", upsertions=[credential(user, f"{user}-secret")])
+        for other in others:
+            command_as_root(broker, "cluster", "maintenance", "enable", str(other.node_id))
         yield broker

@@ -132,16 +132,22 @@ def _add_user(broker: Broker) -> None:
 
 
 @contextmanager
-def secured_broker(product: Product, directory: Path, settings: Mapping[str, str] | None = None) -> Iterator[Broker]:
-    """Runs it until the block ends. `directory` gets the keys, and `secured.json` with the login and the addresses."""
+def secured_broker(
+    product: Product, directory: Path, settings: Mapping[str, str] | None = None, *, nodes: int = 1
+) -> Iterator[Broker]:
+    """Runs it, as the last of `nodes`, until the block ends.
+
+    `directory` gets the keys, and `secured.json` with the login and the addresses.
+    """
     make_keys(directory)
     settings = BRISK_SETTINGS | _settings(directory) | dict(settings or {})
     if isinstance(product, Kafka):
         settings |= _java_classes()
         allowed = f"-Dorg.apache.kafka.sasl.oauthbearer.allowed.urls={settings['sasl.oauthbearer.jwks.endpoint.url']}"
         product = Kafka([*product.jvm_options, allowed])
-    with cluster(product, directory, settings, listeners=LISTENERS) as (broker,):
-        _add_user(broker)
+    with cluster(product, directory, settings, nodes=nodes, listeners=LISTENERS) as brokers:
+        _add_user(brokers[0])
+        broker = brokers[-1]
         listeners = {name: f"{HOST}:{port}" for name, port in broker.ports.items()}
         facts: dict[str, object] = {"user": USER, "password": PASSWORD, "issuer": ISSUER, "audience": AUDIENCE}
         facts |= {"brief_session_ms": SESSION_MS, "listeners": listeners}

@@ -6,9 +6,10 @@ import pytest
 
 from harness.connection import Connection
 from harness.errors import Error
+from harness.routing import wire_to
 from harness.security import USER, secured_broker
 from harness.waiting import eventually
-from harness.wire import TOPIC, Wire, only
+from harness.wire import TOPIC, only
 
 GROUP, PREFIXED, ALL, ALLOW = 3, 4, 2, 3
 
@@ -19,10 +20,10 @@ def keys(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def secured(product, keys):
+def secured(product, keys, nodes):
     # A loaded machine may keep a client from logging in for long.
     patient = {"connections.max.login.ms": "120000"} if product.name == "anabranch" else {}
-    with secured_broker(product, keys, patient) as broker, closing(Wire(broker.address)) as wire:
+    with secured_broker(product, keys, patient, nodes=nodes) as broker, closing(wire_to(broker.address, nodes)) as wire:
         acl = {"resource_type": TOPIC, "resource_name": "own-", "resource_pattern_type": PREFIXED, "host": "*"}
         acl |= {"principal": f"User:{USER}", "operation": ALL, "permission_type": ALLOW}
         results = wire.call("CreateAcls", creations=[acl, acl | {"resource_type": GROUP}]).results

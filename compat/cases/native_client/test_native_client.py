@@ -31,8 +31,8 @@ def test_on_one_node(client_tests, address):
     check_that_some_ran(output_of([client_tests], environment={"ANABRANCH_TEST_BROKERS": address}, run_s_max=590))
 
 
-def test_with_tls_sasl_and_acls(outside_tests, product, tmp_path):
-    with secured_broker(product, tmp_path):
+def test_with_tls_sasl_and_acls(outside_tests, product, tmp_path, nodes):
+    with secured_broker(product, tmp_path, nodes=nodes):
         command = [outside_tests, "--skip=failover::", "--test-threads=4"]
         check_that_some_ran(output_of(command, environment={"ANABRANCH_TEST_SECURED": str(tmp_path)}))
 

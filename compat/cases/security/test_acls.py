@@ -5,7 +5,18 @@ from contextlib import closing
 import pytest
 
 from harness import installs, schemas
-from harness.acls import ANY, EVERYTHING, MATCH, PREFIXED, acl, described, enforcing_broker, log_in, replace_all
+from harness.acls import (
+    ANY,
+    EVERYTHING,
+    MATCH,
+    PREFIXED,
+    acl,
+    command_as_root,
+    described,
+    enforcing_broker,
+    log_in,
+    replace_all,
+)
 from harness.batches import batch
 from harness.consumer_groups import Consumer, describe, places
 from harness.errors import Error
@@ -21,8 +32,8 @@ REFUSALS = {
 
 
 @pytest.fixture(scope="module")
-def broker(product, tmp_path_factory):
-    with enforcing_broker(product, tmp_path_factory.mktemp("acls")) as broker:
+def broker(product, tmp_path_factory, nodes):
+    with enforcing_broker(product, tmp_path_factory.mktemp("acls"), nodes) as broker:
         yield broker
 
 
@@ -295,3 +306,27 @@ def test_kafkas_acl_tool(broker, root):
     assert "(principal=User:alice, host=*, operation=READ, permissionType=ALLOW)" in tool("--list --group billing")
     tool("--remove --force --topic orders")
     eventually("only the group's is left", lambda: described(root) == [acl("allow User:alice read group billing")])
+
+
+@pytest.mark.anabranch_only
+def test_users_roles_and_acls_hold_on_every_node_at_once_and_outlast_the_controller(product, tmp_path):
+    def may_describe(node):
+        with closing(log_in(node, "alice")) as alice:
+            return alice.metadata("orders").error_code != Error.TOPIC_AUTHORIZATION_FAILED
+
+    with enforcing_broker(product, tmp_path, nodes=3) as controller:
+        _, second, third = controller.peers
+        command_as_root(second, "security", "role", "create", "readers")
+        command_as_root(third, "security", "role", "assign", "readers", "--principal", "alice")
+        assert not any(map(may_describe, controller.peers))
+        with closing(Wire(second.address)) as root:
+            root.call("CreateAcls", creations=[acl("allow RedpandaRole:readers read topic orders")])
+            assert root.call("Metadata", topics=[]).controller_id == controller.node_id
+        assert all(map(may_describe, controller.peers))
+
+        controller.kill()
+        assert may_describe(third)
+        command_as_root(third, "security", "role", "unassign", "readers", "--principal", "alice")
+        assert not may_describe(second)
+        controller.start()
+        assert not may_describe(controller)
