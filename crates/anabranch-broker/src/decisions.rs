@@ -7,6 +7,7 @@ use std::hash::Hash;
 use anabranch_protocol::ErrorCode;
 use foldhash::{HashMap, HashSet};
 
+use crate::cluster::NO_MAJORITY_HELP;
 use crate::metadata::Draft;
 use crate::node::Node;
 
@@ -26,6 +27,12 @@ impl ItemError {
     pub(crate) fn new(code: ErrorCode, message: impl ToString) -> Self {
         let message = message.to_string();
         Self { code, message: message[..message.floor_char_boundary(MESSAGE_BYTES_MAX)].into() }
+    }
+
+    /// For a change whose write to the metadata failed.
+    pub(crate) fn unconfirmed(code: ErrorCode) -> Self {
+        let help = if code == ErrorCode::REQUEST_TIMED_OUT { format!("; {NO_MAJORITY_HELP}") } else { String::new() };
+        Self::new(code, format!("the change could not be confirmed, and may or may not take effect{help}"))
     }
 
     pub(crate) fn invalid_request(message: impl ToString) -> Self {
@@ -94,9 +101,7 @@ pub(crate) async fn decide_all<'a, I, T>(
     } else if validate_only {
         Ok(decide_all(&mut node.metadata.draft()))
     } else {
-        let unwritten =
-            |code| ItemError::new(code, "the change could not be confirmed, and may or may not take effect");
-        node.change_metadata(decide_all).await.map_err(unwritten)
+        node.change_metadata(decide_all).await.map_err(ItemError::unconfirmed)
     };
     decided.unwrap_or_else(|refusal| items.iter().map(|item| (item, Err(refusal.clone()))).collect())
 }

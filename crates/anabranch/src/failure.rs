@@ -15,6 +15,7 @@ pub(crate) struct Failure {
     message: Option<String>,
     help: Option<String>,
     status: u8,
+    is_transient: bool,
 }
 
 impl Failure {
@@ -23,7 +24,7 @@ impl Failure {
     }
 
     pub(crate) fn already_reported() -> Self {
-        Self { message: None, help: None, status: 1 }
+        Self { message: None, help: None, status: 1, is_transient: false }
     }
 
     /// Whoever read the output has had enough, which is no error.
@@ -33,6 +34,16 @@ impl Failure {
 
     pub(crate) fn help(self, help: impl Into<Option<String>>) -> Self {
         Self { help: help.into(), ..self }
+    }
+
+    /// Marks it as one that a node which is starting or stopping gives.
+    pub(crate) fn transient_if(self, is_transient: bool) -> Self {
+        Self { is_transient, ..self }
+    }
+
+    /// The message of a transient failure. Any other is given back.
+    pub(crate) fn into_reason_to_wait(self) -> Result<String, Self> {
+        if self.is_transient { Ok(self.message.unwrap_or_default()) } else { Err(self) }
     }
 
     pub(crate) fn report(self) -> ExitCode {

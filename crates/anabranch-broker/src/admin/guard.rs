@@ -20,6 +20,7 @@ use super::refusal::Refusal;
 use super::{Shared, recovery};
 use crate::access::Identity;
 use crate::audit::{AdminCall, subject};
+use crate::cluster::NO_MAJORITY_HELP;
 use crate::login::verdict::{Attempt, Failure, settle};
 use crate::metadata::Image;
 use crate::node::Node;
@@ -45,7 +46,13 @@ pub(super) async fn guard(
     request: Request,
     next: Next,
 ) -> Result<Response, Refusal> {
-    let unready = |status| Refusal::new(StatusCode::SERVICE_UNAVAILABLE, format!("the node is {status}"));
+    let unready = |status: &str| {
+        let lacks_controller =
+            shared.joining.read().as_ref().is_some_and(|node| node.cluster.view().controller().is_none());
+        let cause =
+            if lacks_controller { format!(" and has no controller: {NO_MAJORITY_HELP}") } else { String::new() };
+        Refusal::new(StatusCode::SERVICE_UNAVAILABLE, format!("the node is {status}{cause}"))
+    };
     let joining = shared.joining.read().clone().filter(|_| request.uri().path() == recovery::PATH);
     let (image, node) = match joining {
         // Its own image may be too old to have any user.

@@ -35,8 +35,7 @@ impl Refusal {
 
     /// For a change whose write to the metadata failed.
     pub(super) fn unconfirmed(code: ErrorCode) -> Self {
-        let message = format!("the change could not be confirmed, and may or may not take effect: {code}");
-        Self::new(StatusCode::SERVICE_UNAVAILABLE, message)
+        Self::new(StatusCode::SERVICE_UNAVAILABLE, format!("{code}: {}", ItemError::unconfirmed(code).message))
     }
 }
 

@@ -15,8 +15,8 @@ use prometheus_client::registry::Registry;
 
 use crate::audit::Audit;
 use crate::blocking;
+use crate::cluster::Bounds;
 use crate::groups::{GroupState, GroupSummary};
-use crate::lane::Watermarks;
 use crate::metadata::{Image, Topic};
 use crate::metrics::{ApiMetrics, Metrics, Traffic};
 use crate::node::Node;
@@ -24,13 +24,17 @@ use crate::replication::Control;
 
 /// Without a node, the text says only that it is not ready.
 pub(super) async fn text(node: Option<Arc<Node>>) -> Result<String, fmt::Error> {
-    let groups = match &node {
-        Some(node) => node.groups.summarize().await,
-        None => Vec::new(),
+    let (groups, bounds) = match &node {
+        Some(node) => {
+            let groups = node.groups.summarize().await;
+            let topics = groups.iter().flat_map(|group| &group.offsets).map(|(name, _)| name.clone()).collect();
+            (groups, Bounds::gather(node, topics).await)
+        }
+        None => (Vec::new(), Bounds::default()),
     };
     blocking::run(move || {
         let (mut registry, mut text) = (Registry::with_prefix("anabranch"), String::new());
-        registry.register_collector(Box::new(Scrape { node, groups }));
+        registry.register_collector(Box::new(Scrape { node, groups, bounds }));
         encode(&mut text, &registry).map(|()| text)
     })
     .await
@@ -39,6 +43,8 @@ pub(super) async fn text(node: Option<Arc<Node>>) -> Result<String, fmt::Error> 
 struct Scrape {
     node: Option<Arc<Node>>,
     groups: Vec<GroupSummary>,
+    /// Of the topics in which those have offsets.
+    bounds: Bounds,
 }
 
 impl fmt::Debug for Scrape {
@@ -59,7 +65,7 @@ impl Collector for Scrape {
         page.audit(&node.audit)?;
         page.cluster(node)?;
         page.topics(node, &image)?;
-        page.groups(node, &image, &self.groups)?;
+        page.groups(&image, &self.groups, &self.bounds)?;
         page.shadow_links(node, &image)?;
         page.rebuilds(node)?;
         page.storage(node)
@@ -118,22 +124,21 @@ impl Page<'_> {
         self.family("topic_size_bytes", "Bytes of batches kept.", topics().map(|(name, topic)| (name, size(topic))))
     }
 
-    fn groups(&mut self, node: &Node, image: &Image, groups: &[GroupSummary]) -> fmt::Result {
+    fn groups(&mut self, image: &Image, groups: &[GroupSummary], bounds: &Bounds) -> fmt::Result {
         let count = |state| groups.iter().filter(|group| group.state == state).count();
         let counts = GroupState::ALL.map(|state| ([("state", state.name())], gauge(count(state))));
         self.family("groups", "Groups that this node coordinates.", counts)?;
         let members = groups.iter().map(|group| ([("group", &*group.id)], gauge(group.member_count)));
         self.family("group_members", "Members of a group.", members)?;
 
-        let lag = |topic: &Topic, &(index, committed): &(i32, Offset)| {
-            let Watermarks { start, end, .. } = node.partitions.leader(topic, index).ok()?.watermarks();
-            (committed != Offset::NONE).then(|| end.0 - committed.clamp(start, end).0)
-        };
         let lags = groups.iter().flat_map(|group| {
             group.offsets.iter().filter_map(move |(name, offsets)| {
-                let topic = image.topic(name)?;
-                let total: i64 = offsets.iter().filter_map(|offset| lag(topic, offset)).sum();
-                Some(([("group", &*group.id), ("topic", &**name)], gauge(total)))
+                let count = image.topic(name)?.partition_count();
+                let committed = offsets.iter().filter(|(index, offset)| *index < count && *offset != Offset::NONE);
+                // A sum that lacked a partition would pass for progress, so there is none.
+                let total: Option<i64> =
+                    committed.map(|(index, offset)| bounds.kept_from(name, *index, offset.0)).sum();
+                Some(([("group", &*group.id), ("topic", &**name)], gauge(total?)))
             })
         });
         self.family("group_lag", "Records that a topic keeps beyond a group's committed offsets.", lags)

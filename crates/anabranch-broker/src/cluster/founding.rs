@@ -19,6 +19,7 @@ const PROBE_INTERVAL: Duration = Duration::from_millis(100);
 const REMINDER_INTERVAL: Duration = Duration::from_secs(5);
 /// A lone seed that was wiped has nobody to ask. It waits this long for a node of its cluster to call.
 const LONE_SEED_PATIENCE: Duration = Duration::from_secs(1);
+const SAME_SEEDS_HELP: &str = "give every node the same --seeds";
 
 type Answers<'a> = Vec<(&'a str, Result<Greeting, RpcError>)>;
 
@@ -29,7 +30,10 @@ pub(crate) async fn find_cluster(peers: &Peers, stored: Option<Charter>) -> Resu
         return Ok(stored.unwrap_or_else(|| charter_of([own.id].into())));
     }
     if let Some(charter) = stored {
-        return check_seeds(&probe(peers, &own.seeds).await, &charter).map(|()| charter);
+        let answers = probe(peers, &own.seeds).await;
+        check_seeds(&answers, &charter)?;
+        warn_of_other_lists(&own.seeds, &answers);
+        return Ok(charter);
     }
     let (began, mut reminded) = (Instant::now(), Instant::now());
     loop {
@@ -39,6 +43,7 @@ pub(crate) async fn find_cluster(peers: &Peers, stored: Option<Charter>) -> Resu
         if let Some(charter) = decide(own.id, &own.seeds, &answers)?
             && (charter.founders != [own.id.into()] || began.elapsed() >= LONE_SEED_PATIENCE)
         {
+            warn_of_other_lists(&own.seeds, &answers);
             return Ok(charter);
         }
         if reminded.elapsed() >= REMINDER_INTERVAL {
@@ -85,6 +90,20 @@ fn check_seeds(answers: &Answers, charter: &Charter) -> Result<(), JoinError> {
     }
 }
 
+/// Once there is a cluster another list harms nothing, and refusing it would keep the seeds from ever being replaced.
+fn warn_of_other_lists(seeds: &[String], answers: &Answers) {
+    if let Some(problem) = answers.iter().find_map(|(address, it)| difference(seeds, address, it.as_ref().ok()?)) {
+        tracing::warn!("{problem}: {SAME_SEEDS_HELP}");
+    }
+}
+
+/// Says how the list of the seed at `address` differs from `seeds`, if it does.
+fn difference(seeds: &[String], address: &str, greeting: &Greeting) -> Option<String> {
+    let is_same = greeting.seeds == seeds || (greeting.seeds.is_empty() && seeds.len() == 1);
+    let (own, other) = (seeds.join(","), greeting.seeds.join(","));
+    (!is_same).then(|| format!("this node's seeds are {own}, but those of the seed {address} are {other:?}"))
+}
+
 /// The cluster for a node that is in none, unless it must wait.
 fn decide(own: RaftId, seeds: &[String], answers: &Answers) -> Result<Option<Charter>, JoinError> {
     let greetings: Vec<_> =
@@ -100,10 +119,8 @@ fn decide(own: RaftId, seeds: &[String], answers: &Answers) -> Result<Option<Cha
         };
     }
     for (address, greeting) in &greetings {
-        if greeting.seeds != seeds && !(greeting.seeds.is_empty() && seeds.len() == 1) {
-            let (own, other) = (seeds.join(","), greeting.seeds.join(","));
-            let problem = format!("this node's seeds are {own}, but those of the seed {address} are {other:?}");
-            return Err(JoinError::new(problem, "give every node the same --seeds"));
+        if let Some(problem) = difference(seeds, address, greeting) {
+            return Err(JoinError::new(problem, SAME_SEEDS_HELP));
         }
         if greeting.id().node == own.node && greeting.id() != own {
             let problem = format!("the seed {address} has the node id {} too", own.node);

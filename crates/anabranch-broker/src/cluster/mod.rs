@@ -3,6 +3,7 @@
 //! What lasts is in the metadata. What changes by the second, such as who is alive and who leads, the nodes tell each
 //! other, and each makes its own [`View`] of it.
 
+mod bounds;
 mod defaults;
 mod founding;
 mod gossip;
@@ -27,6 +28,7 @@ use parking_lot::Mutex;
 use prometheus_client::metrics::counter::Counter;
 use tokio::sync::watch;
 
+pub(crate) use self::bounds::Bounds;
 pub(crate) use self::defaults::differing_defaults;
 pub(crate) use self::founding::find_cluster;
 pub(crate) use self::gossip::{gossip, settle};
@@ -41,6 +43,10 @@ pub(crate) use self::steering::{elect_preferred, steer_leadership};
 pub(crate) use self::version::{VERSIONS, raise_version};
 use self::view::{Condition, Heard};
 pub(crate) use self::view::{Disk, View};
+
+/// For whatever waits in vain for a controller.
+pub(crate) const NO_MAJORITY_HELP: &str =
+    "if no majority of the nodes is running, start the others, or see `anabranch cluster recover`";
 
 /// Why a node cannot take its place in a cluster. Nothing was changed in that cluster.
 #[derive(Debug, thiserror::Error)]

@@ -8,7 +8,7 @@ use prost::Message;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::founding::locate_seeds;
-use super::{Condition, JoinError, View, gossip, version};
+use super::{Condition, JoinError, NO_MAJORITY_HELP, View, gossip, version};
 use crate::metadata::{Draft, Image, LaneId, NodeInfo};
 use crate::node::Node;
 use crate::raft_id::RaftId;
@@ -69,7 +69,8 @@ pub(crate) async fn register(node: &Node, own: NodeInfo) -> Result<(), JoinError
         }
         if reminded.elapsed() >= REMINDER_INTERVAL {
             reminded = Instant::now();
-            tracing::warn!(known = ?node.peers.nodes(), "waiting for a majority of the cluster's nodes");
+            let known = Vec::from_iter(node.peers.nodes().into_iter().map(|other| other.0));
+            tracing::warn!(?known, "waiting for a majority of the cluster's nodes: {NO_MAJORITY_HELP}");
         }
         sleep(RETRY_DELAY).await;
     }

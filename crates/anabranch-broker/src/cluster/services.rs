@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{defaults, gossip, quorum, registration, steering};
+use super::{bounds, defaults, gossip, quorum, registration, steering};
 use crate::node::Node;
 use crate::rpc::Services;
 
@@ -17,6 +17,7 @@ pub(crate) fn offer_services(node: &Arc<Node>) {
     services.answer(node, registration::answer_register);
     services.answer(node, steering::answer_give_back);
     services.answer(node, defaults::answer_defaults);
+    services.answer(node, bounds::answer_bounds);
     services.answer(node, quorum::answer_describe);
     services.answer(node, crate::shadow::survey::answer);
     services.answer(node, crate::shadow::offset_sync::answer);

@@ -8,7 +8,7 @@ use super::foreign::{self, Foreign};
 use super::layers::Layers;
 use super::table::{Effect, Key, nearest};
 use super::value::{Expected, Kind, list_items};
-use super::{GroupSettings, Settings, TopicSettings};
+use super::{Config, GroupSettings, Settings, TopicSettings};
 
 /// The longest string that the older versions of DescribeConfigs can carry.
 const VALUE_BYTES_MAX: usize = i16::MAX as usize;
@@ -43,6 +43,8 @@ pub(crate) enum ChangeError {
     NotAList(String),
     #[error("{0:?} cannot change while the broker runs")]
     ReadOnly(String),
+    #[error("{0:?} has no effect here")]
+    Ineffective(String),
     #[error("{0:?} asks for a protection that this release cannot give")]
     Unprotected(String),
     #[error("{0}")]
@@ -66,16 +68,17 @@ impl Scope {
         match (self, self.key(name)) {
             (Self::Topic, None) => unknown(nearest(name, TopicSettings::KEYS.iter().map(|key| key.name))),
             (Self::Group, None) => unknown(nearest(name, GroupSettings::KEYS.iter().map(|key| key.name))),
-            (Self::ThisBroker | Self::Cluster, Some(Key { live: false, .. })) => {
-                Err(ChangeError::ReadOnly(name.into()))
-            }
+            (Self::ThisBroker | Self::Cluster, Some(Key { live: false, effect, .. })) => Err(match effect {
+                Effect::Honoured => ChangeError::ReadOnly(name.into()),
+                Effect::Meaningless => ChangeError::Ineffective(name.into()),
+            }),
             (_, Some(key)) => match (key.check)(value) {
                 Ok(_) => Ok(()),
                 Err(expected) => Err(ChangeError::Invalid { key: key.name, value: value.into(), expected }),
             },
             (_, None) => match foreign::judge(name, value) {
                 Foreign::Ignored { live: true } => Ok(()),
-                Foreign::Ignored { live: false } => Err(ChangeError::ReadOnly(name.into())),
+                Foreign::Ignored { live: false } => Err(ChangeError::Ineffective(name.into())),
                 Foreign::Protective => Err(ChangeError::Unprotected(name.into())),
                 Foreign::Unknown => unknown(foreign::suggest(name)),
             },
@@ -94,6 +97,13 @@ impl Scope {
     /// Whether the setting changes what the broker does.
     pub(crate) fn honours(self, name: &str) -> bool {
         self.key(name).is_some_and(|key| key.effect == Effect::Honoured)
+    }
+}
+
+impl Config {
+    /// Whether a broker acts on the setting `key`. It accepts many of Kafka's that it does not act on.
+    pub fn honours(key: &str) -> bool {
+        Scope::Cluster.honours(Settings::main_name(key))
     }
 }
 
@@ -213,11 +223,17 @@ mod tests {
     }
 
     #[test]
+    fn a_setting_that_is_only_kept_does_not_count_as_honoured() {
+        let keys = ["log.retention.ms", "audit.enabled", "num.replica.fetchers", "unclean.leader.election.enable"];
+        assert_eq!(keys.map(Config::honours), [true, true, false, false]);
+    }
+
+    #[test]
     fn a_broker_takes_only_what_can_change_live() {
         for (edits, expected) in [
             ("log.retention.ms=5 num.io.threads=4", "log.retention.ms=5 num.io.threads=4"),
             ("num.partitions=2", r#""num.partitions" cannot change while the broker runs"#),
-            ("process.roles=broker", r#""process.roles" cannot change while the broker runs"#),
+            ("process.roles=broker", r#""process.roles" has no effect here"#),
             ("ssl.provider=ours", r#""ssl.provider" asks for a protection that this release cannot give"#),
             ("max.conections=1", r#"unknown setting "max.conections"; did you mean max.connections?"#),
         ] {

@@ -8,7 +8,7 @@ fn default(key: &Key) -> String {
         None | Some("") => "none".into(),
         Some("9223372036854775807" | "2147483647") => "no limit".into(),
         Some(number) if number.parse() == Ok(f64::MAX) => "no limit".into(),
-        Some(list) if list.len() > 40 => "each protocol under its own name".into(),
+        Some(_) if key.name == "listener.security.protocol.map" => "each protocol under its own name".into(),
         Some(value) => format!("`{value}`"),
     }
 }

@@ -42,6 +42,11 @@ impl Image {
         self.fenced().any(|fenced| fenced == id)
     }
 
+    /// Whether a recovery has given the node up, and it has not come back with another directory.
+    pub(crate) fn is_lost(&self, node: NodeId) -> bool {
+        self.raft_id(node).is_some_and(|id| self.is_fenced(id))
+    }
+
     /// The term in which the last recovery restarted groups.
     pub(crate) fn recovery_term(&self) -> Term {
         Term(self.operations.recovery_term)

@@ -33,6 +33,17 @@ pub(crate) struct Conditions {
     pub(crate) down: BTreeSet<NodeId>,
 }
 
+/// Whether a new lane on some nodes would get a leader, from the worst to the best.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Prospect {
+    /// A recovery has given up all of them.
+    Never,
+    Later,
+    /// At once, but only because the lost nodes get no vote.
+    Depleted,
+    Sound,
+}
+
 /// A node that can take replicas, and its rack.
 type Site<'a> = (NodeId, Option<&'a str>);
 
@@ -70,14 +81,11 @@ impl Draft {
         ring(&self.sites(), copies)
     }
 
-    /// The replicas of each of `count` new partitions. A list that could elect no leader now is passed over.
+    /// The replicas of each of `count` new partitions. Only the lists with the best prospect are used.
     pub(crate) fn spread(&self, count: usize, copies: usize) -> Vec<Vec<NodeId>> {
         let mut lists = self.ring(copies);
-        let is_up =
-            |list: &Vec<NodeId>| list.iter().filter(|it| !self.conditions.down.contains(it)).count() * 2 > list.len();
-        if lists.iter().any(is_up) {
-            lists.retain(is_up);
-        }
+        let best = lists.iter().map(|list| self.prospect(list)).max();
+        lists.retain(|list| Some(self.prospect(list)) == best);
         let first = self.partition_count() % lists.len().max(1);
         lists.iter().cycle().skip(first).take(count).cloned().collect()
     }
@@ -124,6 +132,17 @@ impl Draft {
         let staying = self.nodes().iter().filter(|(node, _)| !self.is_draining(**node));
         let sites: Vec<_> = staying.map(|(&node, info)| (node, info.rack.as_deref())).collect();
         if sites.is_empty() { vec![(self.settings().node_id, None)] } else { sites }
+    }
+
+    fn prospect(&self, list: &[NodeId]) -> Prospect {
+        let voters = list.iter().filter(|&&node| !self.is_lost(node));
+        let up = voters.clone().filter(|&node| !self.conditions.down.contains(node)).count();
+        match voters.count() {
+            0 => Prospect::Never,
+            _ if up * 2 > list.len() => Prospect::Sound,
+            count if up * 2 > count => Prospect::Depleted,
+            _ => Prospect::Later,
+        }
     }
 
     fn lanes_on(&self, replicas: &[NodeId], cached: bool) -> Vec<LaneId> {

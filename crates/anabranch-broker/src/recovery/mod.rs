@@ -174,13 +174,16 @@ async fn conduct(node: &Node, request: Recover) -> Result<Recovery, String> {
     let mut partitions: Vec<_> = losses?.into_iter().flatten().collect();
     partitions.sort_by(|a, b| (&a.topic, a.partition).cmp(&(&b.topic, b.partition)));
     let fenced: BTreeSet<_> = plan.lost.iter().filter(|_| is_needed).map(|id| id.node.0).collect();
+    let mut notes = notes(must_force_metadata, &partitions);
+    // Metadata that restarts may have forgotten that a move has ended, which undoes it whatever its lanes have.
+    notes.extend(notes_on_moves(&image, |lane| must_force_metadata || plan.lanes.contains_key(&lane)));
     Ok(Recovery {
         is_needed,
         survivors: survey.nodes().map(|survivor| survivor.0).collect(),
         fenced: fenced.into_iter().collect(),
         metadata_from: must_force_metadata.then_some(node.id.0),
-        notes: notes(must_force_metadata, &partitions),
         partitions,
+        notes,
     })
 }
 
@@ -239,4 +242,33 @@ fn notes(is_metadata_forced: bool, partitions: &[Loss]) -> Vec<String> {
         ),
     ];
     notes.into_iter().filter(|(holds, _)| *holds).map(|(_, note)| note.to_owned()).collect()
+}
+
+/// A partition that is moving restarts from the lane that it is leaving, whatever the other has of it.
+fn notes_on_moves(image: &Image, is_affected: impl Fn(LaneId) -> bool) -> Vec<String> {
+    let affected = image.moves().into_iter().filter(|(topic, index, _)| topic.lane(*index).is_some_and(&is_affected));
+    let notes = affected.map(|(topic, index, moving)| {
+        let nodes = Vec::from_iter(image.replicas(moving.to()).iter().map(|node| node.0));
+        format!("{}-{index} was moving to nodes {nodes:?}: what only they have of it may be discarded too", topic.name)
+    });
+    notes.collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::config::Settings;
+    use crate::metadata::{Configs, Topic};
+
+    #[test]
+    fn a_move_is_noted_if_the_lane_that_it_leaves_is_affected() {
+        let mut draft = Draft::blank(Settings::default());
+        draft.create_topic_on("t", &[vec![NodeId(2)], vec![NodeId(2)]], Configs::new());
+        let mut topic = Topic::clone(draft.topic("t").unwrap());
+        draft.send(&mut topic, vec![(1, vec![NodeId(0)])], false);
+        draft.set_topic(&topic);
+        let notes = |lost| notes_on_moves(&draft, |lane| draft.replicas(lane) == [NodeId(lost)]);
+        assert_eq!(notes(2), ["t-1 was moving to nodes [0]: what only they have of it may be discarded too"]);
+        assert!(notes(0).is_empty());
+    }
 }

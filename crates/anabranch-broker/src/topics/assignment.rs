@@ -36,6 +36,9 @@ pub(crate) fn validate(draft: &Draft, lists: &[&[NodeId]], partitions: usize, co
         }
         match replicas.len() {
             0 => return Err(refusal("an assignment names no broker".into())),
+            _ if replicas.iter().all(|&node| draft.is_lost(node)) => {
+                return Err(refusal("an assignment names only brokers that a recovery has given up for lost".into()));
+            }
             found if found != copies => {
                 return Err(refusal(format!("an assignment has {found} replicas where the others have {copies}")));
             }

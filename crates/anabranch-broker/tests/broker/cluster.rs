@@ -19,19 +19,23 @@ fn ids(nodes: &[NodeId]) -> Vec<i32> {
     nodes.iter().map(|node| node.0).collect()
 }
 
-async fn create(connection: &mut Connection, topic: CreatableTopic) -> (ErrorCode, String) {
+pub(crate) async fn create(connection: &mut Connection, topic: CreatableTopic) -> (ErrorCode, String) {
     let mut response = connection.ask(CreateTopicsRequest { topics: vec![topic], ..Default::default() }).await;
     let result = response.topics.remove(0);
     (result.error_code, result.error_message.unwrap_or_default())
 }
 
-fn topic(name: &str, replication_factor: i16) -> CreatableTopic {
+pub(crate) fn topic(name: &str, replication_factor: i16) -> CreatableTopic {
     CreatableTopic { name: name.into(), num_partitions: 1, replication_factor, ..Default::default() }
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn three_seeds_found_one_cluster_whose_topics_have_three_copies_and_even_leaders() {
-    let cluster = TestCluster::start(3).await;
+async fn three_seeds_found_one_cluster_whose_topics_have_three_copies_and_even_leaders_and_span_the_racks() {
+    let mut cluster = TestCluster::plan(3, &[]);
+    for (node, rack) in cluster.nodes.iter_mut().zip(["a", "a", "b"]) {
+        node.config = node.config.clone().set("broker.rack", rack);
+    }
+    cluster.start_all().await;
     cluster.make_topic("orders", 6, &[]).await;
     let first = cluster.connect(0).await.ask(DescribeClusterRequest::default()).await;
     for id in 0..3 {
@@ -44,8 +48,11 @@ async fn three_seeds_found_one_cluster_whose_topics_have_three_copies_and_even_l
         })
         .await;
         let lists: Vec<_> = connection.partitions("orders").await.iter().map(|it| ids(&it.replica_nodes)).collect();
-        assert_eq!(lists, [[0, 1, 2], [1, 2, 0], [2, 0, 1]].repeat(2));
+        assert_eq!(lists, [[0, 2, 1], [2, 1, 0], [1, 2, 0]].repeat(2));
     }
+    let pairs = CreatableTopic { num_partitions: 3, ..topic("pairs", 2) };
+    assert_eq!(create(&mut cluster.connect_any().await, pairs).await.0, ErrorCode::NONE);
+    assert_eq!(cluster.replicas("pairs").await, [[0, 2], [2, 1], [1, 2]]);
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -6,6 +6,7 @@ use anabranch_protocol::{ErrorCode, Offset, ProducerId};
 use bytes::Bytes;
 
 use crate::harness::{Connection, eventually};
+use crate::metrics::scrape_of;
 use crate::records::{BY_NAME, batch, fetch, produce, sole};
 use crate::test_cluster::TestCluster;
 
@@ -138,6 +139,28 @@ async fn await_offset(cluster: &TestCluster, group: &str, offset: Option<i64>) {
     .await;
 }
 
+/// Commits offset 1 in every partition of `t`, which have different leaders, and waits for the metric to be `lag`.
+async fn await_lag(cluster: &TestCluster, lag: i32) {
+    use offset_commit_request::*;
+    let partition = |partition_index| OffsetCommitRequestPartition {
+        partition_index,
+        committed_offset: Offset(1),
+        ..Default::default()
+    };
+    let partitions = (0..PARTITIONS).map(partition).collect();
+    let topics = vec![OffsetCommitRequestTopic { name: "t".into(), partitions, ..Default::default() }];
+    let request = OffsetCommitRequest { group_id: "late".into(), topics, ..Default::default() };
+    succeed(async || {
+        cluster.to_coordinator(GROUP, "late").await.ask_at(8, request.clone()).await.topics[0].partitions[0].error_code
+    })
+    .await;
+    let series = format!("\nanabranch_group_lag{{group=\"late\",topic=\"t\"}} {lag}\n");
+    eventually("the coordinator counts every partition", async || {
+        scrape_of(cluster.broker(cluster.coordinator(GROUP, "late").await)).await.contains(&series)
+    })
+    .await;
+}
+
 async fn started() -> TestCluster {
     let cluster = TestCluster::start_with(3, &[NO_TICKS]).await;
     cluster.make_topic("t", PARTITIONS, &[]).await;
@@ -167,6 +190,9 @@ async fn a_transaction_spans_the_nodes_and_outlives_its_coordinator() {
         }
         for group in GROUPS {
             await_offset(&cluster, group, Some(if commits { round } else { round - 1 })).await;
+        }
+        if round == 1 {
+            await_lag(&cluster, PARTITIONS).await;
         }
     }
 }

@@ -1,13 +1,15 @@
 //! `cluster recover`, after the loss of a majority.
 
 use anabranch_broker::Broker;
-use anabranch_protocol::ErrorCode;
 use anabranch_protocol::messages::InitProducerIdRequest;
+use anabranch_protocol::messages::create_topics_request::{CreatableReplicaAssignment, CreatableTopic};
+use anabranch_protocol::{ErrorCode, NodeId};
 use serde_json::{Value, json};
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 
 use crate::admin::{basic, send_to};
+use crate::cluster::{create, topic};
 use crate::harness::{PATIENCE, eventually};
 use crate::test_cluster::{TestCluster, free_address};
 
@@ -70,6 +72,8 @@ async fn a_restarted_survivor_that_was_behind_goes_on_alone_and_the_lost_nodes_s
         async || TcpStream::connect(admin).await.is_ok() && send_to(admin, "", &order(&[1], true)).await.0 == 409;
     eventually("the survivor takes the request", is_open).await;
     assert!(send_to(admin, "", &order(&[1], false)).await.1["message"].to_string().contains("node 2 does not answer"));
+    let (status, unready) = send_to(admin, "", "GET /v1/cluster/health_overview").await;
+    assert!(status == 503 && unready["message"].to_string().contains("anabranch cluster recover"), "{unready}");
     let (_, foreseen) = send_to(admin, "", &order(&[1, 2], true)).await;
     assert!(!starting.is_finished());
     let (status, done) = send_to(admin, "", &order(&[1, 2], false)).await;
@@ -81,9 +85,18 @@ async fn a_restarted_survivor_that_was_behind_goes_on_alone_and_the_lost_nodes_s
     assert!(cluster.epoch("orders").await > epoch && cluster.producer_id(0).await > producer_id);
     assert_eq!(cluster.partitions("undone").await, []);
     cluster.make_topic("fresh", 1, &[("write.caching", "true")]).await;
-    for topic in ["orders", "single", "fresh"] {
-        cluster.write(topic, b"new").await;
+    for name in ["orders", "single", "fresh"] {
+        cluster.write(name, b"new").await;
     }
+    // No partition is placed on the lost nodes alone.
+    let pairs = CreatableTopic { num_partitions: 3, ..topic("pairs", 2) };
+    assert_eq!(create(&mut cluster.connect(0).await, pairs).await.0, ErrorCode::NONE);
+    for index in 0..3 {
+        assert_eq!(cluster.leader("pairs", index).await, 0);
+    }
+    let assignments = vec![CreatableReplicaAssignment { partition_index: 0, broker_ids: vec![NodeId(1), NodeId(2)] }];
+    let doomed = CreatableTopic { num_partitions: -1, assignments, ..topic("doomed", -1) };
+    assert_eq!(create(&mut cluster.connect(0).await, doomed).await.0, ErrorCode::INVALID_REPLICA_ASSIGNMENT);
     assert_eq!(cluster.admin(0, &order(&[], false)).await["is_needed"], false);
 
     // They are refused by the survivor, and from then on even while it is down.

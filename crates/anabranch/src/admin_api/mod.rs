@@ -5,6 +5,7 @@
 mod address;
 
 use std::error::Error;
+use std::io;
 use std::time::Duration;
 
 use anabranch_client::Tls;
@@ -93,7 +94,8 @@ impl AdminApi {
         let refusal: Value = serde_json::from_slice(&answer).unwrap_or_default();
         let message = refusal["message"].as_str().map_or_else(|| format!("{address} answered {status}"), str::to_owned);
         let needs_login = status == StatusCode::UNAUTHORIZED && self.authorization.is_none();
-        Err(failed(message).help(needs_login.then(|| "add -X sasl.username=NAME -X sasl.password=PASSWORD".into())))
+        let failure = failed(message).transient_if(status == StatusCode::SERVICE_UNAVAILABLE);
+        Err(failure.help(needs_login.then(|| "add -X sasl.username=NAME -X sasl.password=PASSWORD".into())))
     }
 
     async fn send(
@@ -103,7 +105,11 @@ impl AdminApi {
     ) -> Result<(StatusCode, Bytes), Failure> {
         let address = &self.address;
         let stream = within(CONNECT_WAIT_MAX, TcpStream::connect((address.host(), address.port()))).await;
-        let stream = stream.map_err(|cause| failed(format!("cannot reach the admin API at {address}: {cause}")))?;
+        let stream = stream.map_err(|cause| {
+            let is_refused =
+                cause.downcast_ref::<io::Error>().is_some_and(|it| it.kind() == io::ErrorKind::ConnectionRefused);
+            failed(format!("cannot reach the admin API at {address}: {cause}")).transient_if(is_refused)
+        })?;
         let unanswered = |cause| failed(format!("no answer from {address}, so the outcome is unknown: {cause}"));
         let Some(tls) = &self.tls else {
             let help = format!("if that is the admin API and it has TLS, write --admin https://{address}");

@@ -26,6 +26,9 @@ impl Drop for Local {
 #[test]
 fn a_local_cluster_is_operated_loses_two_nodes_recovers_and_stops_at_a_signal() {
     let (shell, port) = (Shell::start(), free_ports());
+    let at = |line: &str| format!("{line} --brokers 127.0.0.1:{port} --admin 127.0.0.1:{}", port + 3);
+    let early = shell.spawn(&at("cluster health --wait"));
+    until(|| early.stderr().contains("waiting: cannot ask for the health"));
     let start = format!("cluster start-local --kafka-port {port} --admin-port {} --rpc-port {}", port + 3, port + 6);
     let mut command = shell.command(&format!("{start} --set storage.min.free.bytes=1048576"));
     let mut running = Running::start(command.stdout(Stdio::piped()));
@@ -35,7 +38,7 @@ fn a_local_cluster_is_operated_loses_two_nodes_recovers_and_stops_at_a_signal() 
     let pids = [(); 3].map(|()| pid(next_line()).and_then(Pid::from_raw).unwrap());
     assert!(shell.refusal(&format!("{start} --data-dir second")).contains("the address is in use"));
 
-    let at = |line: &str| format!("{line} --brokers 127.0.0.1:{port} --admin 127.0.0.1:{}", port + 3);
+    early.wait().ok();
     shell.ok(&at("topic create orders"));
     shell.feed(&at("topic produce orders"), "kept\n").ok();
     assert_eq!(shell.json(&at("cluster health --wait"))["all_nodes"], json!([0, 1, 2]));
@@ -50,15 +53,22 @@ fn a_local_cluster_is_operated_loses_two_nodes_recovers_and_stops_at_a_signal() 
     until(|| value(2) == "-1");
     assert!(shell.ok(&at("cluster config list")).contains("DYNAMIC_DEFAULT_BROKER_CONFIG"));
     assert!(shell.refusal(&at("cluster config set num.partitions 3")).contains("num.partitions"));
+    let ignored = shell.run(&at("cluster config set num.replica.fetchers 2"));
+    assert!(ignored.code == Some(0) && ignored.stderr.contains("has no effect"), "{ignored:?}");
 
     assert_eq!(shell.json(&at("cluster maintenance enable 0"))[0]["partitions_led"], 0);
     assert_eq!(column(&shell.json(&at("cluster maintenance status")), "enabled"), json!([true, false, false]));
-    assert_eq!(shell.json(&at("cluster maintenance disable 0"))[0]["enabled"], false);
+    shell.ok(&at("cluster maintenance enable 1"));
+    assert!(shell.refusal(&at("cluster maintenance enable 2")).contains("every other node is down or in maintenance"));
+    for node in [2, 1, 0] {
+        assert_eq!(shell.json(&at(&format!("cluster maintenance disable {node}")))[0]["enabled"], false);
+    }
 
     assert!(shell.refusal(&at("cluster recover --lost 1,2 --no-confirm")).contains("node 1 is alive"));
     pids[1..].iter().for_each(|&pid| kill_process(pid, Signal::KILL).unwrap());
     until(|| shell.run(&at("cluster recover --lost 1,2 --dry-run")).code == Some(0));
     assert_eq!(shell.run(&at("cluster health")).code, Some(1));
+    until(|| shell.refusal(&at("cluster health")).contains("anabranch cluster recover"));
     assert!(shell.refusal(&at("cluster recover --lost 1,2")).contains("add --no-confirm"));
     let recovered: Value = shell.json(&at("cluster recover --lost 1,2 --no-confirm"));
     let loss = json!({"topic": "orders", "partition": 0, "node": 0, "may_lose_from": 1, "lost_whole": false});

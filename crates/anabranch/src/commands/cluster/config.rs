@@ -1,12 +1,13 @@
 //! `anabranch cluster config`: the settings that change while brokers run.
 
+use anabranch_broker::Config;
 use anabranch_client::NodeId;
 use anabranch_client::admin::{Admin, ConfigChange, ConfigEntry, ConfigResource, ConfigSource};
 
 use crate::commands::topic::source_name;
 use crate::context::Context;
 use crate::failure::Failure;
-use crate::output::{Sheet, Table, for_each, row};
+use crate::output::{self, Sheet, Table, for_each, row};
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
@@ -69,7 +70,13 @@ impl Command {
                 let sheet = Sheet::default().field("key", key).field("value", entry.value);
                 cx.print(&sheet.field("source", source_name(entry.source)).field("needs_restart", entry.read_only))
             }
-            Self::Set { key, value, scope } => scope.alter(cx, &admin, ConfigChange::set(&key, value), key).await,
+            Self::Set { key, value, scope } => {
+                scope.alter(cx, &admin, ConfigChange::set(&key, value), key.clone()).await?;
+                if !Config::honours(&key) {
+                    output::warn(format_args!("{key} is kept, but has no effect on an Anabranch broker"));
+                }
+                Ok(())
+            }
             Self::Unset { key, scope } => scope.alter(cx, &admin, ConfigChange::delete(&key), key).await,
             Self::List { all, scope } => {
                 let entries = scope.describe(&admin).await?;

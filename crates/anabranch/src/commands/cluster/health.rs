@@ -31,29 +31,45 @@ Examples:
   anabranch cluster health
   anabranch cluster health --wait && systemctl restart anabranch")]
 pub(crate) struct Args {
-    /// Wait until it is healthy
+    /// Wait until it is healthy, also while the node that is asked is down or starting
     #[arg(short, long, alias = "exit-when-healthy")]
     wait: bool,
 }
 
 impl Args {
     pub(super) async fn run(self, cx: &Context) -> Result<(), Failure> {
-        let (api, mut told) = (AdminApi::new(cx)?, Value::Null);
+        let (api, mut told) = (AdminApi::new(cx)?, String::new());
         loop {
-            let health: Value =
-                api.call("ask for the health", Method::GET, "/v1/cluster/health_overview", None).await?;
-            let is_healthy = health["is_healthy"] == true;
-            if is_healthy || !self.wait {
-                cx.print(
-                    &FIELDS.iter().fold(Sheet::default(), |sheet, &name| sheet.field(name, health[name].clone())),
-                )?;
-                return if is_healthy { Ok(()) } else { Err(Failure::already_reported()) };
-            }
-            if told != health["unhealthy_reasons"] {
-                told = health["unhealthy_reasons"].clone();
-                output::note(format_args!("waiting: {told}"));
+            let answer =
+                api.call::<Value>("ask for the health", Method::GET, "/v1/cluster/health_overview", None).await;
+            let reason = match answer {
+                Ok(health) if health["is_healthy"] == true || !self.wait => return show(cx, &health),
+                Ok(health) => match advice(&health) {
+                    Some(advice) => format!("{}. {advice}", health["unhealthy_reasons"]),
+                    None => health["unhealthy_reasons"].to_string(),
+                },
+                Err(failure) if self.wait => failure.into_reason_to_wait()?,
+                Err(failure) => return Err(failure),
+            };
+            if told != reason {
+                output::note(format_args!("waiting: {reason}"));
+                told = reason;
             }
             tokio::time::sleep(POLL_INTERVAL).await;
         }
     }
+}
+
+fn show(cx: &Context, health: &Value) -> Result<(), Failure> {
+    cx.print(&FIELDS.iter().fold(Sheet::default(), |sheet, &name| sheet.field(name, health[name].clone())))?;
+    if let Some(advice) = advice(health) {
+        output::note(advice);
+    }
+    if health["is_healthy"] == true { Ok(()) } else { Err(Failure::already_reported()) }
+}
+
+fn advice(health: &Value) -> Option<&'static str> {
+    let lacks_controller = health["unhealthy_reasons"].as_array()?.contains(&Value::from("no_elected_controller"));
+    lacks_controller
+        .then_some("If no majority of the nodes is running, start the others, or see `anabranch cluster recover`.")
 }

@@ -71,6 +71,14 @@ impl Maintenance {
                 }
                 return cx.print(&table(&[broker]));
             }
+            let others: Vec<Broker> = api.call("list the nodes", Method::GET, "/v1/brokers", None).await?;
+            if !others.iter().any(|it| it.node_id != broker.node_id && it.is_alive && !it.maintenance_status.draining) {
+                let problem = format!(
+                    "node {node} is in maintenance but goes on leading: every other node is down or in maintenance"
+                );
+                let help = "start another node, or free one with `anabranch cluster maintenance disable`";
+                return Err(Failure::new(problem).help(help.to_owned()));
+            }
             if told.replace(partitions) != Some(partitions) {
                 output::note(format_args!("waiting: node {node} still leads {}", counted(partitions, "partition")));
             }

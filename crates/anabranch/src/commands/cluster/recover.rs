@@ -60,8 +60,14 @@ impl Args {
         output::write_aside(format!("{}\n", foreseen.sheet("planned").text()).as_bytes());
         let partitions = counted(foreseen.partitions.len(), "partition");
         cx.confirm(&format!("shut out the data of nodes {:?} for good, and restart {partitions}", foreseen.fenced))?;
-        cx.print(&recover(false).await?.sheet("recovered"))?;
-        output::note("To get the copies back, start each lost node with an empty directory, or decommission it.");
+        let done = recover(false).await?;
+        cx.print(&done.sheet("recovered"))?;
+        if !done.fenced.is_empty() {
+            output::note(
+                "To get the copies back, start each lost node with an empty directory, or add nodes and then \
+                 decommission it.",
+            );
+        }
         Ok(())
     }
 }
