@@ -192,7 +192,8 @@ async fn pause_link(
     link_status(Extension(node), Name(name)).await
 }
 
-/// Resumes a link with its paused and faulted topics, or only some topics. Naming one calls off its promotion.
+/// Resumes a link with its paused and faulted topics, or only some topics. Naming one calls off its promotion,
+/// and its source takes writes again.
 #[utoipa::path(post, path = "/v1/shadow-links/{name}/resume", tag = "shadow links", params(("name" = String, Path)),
     request_body = SomeTopics, responses((status = 200, body = LinkStatus), (status = "4XX", body = Refusal)))]
 async fn resume_link(
@@ -237,7 +238,7 @@ async fn fail_over(
 }
 
 /// Lets topics take writes once they have all that the source has. Refused with 409 while records still arrive at a
-/// source that cannot be made read-only.
+/// source that cannot be made read-only, and for all topics while one that the filters select was never copied.
 #[utoipa::path(post, path = "/v1/shadow-links/{name}/promote", tag = "shadow links", params(("name" = String, Path)),
     request_body = Takeover, responses((status = 200, body = Handover), (status = "4XX", body = Refusal)))]
 async fn promote(

@@ -85,7 +85,7 @@ pub(crate) struct ShadowTopic {
     pub(crate) generation: u64,
     #[prost(enumeration = "TopicState", tag = 6)]
     pub(crate) state: i32,
-    /// Why it is faulted, or what a promotion waits for.
+    /// Why it is faulted, or what a promotion, or the calling off of one, waits for.
     #[prost(string, tag = 7)]
     pub(crate) reason: String,
     /// Where the first partitions' copies begin. The others begin at the source's start.
@@ -106,6 +106,9 @@ pub(crate) struct ShadowTopic {
     /// How many offsets the source has been seen to add since the promotion.
     #[prost(int64, tag = 13)]
     pub(crate) late_records: i64,
+    /// The source's topic took writes before the promotion, and must again if that is called off.
+    #[prost(bool, tag = 14)]
+    pub(crate) owns_fence: bool,
     /// If it was its source's source.
     #[prost(message, optional, tag = 30)]
     pub(crate) failback: Option<Failback>,
@@ -160,6 +163,11 @@ impl ShadowTopic {
     /// Whether records, settings and groups' offsets are to be copied now.
     pub(crate) fn is_following(&self) -> bool {
         matches!(self.state(), TopicState::Active | TopicState::Promoting) && !self.drained
+    }
+
+    /// Whether its promotion was called off, and its source may still be read-only.
+    pub(crate) fn has_stray_fence(&self) -> bool {
+        self.owns_fence && matches!(self.state(), TopicState::Active | TopicState::Paused)
     }
 
     pub(crate) fn in_state(&self, state: TopicState, reason: impl ToString) -> Self {

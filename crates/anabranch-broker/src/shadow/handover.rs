@@ -16,6 +16,7 @@ use tokio::time::{sleep, timeout};
 use utoipa::ToSchema;
 
 use super::links::{self, LinkError};
+use super::promotion::Fencer;
 use super::status::TopicStatus;
 use super::survey::{PartitionReport, Survey};
 use super::topic_configs::READ_ONLY;
@@ -66,10 +67,11 @@ pub(crate) async fn promote(
     topics: Option<&[String]>,
     dry_run: bool,
 ) -> Result<Handover, LinkError> {
-    let promotion::Admitted { fenced, notes } = promotion::admit(node, name, topics, dry_run).await?;
-    let promoting = |topic: &Topic, shadow: &ShadowTopic| match (shadow.state(), fenced.get(&topic.id)) {
-        (TopicState::Active, Some(&source_fenced)) => {
-            Ok(ShadowTopic { source_fenced, ..shadow.in_state(TopicState::Promoting, "") })
+    let promotion::Admitted { fencers, notes } = promotion::admit(node, name, topics, dry_run).await?;
+    let promoting = |topic: &Topic, shadow: &ShadowTopic| match (shadow.state(), fencers.get(&topic.id)) {
+        (TopicState::Active, Some(&fencer)) => {
+            let (source_fenced, owns_fence) = (fencer != Fencer::Nobody, fencer == Fencer::Link || shadow.owns_fence);
+            Ok(ShadowTopic { source_fenced, owns_fence, ..shadow.in_state(TopicState::Promoting, "") })
         }
         (TopicState::Promoting, _) => Ok(shadow.clone()),
         _ if shadow.is_released() => Ok(shadow.clone()),
@@ -88,6 +90,9 @@ async fn hand_over(
 ) -> Result<Handover, LinkError> {
     let decide = |draft: &mut Draft| {
         let (link, selected) = (links::find(draft, name)?, links::select(draft, name, topics)?);
+        if selected.is_empty() {
+            return Err(LinkError::Conflict("the link has made no topics, so none would take writes".into()));
+        }
         let changed = selected.iter().map(|(topic, shadow)| next(topic, shadow)).collect::<Result<Vec<_>, _>>()?;
         for (changed, (_, shadow)) in changed.into_iter().zip(&selected) {
             if changed.state != shadow.state {
@@ -187,6 +192,6 @@ fn complete(draft: &mut Draft, link: &str, survey: &Survey) {
             false => (TopicState::FailedOver, reports.iter().map(|report| report.lag_ms).max().unwrap_or(0)),
         };
         tracing::info!(link, topic = ?topic.name, state = state.name(), "a shadow topic takes over");
-        draft.set_shadow_topic(ShadowTopic { forks, last_lag_ms, ..shadow.in_state(state, "") });
+        draft.set_shadow_topic(ShadowTopic { forks, last_lag_ms, owns_fence: false, ..shadow.in_state(state, "") });
     }
 }

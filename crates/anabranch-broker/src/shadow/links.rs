@@ -1,18 +1,21 @@
 //! The rules for creating, changing, pausing and deleting links.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use anabranch_protocol::ErrorCode;
 
 use super::handover::{self, PRODUCER_ID_RANGE};
 use super::preview::{self, Preview};
 use super::tasks::Setback;
-use super::{Spec, topics_of};
+use super::{Spec, promotion, topics_of, until};
 use crate::clock;
 use crate::metadata::{Draft, Image, Link, ShadowTopic, Topic, TopicState};
 use crate::node::Node;
 
 const LINKS_MAX: usize = 64;
+/// For how long calling off a promotion waits for the source to take writes again.
+const LIFT_WAIT_MAX: Duration = Duration::from_secs(5);
 
 /// Why something that was asked of a link was not done.
 #[derive(Clone, Debug, thiserror::Error)]
@@ -135,7 +138,7 @@ pub(crate) async fn pause(node: &Node, name: &str, topics: Option<&[String]>) ->
 }
 
 /// Resumes these topics, or with `None` the link and all of its topics that are paused or faulted. Naming a topic also
-/// calls off its promotion.
+/// calls off its promotion. The controller then lets its source take writes again.
 pub(crate) async fn resume(node: &Node, name: &str, topics: Option<&[String]>) -> Result<(), LinkError> {
     let resume = |draft: &mut Draft| {
         let (link, mut selected) = (find(draft, name)?, select(draft, name, topics)?);
@@ -143,14 +146,29 @@ pub(crate) async fn resume(node: &Node, name: &str, topics: Option<&[String]>) -
             Some(_) => require(&selected, "resumed", |it| !it.is_released() && it.state() != TopicState::FailingBack)?,
             None => selected.retain(|(_, shadow)| matches!(shadow.state(), TopicState::Paused | TopicState::Faulted)),
         }
-        for (_, shadow) in &selected {
-            draft.set_shadow_topic(ShadowTopic { source_fenced: false, ..shadow.in_state(TopicState::Active, "") });
+        for (topic, shadow) in &selected {
+            let reason =
+                shadow.owns_fence.then(|| promotion::still_fenced(&topic.name, "the link has yet to undo that"));
+            let active = shadow.in_state(TopicState::Active, reason.unwrap_or_default());
+            draft.set_shadow_topic(ShadowTopic { source_fenced: false, ..active });
         }
         let (paused, ending) = (link.paused && topics.is_some(), link.ending && selected.is_empty());
         draft.set_link(&Link { paused, ending, ..Link::clone(&link) });
         Ok(())
     };
-    change(node, resume).await
+    change(node, resume).await?;
+    let is_lifted = || !topics_of(&node.metadata.image(), name).any(|(_, shadow)| shadow.has_stray_fence());
+    // If it takes longer, the topic's reason says so.
+    let _ = tokio::time::timeout(LIFT_WAIT_MAX, until(node, || is_lifted().then_some(()))).await;
+    Ok(())
+}
+
+/// What to do with a copy whose source was deleted.
+pub(super) fn advice_if_gone(link: &str, topic: &str) -> String {
+    format!(
+        "the source no longer has {topic:?}: run `anabranch shadow failover {link} --topic {topic}`, then delete it if \
+         it is not wanted"
+    )
 }
 
 /// Refuses unless each of `selected` is `fit` to be `done`.
@@ -161,7 +179,9 @@ pub(super) fn require(
 ) -> Result<(), LinkError> {
     selected.iter().find(|(_, shadow)| !fit(shadow)).map_or(Ok(()), |(topic, shadow)| {
         let (name, state) = (&topic.name, shadow.state().name());
-        Err(LinkError::Conflict(format!("the topic {name:?} is {state}, so it cannot be {done}")))
+        let is_stopped = matches!(shadow.state(), TopicState::Paused | TopicState::Faulted);
+        let advice = if is_stopped { "; resume it, or fail it over" } else { "" };
+        Err(LinkError::Conflict(format!("the topic {name:?} is {state}, so it cannot be {done}{advice}")))
     })
 }
 

@@ -4,6 +4,7 @@
 //! it must stand still, and is watched afterwards too.
 //!
 //! **Invariant:** a topic is released only at the source's end, with no transaction open, and after the last sync.
+//! **Invariant:** one loop sets and lifts the fences, so a round that is under way cannot set one that was lifted.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -17,28 +18,39 @@ use anabranch_protocol::{ErrorCode, NodeId, Offset, TopicId};
 use tokio::time::{Instant, sleep};
 
 use super::links::{self, LinkError};
+use super::pull::checks::is_gone;
 use super::source::{DESCRIBE_CONFIGS_VERSIONS, Source, configs_in, configs_request};
 use super::survey::Survey;
 use super::tasks::{OFFSET_TASK, Round, Setback, TASKS, TOPIC_TASK};
 use super::topic_configs::{READ_ONLY, final_offset};
 use super::topic_sync::check_identity;
 use super::{Running, offset_sync, polls, topics_of, until};
-use crate::metadata::{Draft, ShadowTopic, Topic, TopicState};
+use crate::metadata::{Draft, Link, ShadowTopic, Topic, TopicState};
 use crate::node::Node;
 use crate::reconfigure::Resource;
 
 /// For how long a source that cannot be fenced must take no record.
 const QUIET_MIN: Duration = Duration::from_secs(2);
 const SET: i8 = 0;
+const DELETE: i8 = 1;
 
 type Copy = (Arc<Topic>, Arc<ShadowTopic>);
 /// For each topic, an offset in each partition, or what the promotion waits for.
 type Ends = BTreeMap<Arc<str>, Result<Vec<Offset>, String>>;
 
+/// Who makes a topic read-only at the source.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Fencer {
+    Nobody,
+    Link,
+    /// It is read-only already, and stays so if the promotion is called off.
+    Other,
+}
+
 #[derive(Default)]
 pub(super) struct Admitted {
-    /// The topics that may begin, and whether each can be fenced.
-    pub(super) fenced: BTreeMap<TopicId, bool>,
+    /// The topics that may begin.
+    pub(super) fencers: BTreeMap<TopicId, Fencer>,
     pub(super) notes: Vec<String>,
 }
 
@@ -52,10 +64,12 @@ pub(super) async fn admit(
     let link = links::find(&node.metadata.image(), name)?;
     let running = Running::of(node, name).filter(|_| !link.paused);
     let running = running.ok_or_else(|| LinkError::Conflict("the link is paused; resume it first".into()))?;
-    if topics.is_none() && !dry_run && TASKS[TOPIC_TASK].interval(&node.metadata.image(), &link).is_ok() && !link.ending
-    {
-        // A topic that the source made a moment ago must not be left behind.
-        running.run_once(node, TOPIC_TASK).await?;
+    if topics.is_none() && !link.ending {
+        // A topic that the source made a moment ago must not be left behind, and a refusal may be out of date.
+        if (!dry_run || !link.refused.is_empty()) && TASKS[TOPIC_TASK].interval(&node.metadata.image(), &link).is_ok() {
+            running.run_once(node, TOPIC_TASK).await?;
+        }
+        check_all_made(&*links::find(&node.metadata.image(), name)?)?;
     }
     let mut selected = links::select(&node.metadata.image(), name, topics)?;
     links::require(&selected, "promoted", |shadow| shadow.is_following() || shadow.is_released())?;
@@ -64,14 +78,25 @@ pub(super) async fn admit(
     if selected.is_empty() {
         return Ok(admitted);
     }
-    let source = running.round(node).await?.source;
+    let Round { link, source, .. } = running.round(node).await?;
+    let listed = source.topics(&link, Some(names(&selected))).await?;
+    if let Some((topic, _)) = selected.iter().find(|(topic, _)| is_gone(listed.get(&*topic.name))) {
+        return Err(LinkError::Conflict(links::advice_if_gone(name, &topic.name)));
+    }
     let configs = source.configs(&names(&selected), &[READ_ONLY]).await.map_err(Setback::from)?;
     let read_only = |name: &str| Some(configs.get(name)?.as_ref().ok()?.get(READ_ONLY)? == "true");
     let open: Vec<_> = names(&selected).into_iter().filter(|name| read_only(name) == Some(false)).collect();
-    let refusals = fence(&source, &open, true).await?;
+    let refusals = alter_fence(&source, &open, SET, true).await?;
     admitted.notes.extend(refusals.iter().map(|(name, code)| format!("{name} cannot be made read-only: {code}")));
     let can_fence = |topic: &Topic| read_only(&topic.name).is_some() && !refusals.contains_key(&*topic.name);
-    admitted.fenced = selected.iter().map(|(topic, _)| (topic.id, can_fence(topic))).collect();
+    for (topic, shadow) in &selected {
+        let fencer = match (can_fence(topic), shadow.owns_fence || read_only(&topic.name) == Some(false)) {
+            (false, _) => Fencer::Nobody,
+            (true, true) => Fencer::Link,
+            (true, false) => Fencer::Other,
+        };
+        admitted.fencers.insert(topic.id, fencer);
+    }
 
     selected.retain(|(topic, _)| !can_fence(topic));
     if !selected.is_empty() {
@@ -88,19 +113,34 @@ pub(super) async fn admit(
     Ok(admitted)
 }
 
+/// A link that has ended makes no more topics, so one that it could not make would be lost.
+fn check_all_made(link: &Link) -> Result<(), LinkError> {
+    link.refused.iter().find(|(name, _)| link.spec.topics.filters.selects(name)).map_or(Ok(()), |(name, reason)| {
+        Err(LinkError::Conflict(format!(
+            "{name:?} was never copied ({reason}): mend that, exclude it in the filters, or promote by --topic"
+        )))
+    })
+}
+
 fn names(copies: &[Copy]) -> Vec<&str> {
     copies.iter().map(|(topic, _)| &*topic.name).collect()
 }
 
-/// Makes these topics read-only at the source, and gives those for which it refuses.
-async fn fence(source: &Source, names: &[&str], validate_only: bool) -> Result<BTreeMap<String, ErrorCode>, Setback> {
+/// Sets or deletes what makes these topics read-only at the source, and gives those for which it refuses.
+async fn alter_fence(
+    source: &Source,
+    names: &[&str],
+    config_operation: i8,
+    validate_only: bool,
+) -> Result<BTreeMap<String, ErrorCode>, Setback> {
     if names.is_empty() {
         return Ok(BTreeMap::new());
     }
+    let value = (config_operation == SET).then(|| true.to_string());
     let resource = |name: &&str| AlterConfigsResource {
         resource_type: Resource::TOPIC,
         resource_name: (*name).into(),
-        configs: vec![AlterableConfig { name: READ_ONLY.into(), config_operation: SET, value: Some(true.to_string()) }],
+        configs: vec![AlterableConfig { name: READ_ONLY.into(), config_operation, value: value.clone() }],
     };
     let request = IncrementalAlterConfigsRequest { resources: names.iter().map(resource).collect(), validate_only };
     let answers = source.client.ask_any(0..=1, &request).await?.responses.into_iter();
@@ -123,12 +163,19 @@ pub(super) async fn run(node: &Arc<Node>, running: &Running) {
     };
     let drain_all = async {
         let promoting = || copies(|shadow| shadow.state() == TopicState::Promoting && !shadow.drained);
+        let called_off = || copies(ShadowTopic::has_stray_fence);
         loop {
-            until(node, promoting).await;
+            until(node, || promoting().or_else(called_off)).await;
             let mut drain = Drain { node, running, still: BTreeMap::new() };
             for delay in polls() {
-                let Some(copies) = promoting() else { break };
-                drain.advance(&copies).await;
+                if let Some(copies) = called_off() {
+                    lift_fences(node, running, &copies).await;
+                }
+                match promoting() {
+                    Some(copies) => drain.advance(&copies).await,
+                    None if called_off().is_none() => break,
+                    None => {}
+                }
                 sleep(delay).await;
             }
         }
@@ -142,6 +189,52 @@ pub(super) async fn run(node: &Arc<Node>, running: &Running) {
         }
     };
     tokio::join!(drain_all, watch_all);
+}
+
+/// The reason of a topic whose promotion is called off, for as long as its source may be read-only.
+pub(super) fn still_fenced(topic: &str, cause: &str) -> String {
+    format!(
+        "the source may still be read-only ({cause}); if that lasts, run there: \
+         anabranch topic alter-config {topic} --delete {READ_ONLY}"
+    )
+}
+
+/// Lets the source take writes again in `copies`, whose promotions were called off, or notes why it does not.
+async fn lift_fences(node: &Arc<Node>, running: &Running, copies: &[Copy]) {
+    let refusals = refusals_to_lift(node, running, copies).await;
+    let decide = |draft: &mut Draft| {
+        for (topic, seen) in copies {
+            let cause = match &refusals {
+                Ok(refusals) => refusals.get(&*topic.name).map(|code| format!("it answers {code}")),
+                Err(setback) => Some(setback.to_string()),
+            };
+            let owns_fence = cause.is_some();
+            let reason = cause.map(|cause| still_fenced(&topic.name, &cause)).unwrap_or_default();
+            let is_same = draft.shadows().topic(topic.id).is_some_and(|current| Arc::ptr_eq(current, seen));
+            if is_same && (!owns_fence || reason != seen.reason) {
+                draft.set_shadow_topic(ShadowTopic { owns_fence, ..seen.in_state(seen.state(), reason) });
+            }
+        }
+    };
+    if let Err(error) = node.metadata.change(decide).await {
+        tracing::warn!(link = running.spec.name, %error, "calling off a promotion waits for this cluster's metadata");
+    }
+}
+
+async fn refusals_to_lift(
+    node: &Arc<Node>,
+    running: &Running,
+    copies: &[Copy],
+) -> Result<BTreeMap<String, ErrorCode>, Setback> {
+    let (source, mut fenced) = (running.round(node).await?.source, names(copies));
+    // Somebody may have lifted it by hand, where the link's user no longer may.
+    let configs = source.configs(&fenced, &[READ_ONLY]).await?;
+    fenced.retain(
+        |name| !matches!(configs.get(*name), Some(Ok(it)) if it.get(READ_ONLY).is_some_and(|it| it == "false")),
+    );
+    let mut refusals = alter_fence(&source, &fenced, DELETE, false).await?;
+    refusals.retain(|_, code| *code != ErrorCode::UNKNOWN_TOPIC_OR_PARTITION);
+    Ok(refusals)
 }
 
 struct Drain<'a> {
@@ -282,7 +375,8 @@ async fn final_offsets(
     let configs = source.configs(&all, &[READ_ONLY]).await?;
     let is_fenced =
         |name: &str| matches!(configs.get(name), Some(Ok(it)) if it.get(READ_ONLY).is_some_and(|it| it == "true"));
-    let refusals = fence(source, &Vec::from_iter(all.iter().copied().filter(|name| !is_fenced(name))), false).await?;
+    let open = Vec::from_iter(all.iter().copied().filter(|name| !is_fenced(name)));
+    let refusals = alter_fence(source, &open, SET, false).await?;
     let partitions = |name: &str| listed.get(name).into_iter().flat_map(|topic| &topic.partitions);
     let leaders: BTreeSet<NodeId> =
         all.iter().flat_map(|name| partitions(name)).filter_map(|it| it.leader_id.known()).collect();

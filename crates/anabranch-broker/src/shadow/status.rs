@@ -5,6 +5,8 @@ use std::sync::Arc;
 use serde::Serialize;
 use utoipa::ToSchema;
 
+use super::links::advice_if_gone;
+use super::pull::checks::GONE;
 use super::survey::{PartitionReport, Survey};
 use super::tasks::{TASKS, TaskState, has_ended};
 use super::topics_of;
@@ -61,7 +63,7 @@ pub(crate) struct LinkStatus {
     pub(crate) name: String,
     state: LinkState,
     source_cluster_id: Option<String>,
-    /// The sum over the topics that are still copies. Null while any is unknown.
+    /// The sum over the topics that are still copies. Null while any is unknown, or the source has never answered.
     lag_records: Option<i64>,
     /// The largest among them.
     lag_seconds: Option<f64>,
@@ -152,8 +154,9 @@ impl LinkStatus {
             .map(|(topic, shadow)| TopicStatus::new(image, topic, shadow, survey))
             .collect();
         let copies = || topics.iter().filter(|it| !matches!(it.state, TopicState::FailedOver | TopicState::Promoted));
-        let (lag_records, lag_seconds) =
-            (copies().map(|it| it.lag_records).sum(), largest(copies().map(|it| it.lag_seconds)));
+        let has_answered = link.source_cluster_id.is_some();
+        let lag_records = copies().map(|it| it.lag_records).sum::<Option<i64>>().filter(|_| has_answered);
+        let lag_seconds = largest(copies().map(|it| it.lag_seconds)).filter(|_| has_answered);
         let state = LinkState::of(image, link);
         let tasks = [records_task(state, &topics)].into_iter().chain(TASKS.iter().map(|task| {
             let report = survey.tasks.iter().find(|report| report.name == task.name);
@@ -184,7 +187,8 @@ impl LinkStatus {
 const RECORDS: &str = "records";
 
 fn records_task(link: LinkState, topics: &[TopicStatus]) -> TaskStatus {
-    let trouble = topics.iter().find_map(|topic| {
+    // A source that says that a topic is gone is not unavailable.
+    let trouble = topics.iter().filter(|topic| !is_gone(&topic.partitions)).find_map(|topic| {
         let (index, reason) = topic.partitions.iter().find_map(|it| Some((it.partition, it.reason.as_ref()?)))?;
         Some(format!("{}-{index}: {reason}", topic.name))
     });
@@ -197,6 +201,10 @@ fn records_task(link: LinkState, topics: &[TopicStatus]) -> TaskStatus {
     TaskStatus { name: RECORDS, state, reason, notes: Vec::new(), last_success_ms: None }
 }
 
+fn is_gone(partitions: &[PartitionStatus]) -> bool {
+    partitions.iter().any(|partition| partition.reason.as_deref() == Some(GONE))
+}
+
 impl TopicStatus {
     pub(super) fn new(image: &Image, topic: &Topic, shadow: &ShadowTopic, survey: &Survey) -> Self {
         let is_paused = image.shadows().link(&shadow.link).is_some_and(|link| link.paused);
@@ -204,10 +212,18 @@ impl TopicStatus {
         let count = if shadow.takes_writes() { shadow.forks.len() as i32 } else { topic.partition_count() };
         let partition = |index| PartitionStatus::new(index, survey.partition(shadow, index), shadow, is_pulled);
         let partitions: Vec<_> = (0..count).map(partition).collect();
+        let reason = match shadow.state() {
+            TopicState::Faulted => Some(format!(
+                "{}; resume it to try again, or fail it over and delete it to copy it anew",
+                shadow.reason
+            )),
+            _ if is_gone(&partitions) => Some(advice_if_gone(&shadow.link, &topic.name)),
+            _ => given(&shadow.reason).or_else(|| partitions.iter().find_map(|it| it.reason.clone())),
+        };
         Self {
             name: topic.name.to_string(),
             state: if is_paused && shadow.state() == TopicState::Active { TopicState::Paused } else { shadow.state() },
-            reason: given(&shadow.reason).or_else(|| partitions.iter().find_map(|it| it.reason.clone())),
+            reason,
             lag_records: partitions.iter().map(|partition| partition.lag_records).sum(),
             lag_seconds: largest(partitions.iter().map(|partition| partition.lag_seconds)),
             partitions,

@@ -8,6 +8,7 @@ use anabranch_protocol::TopicId;
 use futures_util::future::join_all;
 use prost::Message;
 
+use super::pull::checks::GONE;
 use super::tasks::TaskReport;
 use super::{Running, topics_of};
 use crate::clock;
@@ -144,9 +145,11 @@ fn report(node: &Node, name: &str) -> NodeReport {
             let source_end = shadowing.source_end.max(pulse.source_end.map(|end| end.0));
             let last_record_ms = shadowing.last_batch.map(|it| it.max_timestamp).filter(|it| (0..=now_ms).contains(it));
             let fresh_ms = pulse.caught_up_ms.max(last_record_ms).or(link.map(|link| link.created_ms));
+            let has_all = source_end <= Some(watermarks.end.0);
+            let is_final = has_all && pulse.trouble.as_deref() == Some(GONE);
             let is_caught_up = pulse.caught_up_ms.is_some_and(|at_ms| now_ms - at_ms <= patience_ms)
                 && pulse.trouble.is_none()
-                && source_end <= Some(watermarks.end.0);
+                && has_all;
             partitions.push(PartitionReport {
                 topic: shadow.id,
                 index,
@@ -154,7 +157,7 @@ fn report(node: &Node, name: &str) -> NodeReport {
                 start: watermarks.start.0,
                 end: watermarks.end.0,
                 source_end,
-                lag_ms: if is_caught_up { 0 } else { (now_ms - fresh_ms.unwrap_or(now_ms)).max(0) },
+                lag_ms: if is_caught_up || is_final { 0 } else { (now_ms - fresh_ms.unwrap_or(now_ms)).max(0) },
                 trouble: pulse.trouble,
                 open: if shadowing.is_copy() { state.open_transactions() } else { Vec::new() },
                 fork: shadowing.fork.clone(),

@@ -61,6 +61,9 @@ async fn topics_partitions_and_settings_follow_the_filters_and_a_local_topic_is_
     assert_eq!(pair.call("POST", "/v1/shadow-links", json!({"config": file})).await.0, 201);
     assert_eq!(pair.call("POST", "/v1/shadow-links", json!({"config": file})).await.0, 409);
     pair.faulted("local", "same name").await;
+    for dry_run in [true, false] {
+        pair.refuses("promote", json!({"all": true, "dry_run": dry_run}), r#""local" was never copied"#).await;
+    }
     assert_eq!(pair.shadow.connect().await.read_all("local").await, [b"mine"]);
     assert_eq!(setting(&shadow, "a", "retention.ms").await.unwrap(), "-1");
     assert_eq!(setting(&shadow, "a", "segment.ms").await.unwrap(), "77");
@@ -82,6 +85,17 @@ async fn topics_partitions_and_settings_follow_the_filters_and_a_local_topic_is_
     let wider = json!({"config": link_file(pair.proxy.address, "", "")});
     assert_eq!(pair.call("PUT", LINK, wider).await.0, 200);
     pair.copied("b-secret", 0).await;
+
+    pair.copied("later", 0).await;
+    source.delete_topic("later").await.unwrap();
+    let way_out = "`anabranch shadow failover dr --topic later`";
+    pair.until("only that topic is in trouble", |it| {
+        says(&topic(it, "later")["reason"], way_out) && it["tasks"][0]["state"] == "ACTIVE" && it["lag_seconds"] == 0.0
+    })
+    .await;
+    pair.refuses("promote", json!({"all": true}), way_out).await;
+    pair.act("failover", json!({"topics": ["later"]})).await;
+    pair.act("promote", json!({"all": true, "dry_run": true})).await;
 }
 
 #[tokio::test]
@@ -166,6 +180,31 @@ async fn a_limit_on_bandwidth_leaves_a_lag_that_status_metrics_and_a_failover_re
     assert_eq!(pair.call("DELETE", LINK, Value::Null).await.0, 204);
 }
 
+/// A transaction must be open in `t`. Gives what is left of the fence at the source.
+async fn promote_and_call_off(pair: &Pair) -> Option<String> {
+    tokio::select! {
+        answer = pair.act("promote", json!({"all": true})) => panic!("{answer}"),
+        _ = pair.until("it waits", |it| says(&topic(it, "t")["reason"], "open transactions")) => {}
+    }
+    pair.act("resume", json!({"topics": ["t"]})).await;
+    pair.until("it is off", |it| topic(it, "t")["state"] == "ACTIVE" && topic(it, "t")["reason"].is_null()).await;
+    setting(&admin(&pair.source).await, "t", "anabranch.read.only").await
+}
+
+#[tokio::test]
+async fn a_source_that_was_read_only_before_a_promotion_stays_so_when_that_is_called_off() {
+    let pair = Pair::start().await;
+    let mut source = pair.source.connect().await;
+    source.make_topic("t", &[FOR_EVER]).await;
+    let mut open = source.transactor("open").await;
+    source.write_in(&mut open, "t", "undecided").await;
+    let fence = [ConfigChange::set("anabranch.read.only", "true")];
+    admin(&pair.source).await.alter_configs(ConfigResource::Topic("t"), &fence).await.unwrap();
+    pair.link().await;
+    pair.copied("t", 1).await;
+    assert_eq!(promote_and_call_off(&pair).await.as_deref(), Some("true"));
+}
+
 #[tokio::test]
 async fn a_promotion_fences_an_anabranch_source_waits_for_its_transaction_and_outlasts_a_restart() {
     let pair = Pair::start().await;
@@ -178,7 +217,10 @@ async fn a_promotion_fences_an_anabranch_source_waits_for_its_transaction_and_ou
     pair.act("promote", json!({"all": true, "dry_run": true})).await;
     assert_eq!(source.write("t", &["still taken"]).await, 1);
 
-    let mut end = 2;
+    assert_eq!(promote_and_call_off(&pair).await, None);
+    eventually("it is lifted", async || source.append("t", plain(&["x"])).await.error_code == ErrorCode::NONE).await;
+
+    let mut end = 3;
     let write_until_fenced = eventually("the source is fenced", async || {
         let code = source.append("t", plain(&["x"])).await.error_code;
         end += i64::from(code == ErrorCode::NONE);

@@ -200,6 +200,12 @@ impl Pair {
         body
     }
 
+    /// One of the link's actions, which must be refused as a conflict in these words.
+    pub(crate) async fn refuses(&self, action: &str, body: Value, words: &str) {
+        let (status, body) = self.call("POST", &format!("{LINK}/{action}"), body).await;
+        assert!(status == 409 && says(&body["message"], words), "{status} {body}");
+    }
+
     pub(crate) async fn until(&self, what: &str, holds: impl Fn(&Value) -> bool) -> Value {
         await_status(self.shadow.broker.admin_addr(), what, holds).await
     }

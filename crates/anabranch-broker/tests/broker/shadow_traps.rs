@@ -223,6 +223,11 @@ async fn a_copy_may_start_inside_a_batch_and_follows_trims_but_not_past_its_end(
     pair.act("resume", Value::Null).await;
     pair.faulted("t", "the source deleted offsets 6 to 7 before they were copied").await;
     assert_eq!(shadow.log("t", 5).await.len(), 1);
+    let status =
+        pair.until("it says what to do", |it| says(&topic(it, "t")["reason"], "fail it over and delete")).await;
+    assert_eq!(status["lag_records"], 3);
+    pair.refuses("promote", json!({"all": true}), "resume it, or fail it over").await;
+    assert_eq!(pair.act("failover", json!({"all": true})).await["topics"][0]["lag_records"], 3);
 }
 
 #[tokio::test]

@@ -142,6 +142,11 @@ fn a_certificate_beside_the_file_is_sent_along_and_never_shown() {
     shadow.shadow("create -c links/link.yaml").ok();
     let settings = &shadow.shadow_json("describe dr")["config"]["client_options"]["tls_settings"];
     assert_eq!(settings["tls_pem_settings"]["ca"], "(hidden)");
+
+    // That source never answers.
+    assert!(shadow.shadow("failover dr --all --no-confirm").refusal().contains("the link has made no topics"));
+    let status = shadow.shadow_json("status dr");
+    assert_eq!(json!([status["state"], status["lag_records"], status["lag_seconds"]]), json!(["ACTIVE", null, null]));
 }
 
 #[test]

@@ -24,6 +24,8 @@ use crate::shadow::topic_sync::check_identity;
 
 /// Before Kafka 2.4, a partition that is being reassigned is listed with a stale epoch.
 const SOUND_EPOCHS_VERSION_MIN: i16 = 9;
+/// The trouble of a partition whose topic was deleted at the source.
+pub(in crate::shadow) const GONE: &str = "the source has no such topic";
 
 /// For each of `targets`, where its copy goes on, or why it cannot.
 pub(super) async fn check(
@@ -55,15 +57,16 @@ pub(super) async fn check(
     Ok(targets.iter().zip(flows).map(compare).collect())
 }
 
+pub(in crate::shadow) fn is_gone(topic: Option<&MetadataResponseTopic>) -> bool {
+    topic.is_none_or(|topic| topic.error_code == ErrorCode::UNKNOWN_TOPIC_OR_PARTITION)
+}
+
 pub(in crate::shadow) fn find(
     topic: Option<&MetadataResponseTopic>,
     index: i32,
 ) -> Result<&MetadataResponsePartition, String> {
-    let topic = match topic.map(|topic| (topic, topic.error_code)) {
-        None | Some((_, ErrorCode::UNKNOWN_TOPIC_OR_PARTITION)) => return Err("the source has no such topic".into()),
-        Some((topic, ErrorCode::NONE)) => topic,
-        Some((_, code)) => return Err(format!("the source does not show the topic: {code}")),
-    };
+    let topic = topic.filter(|_| !is_gone(topic)).ok_or(GONE)?;
+    topic.error_code.into_result().map_err(|code| format!("the source does not show the topic: {code}"))?;
     let in_place = topic.partitions.get(index as usize).into_iter();
     let found = in_place.chain(&topic.partitions).find(|partition| partition.partition_index == index);
     found.ok_or_else(|| "the source's topic has no such partition".into())

@@ -99,6 +99,7 @@ impl Flow {
         if start > next && self.floats {
             self.next = start;
         } else if start > next {
+            self.source_end = Some(end);
             return Err(Halt::Fault(format!(
                 "the source deleted offsets {next} to {} before they were copied",
                 start.0 - 1
@@ -118,6 +119,7 @@ impl Flow {
     /// `None` if the lane need not hear of it. What is wrong behind some sound batches is met by the next fetch.
     pub(super) fn take(&mut self, answer: PartitionData, is_compacted: bool) -> Result<Option<Taken>, Halt> {
         answer.error_code.into_result().map_err(Halt::refused)?;
+        self.source_end = Some(answer.high_watermark);
         let (from, mut batches, mut records) = (self.next, Vec::new(), 0);
         for batch in Batches::new(answer.records.unwrap_or_default().into_bytes()) {
             match self.admit(batch, is_compacted) {
@@ -130,7 +132,6 @@ impl Flow {
                 Err(_) => break,
             }
         }
-        self.source_end = Some(answer.high_watermark);
         // Until the witness has been seen, this may be another log, whose start must not trim ours.
         let has_news = (answer.log_start_offset > self.source_start || self.has_new_epoch) && self.witness.is_none();
         if batches.is_empty() && !self.begins && !has_news {

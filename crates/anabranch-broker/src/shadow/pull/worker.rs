@@ -287,7 +287,10 @@ impl Worker {
             self.faults.push((cursor.target.shadow.clone(), format!("partition {}: {reason}", key.1)));
         }
         cursor.target.pulse.lock().trouble = Some(reason);
-        if cursor.flow.take().is_some() {
+        if let Some(flow) = cursor.flow.take() {
+            // The answer that halts it may be the only one to show how much the copy lacks.
+            let mut pulse = cursor.target.pulse.lock();
+            pulse.source_end = flow.source_end.or(pulse.source_end);
             self.session.reopen();
         }
         self.shared.doubt.notify_one();

@@ -54,7 +54,7 @@ pub(crate) enum Command {
     /// Stop copying
     #[command(after_help = "Examples:\n  anabranch shadow pause dr")]
     Pause(Selection),
-    /// Copy again after a pause or a fault. Naming a topic also calls off its promotion
+    /// Copy again after a pause or a fault. Naming a topic also calls off its promotion, and reopens its source
     #[command(after_help = "Examples:\n  anabranch shadow resume dr --topic orders")]
     Resume(Selection),
     /// Delete a link, and keep its topics
