@@ -1,6 +1,7 @@
 """The command line of bench/run."""
 
 import argparse
+import resource
 import signal
 import sys
 from collections.abc import Callable, Sequence
@@ -9,7 +10,7 @@ from pathlib import Path
 from harness.__main__ import setting
 from harness.brokers import Anabranch, Product
 from harness.installs import SetupError
-from suite import brokers, builds, clients, clusters, lint, quotas, roles, shadow
+from suite import brokers, builds, chart, clients, clusters, growth, lint, quotas, roles, shadow
 from suite.results import Results
 from suite.servers import KAFKA, serve
 
@@ -53,12 +54,19 @@ def parser() -> argparse.ArgumentParser:
     beside_kafka = suites.add_parser("brokers", help="beside Apache Kafka")
     add_options(beside_kafka, brokers.WORKLOADS, ["anabranch", "kafka"])
     beside_kafka.add_argument("--tls", action="store_true", help="send the load through TLS")
+    warming = "how long Kafka first runs the chosen loads, uncounted (%(default)s)"
+    beside_kafka.add_argument("--warm-up", type=positive(float), default=30, metavar="SECONDS", help=warming)
     of_three = suites.add_parser("clusters", help="beside Apache Kafka, with three nodes each")
     add_options(of_three, clusters.WORKLOADS, ["anabranch", "kafka"])
     add_options(suites.add_parser("shadow", help="beside MirrorMaker 2"), shadow.WORKLOADS, shadow.CONTENDERS)
     add_options(suites.add_parser("clients", help="beside other clients"), clients.WORKLOADS, clients.CLIENTS)
     add_options(suites.add_parser("quotas", help="how closely limits hold"), quotas.WORKLOADS, ["anabranch"])
     add_options(suites.add_parser("roles", help="with and without ACLs and roles"), roles.WORKLOADS, roles.CONTENDERS)
+    tenfold = suites.add_parser("growth", help="with ten times the partitions, groups, connections and batches")
+    add_options(tenfold, growth.WORKLOADS, growth.CONTENDERS)
+    tenfold.set_defaults(rounds=1)
+    drawing = suites.add_parser("chart", help="print an SVG of the samples that --json wrote")
+    drawing.add_argument("files", type=Path, nargs="+", metavar="FILE")
     return parser
 
 
@@ -80,22 +88,31 @@ def compare(options: argparse.Namespace) -> Results:
     if options.suite == "shadow":
         copying = shadow.Comparison(options.dir, dict(options.set), options.rounds, options.seconds)
         return copying.run(anabranch(options), options.only, options.workloads)
+    if options.suite == "growth":
+        growing = growth.Comparison(options.dir, dict(options.set), options.rounds, options.seconds)
+        return growing.run(anabranch(options), options.only, options.workloads)
     products = [KAFKA if name == KAFKA.name else anabranch(options) for name in options.only]
     if options.suite == "clusters":
         replicating = clusters.Comparison(options.dir, dict(options.set), options.rounds, options.seconds)
         return replicating.run(products, options.workloads)
     comparison = brokers.Comparison(options.dir, dict(options.set), options.rounds, options.seconds, tls=options.tls)
-    return comparison.run(products, options.workloads)
+    return comparison.run(products, options.workloads, options.warm_up)
 
 
 def main() -> int:
     options = parser().parse_args()
     if options.lint == bool(options.suite):
-        parser().error("give one of brokers, clusters, shadow, clients, quotas, roles and --lint")
+        parser().error("give one of brokers, clusters, shadow, clients, quotas, roles, growth, chart and --lint")
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    # For the loads with thousands of connections.
+    files_max = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (files_max, files_max))
     try:
         if options.lint:
             return lint.run_all()
+        if options.suite == "chart":
+            print(chart.draw(options.files))
+            return 0
         results = compare(options)
         print(results.table())
         if options.json:

@@ -14,6 +14,7 @@ from harness import installs
 from harness.brokers import HOST, START_S_MAX, Broker, Kafka, Product
 from harness.installs import SetupError
 from harness.security import make_keys
+from suite.results import Figures
 from suite.usage import Process
 
 # What Kafka's own start script gives the JVM.
@@ -102,14 +103,16 @@ def serve(
     *,
     tls: bool = False,
     wrapper: Sequence[str] = (),
+    shared: Mapping[str, str] | None = None,
 ) -> Iterator[Server]:
-    """Runs a broker in a new directory, which goes with it. `settings` are for Anabranch."""
+    """Runs a broker in a new directory, which goes with it. `settings` are for Anabranch, and `shared` for both."""
     with tempfile.TemporaryDirectory(prefix="anabranch-bench-", dir=parent) as directory:
         broker = Broker(product, Path(directory), 0, {"SSL": "SSL"} if tls else {})
         broker.wrapper = list(wrapper)
         if tls:
             make_keys(broker.directory)
             broker.settings = {"ssl.keystore.type": "PEM", "ssl.keystore.location": f"{directory}/broker.pem"}
+        broker.settings |= shared or {}
         with _running([broker], settings) as [server]:
             yield server
 
@@ -147,16 +150,31 @@ class Topic:
     def records(self) -> int:
         return int(installs.run(*self.command("count")))
 
-    def create(self, *, fsync: bool) -> None:
+    def create(self, *settings: str, fsync: bool) -> None:
         if isinstance(self.server.broker.product, Kafka):
-            settings = ["flush.messages=1"] if fsync else []
+            syncing = ["flush.messages=1"] if fsync else []
         else:
-            settings = [] if fsync else ["write.caching=true"]
-        installs.run(*self.command("create", *settings, f"min.insync.replicas={self.copies // 2 + 1}"))
+            syncing = [] if fsync else ["write.caching=true"]
+        installs.run(*self.command("create", *settings, *syncing, f"min.insync.replicas={self.copies // 2 + 1}"))
 
     @contextmanager
-    def created(self, *, fsync: bool) -> Iterator["Topic"]:
-        self.create(fsync=fsync)
+    def created(self, *settings: str, fsync: bool, settle: bool = True) -> Iterator["Topic"]:
+        self.create(*settings, fsync=fsync)
         yield self
         installs.run(*self.command("delete"))
-        self.server.process.settle()
+        if settle:
+            self.server.process.settle()
+
+    def crash(self, then: str | None = None) -> Figures:
+        """Kills the broker, and times its start until it serves every partition and the command `then` has ended."""
+        records = self.records()
+        self.server.broker.kill()
+        start = time.monotonic()
+        self.server.restart()
+        served = int(installs.run(*self.command("await")))
+        if then:
+            installs.run(*self.command(then))
+        seconds = time.monotonic() - start
+        if served != records:
+            raise SetupError(f"{self.server.name} had {records} records, and {served} after a restart")
+        return {"s to restart": seconds, "MiB after it": self.server.process.memory_mib()}

@@ -3,7 +3,7 @@
 //! **Invariant:** the time counts only if just the last record of each key is left.
 
 use std::thread::sleep;
-use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
+use std::time::{Duration, Instant};
 
 use anabranch_protocol::batch::{Batch, BatchBuilder, Batches};
 use anabranch_protocol::messages::IncrementalAlterConfigsRequest;
@@ -35,7 +35,7 @@ impl Load {
     pub fn run(&self, topic: &Topic) -> Result<()> {
         topic.create(&SETTINGS.map(String::from))?;
         let mut connection = topic.connect()?;
-        let now_ms = SystemTime::now().duration_since(UNIX_EPOCH)?.as_millis() as i64;
+        let now_ms = produce::now_ms()?;
         // Both brokers work up from the start, so the last batch to go is one that is written a third time.
         for batch in (0..self.batches).chain(0..self.batches).chain([self.batches - 1]) {
             write(&mut connection, topic, batch, now_ms - AGE_MS)?;

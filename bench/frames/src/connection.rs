@@ -4,14 +4,15 @@ use std::io::{Read, Write};
 use std::marker::PhantomData;
 use std::net::TcpStream;
 use std::path::Path;
-use std::time::Duration;
+use std::thread::sleep;
+use std::time::{Duration, Instant};
 
 use anabranch_protocol::messages::{
     CreateAclsRequest, CreateTopicsRequest, DeleteTopicsRequest, DescribeRedpandaRolesRequest, EndTxnRequest,
     FetchRequest, FindCoordinatorRequest, IncrementalAlterConfigsRequest, InitProducerIdRequest, ListOffsetsRequest,
-    MetadataRequest, ProduceRequest,
+    MetadataRequest, OffsetCommitRequest, OffsetFetchRequest, ProduceRequest,
 };
-use anabranch_protocol::{Request, decode_response, encode_request};
+use anabranch_protocol::{Field, Request, decode_response, encode_request};
 use anyhow::{Context, Result, ensure};
 use bytes::Bytes;
 
@@ -19,6 +20,8 @@ use crate::tls;
 
 pub const WAIT_MAX: Duration = Duration::from_secs(60);
 const RESPONSE_BYTES_MAX: usize = 128 << 20;
+/// Far below any real client's, so that a broker that asks for a retry is not measured by the wait.
+pub const RETRY_WAIT: Duration = Duration::from_millis(1);
 
 /// A request that the load sends, at the last version that names topics.
 pub trait Spoken: Request {
@@ -51,6 +54,14 @@ impl Spoken for DeleteTopicsRequest {
 
 impl Spoken for FindCoordinatorRequest {
     const VERSION: i16 = 3;
+}
+
+impl Spoken for OffsetCommitRequest {
+    const VERSION: i16 = 9;
+}
+
+impl Spoken for OffsetFetchRequest {
+    const VERSION: i16 = 7;
 }
 
 impl Spoken for InitProducerIdRequest {
@@ -135,5 +146,23 @@ impl Connection {
         let ready = Ready::new(request, 0)?;
         self.send(&ready)?;
         self.receive(&ready)
+    }
+
+    /// Waits until the broker has answered once. Thousands of connections that are opened without this overrun its
+    /// backlog, and the first run out of time for their handshakes.
+    pub fn greeted(mut self) -> Result<Self> {
+        self.call(&MetadataRequest { topics: Some(Vec::new()), ..Default::default() })?;
+        Ok(self)
+    }
+
+    /// Sends `request` until it succeeds, or fails for good.
+    pub fn insist<R: Spoken>(&mut self, request: &R) -> Result<R::Response> {
+        let deadline = Instant::now() + WAIT_MAX;
+        loop {
+            let response = self.call(request)?;
+            let Some(error) = response.first_error() else { return Ok(response) };
+            ensure!(error.is_retriable() && Instant::now() < deadline, "{}: {error}", R::KEY);
+            sleep(RETRY_WAIT);
+        }
     }
 }

@@ -1,4 +1,4 @@
-//! Reads a filled topic in a loop, with a consumer's default limits.
+//! Reads a filled topic in a loop or once, with a consumer's default limits.
 //!
 //! **Invariant:** only whole batches count, and each must start where the one before it ended.
 
@@ -8,8 +8,9 @@ use anabranch_protocol::messages::fetch_request::{FetchPartition, FetchTopic};
 use anabranch_protocol::messages::{FetchRequest, FetchResponse};
 use anyhow::{Context, Result, ensure};
 
+use crate::connection::Connection;
 use crate::topic::{Topic, only};
-use crate::window::{Meter, Window};
+use crate::window::{self, Meter, Window};
 
 const WAIT_MS_MAX: i32 = 30_000;
 const RESPONSE_BYTES_MAX: i32 = 50 << 20;
@@ -19,21 +20,40 @@ const PARTITION_BYTES_MAX: i32 = 1 << 20;
 pub struct Load {
     #[command(flatten)]
     window: Window,
+    /// Read everything once, with no lead-in, however long that takes.
+    #[arg(long)]
+    once: bool,
+}
+
+struct Consumer {
+    connection: Connection,
+    partitions: Vec<i32>,
+    positions: Vec<Offset>,
 }
 
 impl Load {
     pub fn run(&self, topic: &Topic) -> Result<()> {
         let ends = topic.ends()?;
         ensure!(ends.iter().all(|end| end.0 > 0), "the topic has an empty partition");
-        self.window.measure(|connection, meter| self.drive(topic, &ends, connection, meter))?;
-        Ok(())
+        let mut consumers = self.window.clients(|index| {
+            let (connection, partitions) = topic.share(index, self.window.connections())?;
+            Ok(Consumer { connection, partitions, positions: vec![Offset(0); ends.len()] })
+        })?;
+        let drive = |consumer: &mut Consumer, meter: &Meter| self.drive(topic, &ends, consumer, meter);
+        if self.once {
+            window::timed(|| window::finish(&mut consumers, drive)).map(drop)
+        } else {
+            self.window.measure(&mut consumers, drive).map(drop)
+        }
     }
 
-    fn drive(&self, topic: &Topic, ends: &[Offset], connection: usize, meter: &Meter) -> Result<()> {
-        let (mut connection, partitions) = topic.share(connection, self.window.connections())?;
-        let mut positions = vec![Offset(0); ends.len()];
-        while meter.is_open() {
-            meter.add(advance(connection.call(&request(topic, &partitions, &positions))?, &mut positions)?);
+    fn drive(&self, topic: &Topic, ends: &[Offset], consumer: &mut Consumer, meter: &Meter) -> Result<()> {
+        let Consumer { connection, partitions, positions } = consumer;
+        while meter.is_open() && !partitions.is_empty() {
+            meter.add(advance(connection.call(&request(topic, partitions, positions))?, positions)?);
+            if self.once {
+                partitions.retain(|&index| positions[index as usize] < ends[index as usize]);
+            }
             for (position, end) in positions.iter_mut().zip(ends) {
                 ensure!(*position <= *end, "Fetch gave records past the end");
                 if position == end {

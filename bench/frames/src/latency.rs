@@ -45,10 +45,14 @@ impl Load {
         };
         sample(LEAD_IN)?;
         println!("start");
-        let mut samples = sample(Duration::try_from_secs_f64(self.seconds)?)?;
-        samples.sort();
-        let percentile_ms = |percent: usize| samples[samples.len() * percent / 100].as_secs_f64() * 1e3;
-        println!("{}", json!({ "p50_ms": percentile_ms(50), "p99_ms": percentile_ms(99) }));
-        Ok(())
+        report(sample(Duration::try_from_secs_f64(self.seconds)?)?)
     }
+}
+
+pub fn report(mut samples: Vec<Duration>) -> Result<()> {
+    ensure!(!samples.is_empty(), "the run is too short");
+    samples.sort();
+    let ms = |per_mille: usize| samples[samples.len() * per_mille / 1000].as_secs_f64() * 1e3;
+    println!("{}", json!({ "p50_ms": ms(500), "p99_ms": ms(990), "p99.9_ms": ms(999) }));
+    Ok(())
 }

@@ -7,8 +7,11 @@ mod access;
 mod compact;
 mod connection;
 mod fetch;
+mod groups;
+mod keyed;
 mod lag;
 mod latency;
+mod paced;
 mod produce;
 mod tls;
 mod topic;
@@ -40,12 +43,22 @@ enum Command {
     Delete,
     /// Prints how many records the topic has taken.
     Count,
+    /// Prints that, as soon as a broker that has started serves every partition.
+    Await,
+    /// Waits until such a broker has loaded the groups of `commit`.
+    AwaitGroups,
     /// Produces as fast as the broker answers.
     Produce(produce::Load),
+    /// Produces keyed records, as an idempotent producer on each connection.
+    Keyed(keyed::Load),
+    /// Commits offsets for many groups.
+    Commit(groups::Load),
     /// Reads the topic from its start, again and again.
     Fetch(fetch::Load),
     /// Times single records from Produce to the answer of a Fetch that waits for them.
     Latency(latency::Load),
+    /// Produces at a fixed rate, and times each message until a consumer has it.
+    Paced(paced::Load),
     /// Produces at a fixed rate, and times each batch until a copy of the topic serves it.
     Lag(lag::Load),
     /// Commits transactions of one record, one after another on each connection.
@@ -63,9 +76,14 @@ fn main() -> anyhow::Result<()> {
         Command::Compact(load) => load.run(&topic),
         Command::Delete => topic.delete(),
         Command::Count => topic.records().map(|records| println!("{records}")),
+        Command::Await => topic.await_served().map(|records| println!("{records}")),
+        Command::AwaitGroups => groups::await_loaded(&topic),
         Command::Produce(load) => load.run(&topic),
+        Command::Keyed(load) => load.run(&topic),
+        Command::Commit(load) => load.run(&topic),
         Command::Fetch(load) => load.run(&topic),
         Command::Latency(load) => load.run(&topic),
+        Command::Paced(load) => load.run(&topic),
         Command::Lag(load) => load.run(&topic),
         Command::Transact(load) => load.run(&topic),
         Command::Grant { roles } => access::grant(&topic, roles),

@@ -12,11 +12,13 @@ use anabranch_protocol::messages::{CreateTopicsRequest, DeleteTopicsRequest, Lis
 use anabranch_protocol::{NodeId, Offset};
 use anyhow::{Context, Result, ensure};
 
-use crate::connection::{Connection, WAIT_MAX};
+use crate::connection::{Connection, RETRY_WAIT, WAIT_MAX};
 
 pub const TIMEOUT_MS: i32 = WAIT_MAX.as_millis() as i32;
 /// Kafka takes minutes to open thousands of logs.
 const OPENING_WAIT_MAX: Duration = Duration::from_secs(900);
+/// Asking is work for the broker, so the pauses grow: each is this part of the time so far.
+const POLL_SHARE: u32 = 32;
 const LATEST: i64 = -1;
 
 #[derive(clap::Args)]
@@ -61,12 +63,18 @@ impl Topic {
         ensure!(!topic.error_code.is_error(), "CreateTopics: {} {:?}", topic.error_code, topic.error_message);
 
         // Kafka answers before it has opened the logs.
-        let deadline = Instant::now() + OPENING_WAIT_MAX;
-        while let Err(error) = self.ends() {
-            ensure!(Instant::now() < deadline, error.context("the new topic is not served"));
-            sleep(Duration::from_millis(20.max(self.partitions as u64 / 20)));
+        self.await_served().map(drop)
+    }
+
+    /// Waits until every partition is served, and gives the topic's records.
+    pub fn await_served(&self) -> Result<u64> {
+        let start = Instant::now();
+        loop {
+            match self.records() {
+                Err(_) if start.elapsed() < OPENING_WAIT_MAX => sleep(RETRY_WAIT + start.elapsed() / POLL_SHARE),
+                served => return served.context("the topic is not served"),
+            }
         }
-        Ok(())
     }
 
     pub fn delete(&self) -> Result<()> {

@@ -1,0 +1,52 @@
+"""The disk under a broker: its own limit, the space in use, and the page cache."""
+
+import os
+import random
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from harness.installs import SetupError
+
+# What the bulk load has in flight, and so the most that one of a broker's syncs can cover.
+WRITE_BYTES = 5_120_000
+STAT_BLOCK_BYTES = 512
+
+
+def bare_bytes_per_s(directory: Path, seconds: float) -> float:
+    """The rate of a loop that does nothing but append to a file and sync it."""
+    data, writes = random.randbytes(WRITE_BYTES), 0
+    with tempfile.TemporaryFile(dir=directory, buffering=0) as file:
+        start = time.monotonic()
+        while (elapsed_s := time.monotonic() - start) < seconds:
+            file.write(data)
+            os.fdatasync(file.fileno())
+            writes += 1
+        if os.fstat(file.fileno()).st_size != writes * WRITE_BYTES:
+            raise SetupError(f"{directory} took only part of a write")
+    os.sync()
+    return writes * WRITE_BYTES / elapsed_s
+
+
+def _files(directory: Path) -> Iterator[Path]:
+    """Their broker may delete any of them at any time."""
+    return (Path(parent, name) for parent, _, names in os.walk(directory) for name in names)
+
+
+def used_bytes(directory: Path) -> int:
+    """With space that is preallocated, and without holes."""
+    blocks = 0
+    for file in _files(directory):
+        with suppress(FileNotFoundError):
+            blocks += file.stat().st_blocks
+    return blocks * STAT_BLOCK_BYTES
+
+
+def evict(directory: Path) -> None:
+    """Drops its files from the page cache."""
+    os.sync()
+    for file in _files(directory):
+        with suppress(FileNotFoundError), file.open("rb") as opened:
+            os.posix_fadvise(opened.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
