@@ -54,8 +54,9 @@ async fn compare_replicas(node: &Node) -> Infallible {
         lanes.retain(|(id, lane)| compared.get(id) != Some(&(lane.log().last_id(), lane.group().in_sync())));
         let rounds = lanes.into_iter().map(|(id, lane)| async move {
             let in_sync = lane.group().in_sync();
+            let durability = node.metadata.image().chore_durability(id);
             // One that fails is tried again.
-            timeout(DIGEST_INTERVAL, lane.compare_replicas()).await.ok()?.ok()?;
+            timeout(DIGEST_INTERVAL, lane.compare_replicas(durability)).await.ok()?.ok()?;
             Some((id, (lane.log().last_id(), in_sync)))
         });
         let rounds = Vec::from_iter(rounds);

@@ -122,9 +122,13 @@ impl Lane {
     }
 
     /// Moves the start of each of these partitions up to its offset.
-    pub(crate) async fn trim(&self, starts: Vec<(PartitionKey, Offset)>) -> Result<(), ProposeError> {
+    pub(crate) async fn trim(
+        &self,
+        starts: Vec<(PartitionKey, Offset)>,
+        durability: Durability,
+    ) -> Result<(), ProposeError> {
         let (keys, offsets) = starts.into_iter().map(|(key, offset)| (key.0, offset.0)).unzip();
-        self.command(Action::Trim(Trim { keys, offsets })).await
+        self.command_with(Action::Trim(Trim { keys, offsets }), durability).await
     }
 
     /// Forgets the producers that have not written since `before_ms`. It costs no entry if there are none.
@@ -135,10 +139,10 @@ impl Lane {
     }
 
     /// Has every other replica compare its offsets with this one's.
-    pub(crate) async fn compare_replicas(&self) -> Result<(), ProposeError> {
+    pub(crate) async fn compare_replicas(&self, durability: Durability) -> Result<(), ProposeError> {
         let round = fastrand::u64(..);
-        self.command(Action::Digest(Digest { round, value: None })).await?;
-        self.command(Action::Digest(self.digests.own(round).ok_or(ProposeError::NotLeader)?)).await
+        self.command_with(Action::Digest(Digest { round, value: None }), durability).await?;
+        self.command_with(Action::Digest(self.digests.own(round).ok_or(ProposeError::NotLeader)?), durability).await
     }
 
     /// Closes segments and moves horizons, for compaction.
@@ -161,7 +165,11 @@ impl Lane {
     }
 
     async fn command(&self, action: Action) -> Result<(), ProposeError> {
+        self.command_with(action, Durability::Synced).await
+    }
+
+    async fn command_with(&self, action: Action, durability: Durability) -> Result<(), ProposeError> {
         let term = self.serving_term().ok_or(ProposeError::NotLeader)?;
-        self.group.propose(term, command::encode(action, Vec::new()), Durability::Synced).await.map(drop)
+        self.group.propose(term, command::encode(action, Vec::new()), durability).await.map(drop)
     }
 }

@@ -3,6 +3,8 @@
 mod copies;
 mod moves;
 
+use std::time::Duration;
+
 use anabranch_log::{Options, SimulatedDisk};
 use anabranch_protocol::batch::{BatchBuilder, Batches};
 use anabranch_protocol::{Compression, LeaderEpoch, NodeId, ProducerId, Uuid};
@@ -51,6 +53,26 @@ fn stored(lane: &Lane, index: usize) -> Vec<(i64, i32, i32)> {
     anabranch_log::read(&lane.log().locate(key, 0, i64::MAX, usize::MAX).unwrap(), &mut bytes).unwrap();
     let batches = Batches::new(bytes.freeze()).map(Result::unwrap);
     batches.map(|batch| (batch.base_offset().0, batch.base_sequence(), batch.leader_epoch().0)).collect()
+}
+
+#[tokio::test]
+async fn chores_that_may_be_cached_take_effect_without_a_sync() {
+    let (mut options, never) = (options(&SimulatedDisk::new(0), 1, false), Duration::from_secs(3600));
+    (options.log.sync_interval, options.log.reclaim_delay) = (never, never);
+    let lane = Lane::open(options).await.unwrap();
+    lane.create(vec![(TOPIC, vec![(0, -1)])], 1).await.unwrap();
+    append(&lane, 0, batch(7, 0)).await.unwrap();
+    append(&lane, 0, batch(7, 1)).await.unwrap();
+    let (replica, syncs) = (lane.replica(TOPIC, 0).unwrap(), lane.log().usage().syncs);
+
+    lane.trim(vec![(replica.key, Offset(1))], Durability::Cached).await.unwrap();
+    lane.compare_replicas(Durability::Cached).await.unwrap();
+    assert_eq!(replica.lock().watermarks.start, Offset(1));
+    assert_eq!(lane.log().usage().syncs, syncs);
+
+    lane.trim(vec![(replica.key, Offset(2))], Durability::Synced).await.unwrap();
+    assert_eq!(lane.log().usage().syncs, syncs + 1);
+    lane.close().await.unwrap();
 }
 
 /// Each partition has one idempotent producer, which after a crash sends again all that was not acknowledged.
@@ -266,7 +288,7 @@ async fn the_stable_offset_and_the_aborted_lists_follow_a_model_across_checkpoin
                 let (who, choice) = (random.usize(..4), random.u8(..40));
                 if choice == 0 {
                     start = random.i64(start..=end);
-                    lane.trim(vec![(replica.key, Offset(start))]).await.unwrap();
+                    lane.trim(vec![(replica.key, Offset(start))], Durability::Synced).await.unwrap();
                     continue;
                 }
                 let batch = if choice < 20 {

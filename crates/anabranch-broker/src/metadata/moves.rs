@@ -10,6 +10,7 @@ use prost::Message;
 
 use super::record::Fact;
 use super::{Draft, Image, LaneId, Topic};
+use crate::replication::Durability;
 
 #[derive(Clone, Copy, PartialEq, Eq, Message)]
 pub(crate) struct Move {
@@ -96,6 +97,12 @@ impl Image {
     /// Whether partition `index` is on a lane for cached writes.
     pub(crate) fn is_cached(&self, topic: &Topic, index: i32) -> bool {
         topic.lane(index).and_then(|lane| self.lanes().get(&lane)).is_some_and(|lane| lane.cached)
+    }
+
+    /// For a chore's command, which is only done again if it is lost. To sync one in a lane for cached writes would
+    /// hold up the producers until all that they have cached is on disk.
+    pub(crate) fn chore_durability(&self, lane: LaneId) -> Durability {
+        if self.lanes().get(&lane).is_some_and(|lane| lane.cached) { Durability::Cached } else { Durability::Synced }
     }
 }
 

@@ -107,7 +107,7 @@ impl Partition {
     /// Deletes the records below `offset`, and gives the start that results.
     pub(crate) async fn trim_before(&self, offset: Offset) -> Result<Offset, ErrorCode> {
         if offset > self.watermarks().start {
-            self.lane.trim(vec![(self.replica.key, offset)]).await?;
+            self.lane.trim(vec![(self.replica.key, offset)], Durability::Synced).await?;
         }
         // A replica that was sealed meanwhile stays as it was.
         let Watermarks { start, end, .. } = self.watermarks();

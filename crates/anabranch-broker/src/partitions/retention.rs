@@ -21,12 +21,13 @@ pub(crate) async fn enforce_retention(partitions: &Partitions, metadata: &Metada
         for (id, lane) in partitions.lanes() {
             let (image, now_ms) = (metadata.image(), clock::unix_ms());
             let idle_since_ms = now_ms - i64::from(image.settings().producer_id_expiration_ms);
+            let durability = image.chore_durability(id);
             let starts = blocking::run({
                 let lane = lane.clone();
                 move || new_starts(&image, id, &lane, now_ms)
             });
             let starts = starts.await;
-            let trimmed = if starts.is_empty() { Ok(()) } else { lane.trim(starts).await };
+            let trimmed = if starts.is_empty() { Ok(()) } else { lane.trim(starts, durability).await };
             if let Err(error) = trimmed.and(lane.expire_producers(idle_since_ms).await) {
                 tracing::warn!(lane = %id, %error, "retention waits for the next check");
             }
