@@ -4,6 +4,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -11,6 +12,7 @@ from types import SimpleNamespace
 
 from confluent_kafka import KafkaError, Message, Producer
 
+from harness import installs
 from harness.brokers import Product
 from harness.installs import SetupError
 from harness.waiting import eventually
@@ -27,6 +29,8 @@ IDLE_S = 10.0
 # Kafka takes minutes to open 30,000 logs.
 WAIT_S_MAX = 900.0
 SPINNERS = 2
+# It sends a request for each partition, five at a time, so thousands take seconds whoever leads them.
+LIBRDKAFKA_PARTITIONS = 3
 
 
 @dataclass(frozen=True)
@@ -70,7 +74,8 @@ def _spinning(count: int) -> Iterator[None]:
         yield
 
 
-def _write_to_each(producer: Producer, topic: Topic, indexes: Sequence[int]) -> None:
+def _write_to_each(producer: Producer, topic: Topic, indexes: Sequence[int]) -> float:
+    """Returns the time at which all were acknowledged."""
     errors: list[KafkaError] = []
 
     def note(error: KafkaError | None, _: Message) -> None:
@@ -80,6 +85,7 @@ def _write_to_each(producer: Producer, topic: Topic, indexes: Sequence[int]) -> 
         producer.produce(topic.name, b"record", partition=index, on_delivery=note)
     if producer.flush(WAIT_S_MAX) or errors:
         raise SetupError(f"writes to {topic.server.name} failed: {errors[:1]}")
+    return time.monotonic()
 
 
 class Comparison:
@@ -128,19 +134,22 @@ class Comparison:
         servers = list(servers)
         addresses = ",".join(server.broker.address for server in servers)
         producer = Producer({"bootstrap.servers": addresses, "enable.idempotence": True, "log_level": 0})
-        _write_to_each(producer, topic, range(topic.partitions))
+        installs.run(*topic.command("resume"))
         for server in servers:
             server.process.settle()
         results.add(name, servers[0].name, self._idle(servers))
         for remaining in reversed(range(self.rounds)):
             leaders = {each.partition_index: each.leader_id for each in _await_all_in_sync(topic)}
             victim = max(range(NODES), key=list(leaders.values()).count)
-            orphans = [index for index, leader in leaders.items() if leader == victim]
+            orphans = [index for index, leader in leaders.items() if leader == victim][:LIBRDKAFKA_PARTITIONS]
             _write_to_each(producer, topic, orphans)
-            start = time.monotonic()
-            servers[victim].broker.kill()
-            _write_to_each(producer, topic, orphans)
-            results.add(name, servers[0].name, {"s until writes resume": time.monotonic() - start})
+            with ThreadPoolExecutor(1) as beside:
+                start = time.monotonic()
+                servers[victim].broker.kill()
+                written = beside.submit(_write_to_each, producer, topic, orphans)
+                installs.run(*replace(topic, server=servers[victim - 1]).command("resume"))
+                figures = {"s until all take writes": time.monotonic() - start}
+            results.add(name, servers[0].name, figures | {"s until librdkafka's resume": written.result() - start})
             if remaining or name != WORKLOADS[-1]:
                 servers[victim].restart()
 

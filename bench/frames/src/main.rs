@@ -13,6 +13,7 @@ mod lag;
 mod latency;
 mod paced;
 mod produce;
+mod resume;
 mod tls;
 mod topic;
 mod transact;
@@ -49,6 +50,8 @@ enum Command {
     AwaitGroups,
     /// Produces as fast as the broker answers.
     Produce(produce::Load),
+    /// Writes a record to each partition, and tries again until all have taken one.
+    Resume,
     /// Produces keyed records, as an idempotent producer on each connection.
     Keyed(keyed::Load),
     /// Commits offsets for many groups.
@@ -79,6 +82,7 @@ fn main() -> anyhow::Result<()> {
         Command::Await => topic.await_served().map(|records| println!("{records}")),
         Command::AwaitGroups => groups::await_loaded(&topic),
         Command::Produce(load) => load.run(&topic),
+        Command::Resume => resume::write_to_each(&topic),
         Command::Keyed(load) => load.run(&topic),
         Command::Commit(load) => load.run(&topic),
         Command::Fetch(load) => load.run(&topic),

@@ -16,7 +16,7 @@ use crate::connection::{Connection, RETRY_WAIT, WAIT_MAX};
 
 pub const TIMEOUT_MS: i32 = WAIT_MAX.as_millis() as i32;
 /// Kafka takes minutes to open thousands of logs.
-const OPENING_WAIT_MAX: Duration = Duration::from_secs(900);
+pub const OPENING_WAIT_MAX: Duration = Duration::from_secs(900);
 /// Asking is work for the broker, so the pauses grow: each is this part of the time so far.
 const POLL_SHARE: u32 = 32;
 const LATEST: i64 = -1;
@@ -39,7 +39,11 @@ pub struct Topic {
 
 impl Topic {
     pub fn connect(&self) -> Result<Connection> {
-        Connection::open(&self.address, self.ca.as_deref())
+        self.connect_to(&self.address)
+    }
+
+    pub fn connect_to(&self, address: &str) -> Result<Connection> {
+        Connection::open(address, self.ca.as_deref())
     }
 
     pub fn create(&self, settings: &[String]) -> Result<()> {
@@ -87,6 +91,13 @@ impl Topic {
 
     /// The partitions that each broker leads, by its address.
     fn leaders(&self) -> Result<BTreeMap<String, Vec<i32>>> {
+        let leaders = self.present_leaders()?;
+        ensure!(leaders.values().map(Vec::len).sum::<usize>() == self.partitions as usize, "a partition has no leader");
+        Ok(leaders)
+    }
+
+    /// The same, without the partitions that have no leader.
+    pub fn present_leaders(&self) -> Result<BTreeMap<String, Vec<i32>>> {
         if self.copies == 1 {
             return Ok([(self.address.clone(), (0..self.partitions).collect())].into());
         }
@@ -95,7 +106,7 @@ impl Topic {
         let (response, mut leaders) = (self.connect()?.call(&request)?, BTreeMap::<_, Vec<_>>::new());
         for partition in only(response.topics)?.partitions {
             let leader = response.brokers.iter().find(|broker| broker.node_id == partition.leader_id);
-            let leader = leader.context("a partition has no leader")?;
+            let Some(leader) = leader else { continue };
             leaders.entry(format!("{}:{}", leader.host, leader.port)).or_default().push(partition.partition_index);
         }
         Ok(leaders)
@@ -112,7 +123,7 @@ impl Topic {
                 partitions: indexes.into_iter().map(latest).collect(),
             }];
             let request = ListOffsetsRequest { replica_id: NodeId::NONE, topics, ..Default::default() };
-            for partition in only(Connection::open(&address, self.ca.as_deref())?.call(&request)?.topics)?.partitions {
+            for partition in only(self.connect_to(&address)?.call(&request)?.topics)?.partitions {
                 ensure!(!partition.error_code.is_error(), "ListOffsets: {}", partition.error_code);
                 ends.insert(partition.partition_index, partition.offset);
             }
@@ -132,7 +143,7 @@ impl Topic {
         let ((address, led), sharers) = (&leaders[connection % leaders.len()], connections / leaders.len());
         ensure!(sharers <= led.len(), "there are more connections than partitions");
         let share = led.iter().copied().skip(connection / leaders.len()).step_by(sharers).collect();
-        Ok((Connection::open(address, self.ca.as_deref())?, share))
+        Ok((self.connect_to(address)?, share))
     }
 }
 

@@ -33,6 +33,7 @@ use crate::node::Node;
 use crate::partitions::Partition;
 use crate::rpc::Call;
 
+const LEADER_WAIT_MAX: Duration = Duration::from_secs(3);
 /// No read begins after this, since a connection to the admin API does not last.
 const STEP_TIME_MAX: Duration = Duration::from_secs(3);
 const READ_BYTES_MAX: usize = 1 << 20;
@@ -118,8 +119,14 @@ pub(crate) async fn step(node: &Node, link: &str, request: Verify) -> Result<Ver
     let (image, place) = (node.metadata.image(), TopicPartition::new(&*request.topic, request.partition));
     links::find(&image, link)?;
     let selected = links::select(&image, link, Some(std::slice::from_ref(&request.topic)))?;
-    let topic = selected.first().map(|(topic, _)| topic).filter(|topic| topic.lane(request.partition).is_some());
-    let topic = topic.ok_or_else(|| LinkError::NotFound(format!("there is no partition {place}")))?;
+    let found = selected.first().and_then(|(topic, _)| Some((topic, topic.lane(request.partition)?)));
+    let (topic, lane) = found.ok_or_else(|| LinkError::NotFound(format!("there is no partition {place}")))?;
+    // The link may have made the topic a moment ago, or its leader may be changing.
+    let served = async {
+        let _ = node.cluster.watch().wait_for(|view| view.leader(lane).is_some()).await.map(drop);
+        crate::cluster::settle(node, image.version()).await;
+    };
+    let _ = tokio::time::timeout(LEADER_WAIT_MAX, served).await;
     let leader = leader_of(node, topic, request.partition);
     let leader = leader.ok_or_else(|| LinkError::Conflict(format!("{place} has no leader here")))?;
     let answer = node.peers.call(leader, &Verify { link: link.into(), ..request }).await;
