@@ -116,6 +116,8 @@ impl Partitions {
             lanes.extend(lane.clone().map(|lane| (id, lane)));
             Arc::new(lanes)
         });
+        // Whoever looked when its group began to serve did not find it here yet.
+        self.storage.mesh().announce_change();
         former.get(&id).cloned()
     }
 

@@ -78,7 +78,7 @@ impl Mesh {
         self.changed.subscribe()
     }
 
-    pub(super) fn announce_change(&self) {
+    pub(crate) fn announce_change(&self) {
         self.changed.send_replace(());
     }
 

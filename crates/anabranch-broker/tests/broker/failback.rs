@@ -151,6 +151,7 @@ async fn a_restart_at_any_step_resumes_and_strands_each_record_once() {
     pair.old_until("the cut waits", |topic| topic["state"] == "FAILING_BACK" && says(&topic["reason"], "127.0.0.1"))
         .await;
     assert_eq!(pair.source.connect().await.bounds("t").await, Some((0, 28)));
+    pair.mend();
     assert_eq!(admin(&pair.source).await.group_offsets("ahead").await.unwrap()[&place].offset, Offset(20));
     pair = pair.restart_source(|_, _| ()).await;
 
@@ -161,6 +162,7 @@ async fn a_restart_at_any_step_resumes_and_strands_each_record_once() {
     pair = pair.restart_source(|_, _| ()).await;
     assert_eq!(topic(&pair.fail_back().await, "t")["partitions"][0]["stranded_records"], values.len());
     assert!(pair.source.connect().await.stranded(0).await == stranded);
+    pair.mend();
     assert_eq!(admin(&pair.source).await.group_offsets("ahead").await.unwrap()[&place].offset, Offset(2));
 }
 
