@@ -24,7 +24,7 @@ from suite.servers import Server, Topic, serve_cluster
 
 NODES = 3
 CONNECTIONS = 2 * NODES
-WARM_UP_S = 15.0
+WARM_UP_S = 30.0
 IDLE_S = 10.0
 # Kafka takes minutes to open 30,000 logs.
 WAIT_S_MAX = 900.0
