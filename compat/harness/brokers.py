@@ -61,6 +61,8 @@ class Broker:
         self.settings: dict[str, str] = {}
         # A command that runs the broker's, such as one that enters a namespace. It must end by exec.
         self.wrapper: list[str] = []
+        # Linux shares the processors among sessions. Beside busy cases, a node without one would lose its leases.
+        self.has_session = False
         self.process: subprocess.Popen[bytes] | None = None
         directory.mkdir(parents=True, exist_ok=True)
 
@@ -79,7 +81,9 @@ class Broker:
     def launch(self) -> None:
         command = self.wrapper + self.product.command(self)
         with (self.directory / "output.log").open("ab") as log:
-            self.process = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
+            self.process = subprocess.Popen(
+                command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, start_new_session=self.has_session
+            )
 
     def await_ready(self) -> None:
         def ready() -> bool:
@@ -213,7 +217,7 @@ def cluster(
     brokers = [Broker(product, directory / f"node-{n}", n, listeners or {}) for n in range(nodes)]
     with ExitStack() as running:
         for broker in brokers:
-            broker.peers, broker.settings = brokers, dict(settings)
+            broker.peers, broker.settings, broker.has_session = brokers, dict(settings), nodes > 1
             if racked:
                 broker.settings["broker.rack"] = f"rack-{broker.node_id}"
             running.callback(broker.kill)
