@@ -159,7 +159,7 @@ def test_a_loss_is_permitted_only_in_its_partitions_and_its_time(loss, expected)
 def test_a_commit_is_in_doubt_only_if_its_consumer_was_told_that_those_records_are_gone(read_until, expected):
     error = f"topic-1 was read up to offset {read_until}, but its new leader has lost all from 1"
     events = [
-        Commit("one", "g", 10, 11, "ok", {B: 1}),
+        Commit("one", "g", 9, 10, "ok", {B: 1}),
         Commit("one", "g", 11, 12, "ok", {B: 8}),
         Poll("one", "g", True, 13, [], error),
         GroupOffsets("n1", "g", 14, 15, {B: 1}),

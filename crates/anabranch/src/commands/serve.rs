@@ -71,8 +71,8 @@ enum LogFormat {
 fn log_filter(text: &str) -> Result<Targets, String> {
     // Raft narrates every entry at `info`, and warns of messages that an ordinary election makes stale.
     let quiet = Targets::new().with_default(LevelFilter::INFO).with_target("openraft", LevelFilter::ERROR);
-    // This one reports as an error that Raft has stopped, which it does at every clean stop.
-    let quiet = quiet.with_target("openraft::raft::stream_append", LevelFilter::OFF);
+    // These report as an error that Raft has stopped, which it does at every clean stop.
+    let quiet = quiet.with_target("openraft::raft", LevelFilter::OFF);
     text.split(',').try_fold(quiet, |filter, item| {
         let level = |text: &str| text.parse::<LevelFilter>().map_err(|_| format!("{text:?} is not a level"));
         Ok(match item.trim().split_once('=') {
