@@ -22,6 +22,8 @@ from suite.usage import Process
 WORKLOADS = ["catch-up", "lag", "failover", "slow-disk"]
 CONTENDERS = ["anabranch", "mirrormaker"]
 MIRROR = builds.BENCH / "mirror"
+# A source has a disk of its own. On the copy's, the two would compete.
+SOURCE_DIRECTORY = Path("/dev/shm")
 BACKLOG_BYTES = 2_000_000_000
 LAG_BYTES_PER_S = 50e6
 FAILOVER_PARTITIONS = 1000
@@ -68,7 +70,7 @@ class Comparison:
 
     def run(self, anabranch: Product, contenders: Sequence[str], workloads: Sequence[str]) -> Results:
         results = Results(contenders)
-        with serve(KAFKA, self.directory, {}) as source:
+        with serve(KAFKA, SOURCE_DIRECTORY, {}) as source:
             backlog = Topic(source, self.frames, unique("backlog"), BULK.partitions)
             backlog.create(fsync=False)
             installs.run(*backlog.command("produce", *BULK.arguments(), f"--fill-bytes={BACKLOG_BYTES}"))

@@ -8,9 +8,9 @@ use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use anabranch_protocol::messages::{
-    CreateAclsRequest, CreateTopicsRequest, DeleteTopicsRequest, DescribeRedpandaRolesRequest, EndTxnRequest,
-    FetchRequest, FindCoordinatorRequest, IncrementalAlterConfigsRequest, InitProducerIdRequest, ListOffsetsRequest,
-    MetadataRequest, OffsetCommitRequest, OffsetFetchRequest, ProduceRequest,
+    CreateAclsRequest, CreatePartitionsRequest, CreateTopicsRequest, DeleteTopicsRequest, DescribeRedpandaRolesRequest,
+    EndTxnRequest, FetchRequest, FindCoordinatorRequest, IncrementalAlterConfigsRequest, InitProducerIdRequest,
+    ListOffsetsRequest, MetadataRequest, OffsetCommitRequest, OffsetFetchRequest, ProduceRequest,
 };
 use anabranch_protocol::{Field, Request, decode_response, encode_request};
 use anyhow::{Context, Result, ensure};
@@ -30,6 +30,10 @@ pub trait Spoken: Request {
 
 impl Spoken for ProduceRequest {
     const VERSION: i16 = 12;
+}
+
+impl Spoken for CreatePartitionsRequest {
+    const VERSION: i16 = 3;
 }
 
 impl Spoken for FetchRequest {

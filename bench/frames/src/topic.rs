@@ -5,10 +5,13 @@ use std::path::PathBuf;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
+use anabranch_protocol::messages::create_partitions_request::CreatePartitionsTopic;
 use anabranch_protocol::messages::create_topics_request::{CreatableTopic, CreatableTopicConfig};
 use anabranch_protocol::messages::list_offsets_request::{ListOffsetsPartition, ListOffsetsTopic};
 use anabranch_protocol::messages::metadata_request::MetadataRequestTopic;
-use anabranch_protocol::messages::{CreateTopicsRequest, DeleteTopicsRequest, ListOffsetsRequest, MetadataRequest};
+use anabranch_protocol::messages::{
+    CreatePartitionsRequest, CreateTopicsRequest, DeleteTopicsRequest, ListOffsetsRequest, MetadataRequest,
+};
 use anabranch_protocol::{NodeId, Offset};
 use anyhow::{Context, Result, ensure};
 
@@ -19,6 +22,8 @@ pub const TIMEOUT_MS: i32 = WAIT_MAX.as_millis() as i32;
 pub const OPENING_WAIT_MAX: Duration = Duration::from_secs(900);
 /// Asking is work for the broker, so the pauses grow: each is this part of the time so far.
 const POLL_SHARE: u32 = 32;
+/// Kafka refuses a change of more than 10,000 records, and a topic takes some besides its partitions.
+const PARTITIONS_PER_CHANGE_MAX: i32 = 9_900;
 const LATEST: i64 = -1;
 
 #[derive(clap::Args)]
@@ -53,7 +58,7 @@ impl Topic {
         });
         let topic = CreatableTopic {
             name: self.name.clone(),
-            num_partitions: self.partitions,
+            num_partitions: self.partitions.min(PARTITIONS_PER_CHANGE_MAX),
             replication_factor: self.copies,
             configs: configs.collect::<Result<_>>()?,
             ..Default::default()
@@ -65,6 +70,14 @@ impl Topic {
         })?;
         let topic = only(response.topics)?;
         ensure!(!topic.error_code.is_error(), "CreateTopics: {} {:?}", topic.error_code, topic.error_message);
+        let mut count = PARTITIONS_PER_CHANGE_MAX;
+        while count < self.partitions {
+            count = self.partitions.min(count + PARTITIONS_PER_CHANGE_MAX);
+            let topics = vec![CreatePartitionsTopic { name: self.name.clone(), count, assignments: None }];
+            let request = CreatePartitionsRequest { topics, timeout_ms: TIMEOUT_MS, validate_only: false };
+            let grown = only(self.connect()?.call(&request)?.results)?;
+            ensure!(!grown.error_code.is_error(), "CreatePartitions: {} {:?}", grown.error_code, grown.error_message);
+        }
 
         // Kafka answers before it has opened the logs.
         self.await_served().map(drop)
