@@ -27,7 +27,10 @@ def check_that_some_ran(output):
     assert re.search(r"^test result: ok\. [1-9]\d* passed; 0 failed; 0 ignored", output, re.MULTILINE), output
 
 
-def test_on_one_node(client_tests, address):
+@pytest.mark.one_node
+def test_on_one_node(client_tests, address, nodes, start_broker):
+    # These tests expect one broker, and reach it through a proxy of their own.
+    address = address if nodes == 1 else start_broker().address
     check_that_some_ran(output_of([client_tests], environment={"ANABRANCH_TEST_BROKERS": address}, run_s_max=590))
 
 
