@@ -34,8 +34,10 @@ def test_on_one_node(client_tests, address, nodes, start_broker):
     check_that_some_ran(output_of([client_tests], environment={"ANABRANCH_TEST_BROKERS": address}, run_s_max=590))
 
 
-def test_with_tls_sasl_and_acls(outside_tests, product, tmp_path, nodes):
-    with secured_broker(product, tmp_path, nodes=nodes):
+@pytest.mark.one_node
+def test_with_tls_sasl_and_acls(outside_tests, product, tmp_path):
+    # These tests read back what they wrote from the one broker that they know.
+    with secured_broker(product, tmp_path):
         command = [outside_tests, "--skip=failover::", "--test-threads=4"]
         check_that_some_ran(output_of(command, environment={"ANABRANCH_TEST_SECURED": str(tmp_path)}))
 
