@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 
 use anabranch_log::Usage;
 use anabranch_protocol::Offset;
@@ -18,7 +19,7 @@ use crate::blocking;
 use crate::cluster::Bounds;
 use crate::groups::{GroupState, GroupSummary};
 use crate::metadata::{Image, Topic};
-use crate::metrics::{ApiMetrics, Metrics, Traffic};
+use crate::metrics::{Metrics, Tally, Traffic};
 use crate::node::Node;
 use crate::replication::Control;
 
@@ -88,15 +89,15 @@ impl Page<'_> {
         self.single("requests_malformed", "Requests that could not be read.", &metrics.malformed_requests)?;
 
         let apis = || metrics.apis.iter().map(|(api, metrics)| ([("api", api.name)], metrics));
-        let each = |pick: fn(&ApiMetrics) -> u64| apis().map(move |(api, it)| (api, ConstCounter::new(pick(it))));
-        self.family("requests", "Requests answered.", each(|api| api.requests.get()))?;
-        self.family("request_errors", "Responses with any error code.", each(|api| api.errors.get()))?;
-        self.family("request_bytes", "Bytes of requests.", each(|api| api.request_bytes.get()))?;
-        self.family("response_bytes", "Bytes of responses.", each(|api| api.response_bytes.get()))?;
-        self.family("requests_throttled", "Requests that left a delay.", each(|api| api.throttled.get()))?;
-        let delays = apis().map(|(api, it)| (api, ConstCounter::new(it.throttled_ms.get() as f64 / 1000.0)));
+        let each = |pick: fn(&Tally) -> &AtomicU64| apis().map(move |(api, it)| (api, ConstCounter::new(it.sum(pick))));
+        self.family("requests", "Requests answered.", each(|it| &it.requests))?;
+        self.family("request_errors", "Responses with any error code.", each(|it| &it.errors))?;
+        self.family("request_bytes", "Bytes of requests.", each(|it| &it.request_bytes))?;
+        self.family("response_bytes", "Bytes of responses.", each(|it| &it.response_bytes))?;
+        self.family("requests_throttled", "Requests that left a delay.", each(|it| &it.throttled))?;
+        let delays = apis().map(|(api, it)| (api, ConstCounter::new(it.sum(|it| &it.throttled_ms) as f64 / 1000.0)));
         self.family("throttle_seconds", "The sum of those delays.", delays)?;
-        let used = apis().filter(|(_, api)| api.requests.get() > 0).map(|(api, it)| (api, it.latency_seconds.clone()));
+        let used = apis().filter(|(_, api)| api.sum(|it| &it.requests) > 0).map(|(api, it)| (api, it.latencies()));
         self.family("request_duration_seconds", "From a request's last byte until its response is ready.", used)
     }
 

@@ -1,7 +1,7 @@
 //! Fetch sessions (KIP-227): the broker remembers what a consumer wants and what it was told, so both send only changes.
 //!
 //! **Invariant:** the lock that all sessions share is held for no work on their partitions, and no session is locked
-//! under it.
+//! under it. A fetch in a session that neither grows nor shrinks only reads under it.
 //!
 //! This module knows nothing of the log or the clock.
 
@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 
 use anabranch_protocol::ErrorCode;
 use foldhash::{HashMap, HashSet};
-use parking_lot::Mutex;
+use parking_lot::{Mutex, RwLock};
 
 use super::{TopicRef, Wanted};
 use crate::lane::Watermarks;
@@ -51,7 +51,7 @@ struct Session {
 }
 
 pub(crate) struct Sessions {
-    table: Mutex<Table>,
+    table: RwLock<Table>,
 }
 
 struct Table {
@@ -62,13 +62,13 @@ struct Table {
 
 struct Slot {
     session: Arc<Mutex<Session>>,
-    last_used: Instant,
+    last_used: Mutex<Instant>,
     partition_count: usize,
 }
 
 impl Sessions {
     pub(super) fn new(slots_max: usize) -> Self {
-        Self { table: Mutex::new(Table { slots: HashMap::default(), slots_max, partition_count: 0 }) }
+        Self { table: RwLock::new(Table { slots: HashMap::default(), slots_max, partition_count: 0 }) }
     }
 
     pub(crate) fn begin(&self, request: SessionRequest, now: Instant) -> Result<Turn, ErrorCode> {
@@ -76,7 +76,7 @@ impl Sessions {
             return Ok(self.begin_anew(request, now));
         }
         let SessionRequest { id, epoch, names_by_id, wanted, forgotten } = request;
-        let shared = self.table.lock().touch(id, now).ok_or(ErrorCode::FETCH_SESSION_ID_NOT_FOUND)?;
+        let shared = self.table.read().touch(id, now).ok_or(ErrorCode::FETCH_SESSION_ID_NOT_FOUND)?;
         let mut session = shared.lock();
         if session.next_epoch != epoch {
             return Err(ErrorCode::INVALID_FETCH_SESSION_EPOCH);
@@ -89,10 +89,10 @@ impl Sessions {
         session.next_epoch = epoch.checked_add(1).unwrap_or(1);
         let wanted = session.wanted.clone();
         if wanted.is_empty() {
-            self.table.lock().remove(id);
+            self.table.write().remove(id);
             return Ok(Turn::without_session(wanted));
         }
-        if wanted.len() != count_before && !self.table.lock().resize(id, wanted.len()) {
+        if wanted.len() != count_before && !self.table.write().resize(id, wanted.len()) {
             return Err(ErrorCode::FETCH_SESSION_ID_NOT_FOUND);
         }
         drop(session);
@@ -102,7 +102,7 @@ impl Sessions {
     fn begin_anew(&self, request: SessionRequest, now: Instant) -> Turn {
         let SessionRequest { id, epoch, names_by_id, wanted, .. } = request;
         if id != NO_SESSION {
-            self.table.lock().remove(id);
+            self.table.write().remove(id);
         }
         let mut session = Session { next_epoch: 1, names_by_id, wanted: Arc::default(), told: vec![] };
         session.update(wanted, Vec::new());
@@ -111,8 +111,8 @@ impl Sessions {
             return Turn::without_session(wanted);
         }
         let session = Arc::new(Mutex::new(session));
-        let slot = Slot { session: session.clone(), last_used: now, partition_count: wanted.len() };
-        let id = self.table.lock().insert(slot, now);
+        let slot = Slot { session: session.clone(), last_used: Mutex::new(now), partition_count: wanted.len() };
+        let id = self.table.write().insert(slot, now);
         Turn { id, wanted, session: (id != NO_SESSION).then_some(session) }
     }
 }
@@ -144,17 +144,17 @@ impl Turn {
 }
 
 impl Table {
-    fn touch(&mut self, id: i32, now: Instant) -> Option<Arc<Mutex<Session>>> {
-        let slot = self.slots.get_mut(&id)?;
-        slot.last_used = now;
+    fn touch(&self, id: i32, now: Instant) -> Option<Arc<Mutex<Session>>> {
+        let slot = self.slots.get(&id)?;
+        *slot.last_used.lock() = now;
         Some(slot.session.clone())
     }
 
     fn insert(&mut self, slot: Slot, now: Instant) -> i32 {
         while self.slots.len() >= self.slots_max || self.partition_count + slot.partition_count > PARTITIONS_MAX {
-            let stalest = self.slots.iter().min_by_key(|(_, slot)| slot.last_used);
-            match stalest.filter(|(_, slot)| now >= slot.last_used + IDLE_BEFORE_EVICTION) {
-                Some((&id, _)) => self.remove(id),
+            let stalest = self.slots.iter_mut().map(|(&id, slot)| (*slot.last_used.get_mut(), id)).min();
+            match stalest.filter(|&(last_used, _)| now >= last_used + IDLE_BEFORE_EVICTION) {
+                Some((_, id)) => self.remove(id),
                 None => return NO_SESSION,
             }
         }
@@ -234,13 +234,13 @@ mod tests {
         let later = start + IDLE_BEFORE_EVICTION;
         assert_ne!(sessions.begin(request(0, 0, 0..3), later).unwrap().id, NO_SESSION);
         assert_eq!(sessions.begin(request(first, 1, 0..0), later).err(), Some(ErrorCode::FETCH_SESSION_ID_NOT_FOUND));
-        assert_eq!(sessions.table.lock().partition_count, 3);
+        assert_eq!(sessions.table.write().partition_count, 3);
     }
 
     #[test]
     fn a_session_counts_for_the_partitions_that_it_has_and_ends_past_the_limit() {
         let (sessions, now) = (Sessions::new(1), Instant::now());
-        let count = || sessions.table.lock().partition_count;
+        let count = || sessions.table.write().partition_count;
         let id = sessions.begin(request(0, 0, 0..2), now).unwrap().id;
         sessions.begin(request(id, 1, 1..5), now).unwrap();
         assert_eq!(count(), 5);
@@ -249,7 +249,7 @@ mod tests {
         assert_eq!(count(), 4);
 
         // As if other sessions had all the rest.
-        sessions.table.lock().partition_count = PARTITIONS_MAX;
+        sessions.table.write().partition_count = PARTITIONS_MAX;
         assert_eq!(sessions.begin(request(id, 3, 5..6), now).err(), Some(ErrorCode::FETCH_SESSION_ID_NOT_FOUND));
         assert_eq!(count(), PARTITIONS_MAX - 4);
     }

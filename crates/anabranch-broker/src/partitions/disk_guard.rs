@@ -1,6 +1,7 @@
 //! Refuses producers' records before the disk is full, because freeing space takes writes too.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
@@ -16,18 +17,18 @@ const RESERVE_DIVISOR: u64 = 8;
 
 pub(super) struct DiskGuard {
     data_dir: Arc<DataDir>,
-    room: Mutex<Room>,
-}
-
-struct Room {
-    bytes: u64,
-    measured: Instant,
-    refusing: bool,
+    began: Instant,
+    /// What the last measurement still allows, and for how long after `began`. Most requests need only these.
+    room_bytes: AtomicU64,
+    trusted_until_micros: AtomicU64,
+    /// Held while it measures.
+    is_refusing: Mutex<bool>,
 }
 
 impl DiskGuard {
     pub(super) fn new(data_dir: Arc<DataDir>) -> Self {
-        Self { data_dir, room: Mutex::new(Room { bytes: 0, measured: Instant::now(), refusing: false }) }
+        let (room_bytes, trusted_until_micros, is_refusing) = Default::default();
+        Self { data_dir, began: Instant::now(), room_bytes, trusted_until_micros, is_refusing }
     }
 
     /// `queued_bytes` gives what is admitted but not yet on disk, or `None` if a log has already run out of space.
@@ -37,24 +38,32 @@ impl DiskGuard {
         reserve: Option<u64>,
         queued_bytes: impl FnOnce() -> Option<u64>,
     ) -> bool {
-        let (bytes, mut room) = (bytes as u64, self.room.lock());
-        if room.bytes >= bytes && room.measured.elapsed() < TRUSTED_FOR {
-            room.bytes -= bytes;
+        let bytes = bytes as u64;
+        if self.takes_from_room(bytes) {
+            return true;
+        }
+        let mut is_refusing = self.is_refusing.lock();
+        if self.takes_from_room(bytes) {
             return true;
         }
         let (space, reserve) = self.measure(reserve);
         let left =
             queued_bytes().and_then(|queued| space.free_bytes.checked_sub(reserve.saturating_add(queued + bytes)));
-        match (room.refusing, left) {
+        match (std::mem::replace(&mut *is_refusing, left.is_none()), left) {
             (false, None) => {
                 tracing::error!(space.free_bytes, reserve, "the disk is full: refusing producers' records")
             }
             (true, Some(_)) => tracing::info!(space.free_bytes, "the disk has room again: taking producers' records"),
             _ => {}
         }
-        let bytes = left.unwrap_or(0).min(TRUSTED_BYTES_MAX);
-        *room = Room { bytes, measured: Instant::now(), refusing: left.is_none() };
+        self.room_bytes.store(left.unwrap_or(0).min(TRUSTED_BYTES_MAX), Relaxed);
+        self.trusted_until_micros.store((self.began.elapsed() + TRUSTED_FOR).as_micros() as u64, Relaxed);
         left.is_some()
+    }
+
+    fn takes_from_room(&self, bytes: u64) -> bool {
+        (self.began.elapsed().as_micros() as u64) < self.trusted_until_micros.load(Relaxed)
+            && self.room_bytes.fetch_update(Relaxed, Relaxed, |room| room.checked_sub(bytes)).is_ok()
     }
 
     /// What compaction and the audit log may fill: half of the reserve, which leaves the rest for freeing space.
