@@ -23,6 +23,8 @@ pub(crate) const SHORTAGE_RETRY_DELAY: Duration = Duration::from_millis(100);
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) enum Name {
     Data(FileId),
+    /// A segment until its first sync. Nothing in it was promised to anyone.
+    Draft(FileId),
     Index(u64),
     State(u64),
     Manifest,
@@ -37,6 +39,7 @@ impl Name {
         let number = number.parse().ok()?;
         let name = match kind {
             "segment" => Self::Data(FileId(number)),
+            "segment.draft" => Self::Draft(FileId(number)),
             "pack" => Self::Data(FileId::pack(number)),
             "index" => Self::Index(number),
             "state" => Self::State(number),
@@ -51,6 +54,7 @@ impl fmt::Display for Name {
         match self {
             Self::Data(file) if file.is_pack() => write!(f, "{:012}.pack", file.number()),
             Self::Data(file) => write!(f, "{:012}.segment", file.number()),
+            Self::Draft(file) => write!(f, "{:012}.segment.draft", file.number()),
             Self::Index(number) => write!(f, "{number:012}.index"),
             Self::State(number) => write!(f, "{number:012}.state"),
             Self::Manifest => f.write_str("manifest"),
@@ -188,7 +192,15 @@ impl Directory {
     /// A handle of the caller's own.
     pub(crate) fn open_file(&self, name: Name) -> Result<OpenFile, ReadError> {
         let path = self.path_of(name);
-        let file = self.disk.open(&name.to_string()).map_err(|source| ReadError::io(&path, source))?;
+        let open = |name: Name| self.disk.open(&name.to_string());
+        let file = open(name).or_else(|error| match name {
+            // It may be a draft yet, and may cease to be one meanwhile.
+            Name::Data(file) if error.kind() == io::ErrorKind::NotFound && !file.is_pack() => {
+                open(Name::Draft(file)).or_else(|_| open(name))
+            }
+            _ => Err(error),
+        });
+        let file = file.map_err(|source| ReadError::io(&path, source))?;
         if self.disowned.load(SeqCst) {
             return Err(ReadError::io(&path, io::Error::other("the log was set aside")));
         }
@@ -266,6 +278,22 @@ impl Directory {
     /// Makes an empty file, in place of what a failed attempt may have left.
     pub(crate) fn create(&self, name: Name) -> Result<OpenFile, WriteError> {
         self.create_named(&name.to_string())
+    }
+
+    /// Makes the draft of a segment. Its handle has the path that the segment will have.
+    pub(crate) fn create_draft(&self, file: FileId) -> Result<OpenFile, WriteError> {
+        Ok(OpenFile { path: self.path_of(Name::Data(file)), ..self.create(Name::Draft(file))? })
+    }
+
+    /// Gives a draft that is synced its name as a segment, durably.
+    pub(crate) fn name_draft(&self, file: FileId) -> Result<(), WriteError> {
+        let (draft, name) = (Name::Draft(file), Name::Data(file));
+        let rename = || {
+            let renamed = self.disk.rename(&draft.to_string(), &name.to_string());
+            renamed.map_err(|source| WriteError::io(&self.path_of(draft), source))
+        };
+        let renamed = rename().or_else(|error| if self.make_room(&error) { rename() } else { Err(error) });
+        renamed.map_err(|error| self.fail(error)).and_then(|()| self.sync_names())
     }
 
     fn create_named(&self, name: &str) -> Result<OpenFile, WriteError> {

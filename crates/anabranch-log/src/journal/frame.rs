@@ -42,6 +42,10 @@ impl SegmentHeader {
         envelope::seal(SEGMENT_MAGIC, &body)
     }
 
+    pub(super) fn follows(&self, file: FileId) -> bool {
+        self.file.0 == file.0 + 1
+    }
+
     /// Reads the header of what should be segment `id`.
     pub(super) fn read(file: &OpenFile, id: FileId) -> Result<Self, OpenError> {
         let sealed = file.read_bytes(0, SEGMENT_HEADER_BYTES as usize)?;

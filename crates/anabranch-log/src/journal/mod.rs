@@ -64,7 +64,7 @@ struct State {
     /// One past the last entry that a checkpoint, durable or not, covers.
     checkpoint_end: u64,
     written: Layout,
-    unsynced_files: Vec<Arc<OpenFile>>,
+    unsynced_files: Vec<Unsynced>,
     synced: Place,
     waiting_for_space: bool,
     /// Whether another replica's checkpoint is being installed, which leaves no place for an entry until it is done.
@@ -72,6 +72,12 @@ struct State {
     closed: bool,
     written_bytes: u64,
     syncs: u64,
+}
+
+struct Unsynced {
+    file: Arc<OpenFile>,
+    /// Its number, if it has never been synced.
+    draft: Option<FileId>,
 }
 
 fn frame_len(payload: &[bytes::Bytes]) -> usize {
@@ -353,7 +359,10 @@ impl Journal {
             let mut state = self.state.lock();
             (state.written.end(), std::mem::take(&mut state.unsynced_files))
         };
-        files.iter().try_for_each(|file| self.directory.sync(file))?;
+        for Unsynced { file, draft } in &files {
+            self.directory.sync(file)?;
+            draft.map_or(Ok(()), |draft| self.directory.name_draft(draft))?;
+        }
         let mut state = self.state.lock();
         state.synced = end;
         state.syncs += files.len() as u64;

@@ -12,14 +12,14 @@ const COPY_BYTES: u64 = 1 << 20;
 
 /// Extends the manifest's `layout` to the journal's true end, and makes all of that durable.
 pub(crate) fn recover(directory: &Directory, names: &[Name], mut layout: Layout) -> Result<Layout, OpenError> {
-    let (headers, stillborn) = read_headers(directory, names, &layout)?;
+    let headers = read_headers(directory, names, &layout)?;
     let mut synced = layout.end();
 
     // Follow the frames for as long as each segment ends where the next one says that it does.
     let mut followed = 0;
     while let Some(header) = headers.get(followed) {
         if layout.end().file < header.file {
-            if layout.end().position != header.previous_len {
+            if !header.follows(layout.end().file) || layout.end().position != header.previous_len {
                 break;
             }
             if layout.ids.next_index().is_some_and(|next| !(layout.ids.start()..=next).contains(&header.first_index)) {
@@ -29,7 +29,7 @@ pub(crate) fn recover(directory: &Directory, names: &[Name], mut layout: Layout)
             layout.begin_segment(header);
         }
         followed += 1;
-        let len = headers.get(followed).map(|next| next.previous_len);
+        let len = headers.get(followed).filter(|next| next.follows(header.file)).map(|next| next.previous_len);
         synced = synced.max(header.synced).max(follow_frames(directory, header, len, &mut layout)?);
     }
     let (kept, beyond) = headers.split_at(followed);
@@ -39,6 +39,10 @@ pub(crate) fn recover(directory: &Directory, names: &[Name], mut layout: Layout)
         let from = if header.file == end.file { end.position } else { SEGMENT_HEADER_BYTES };
         let tail = examine_tail(directory, header, from)?;
         (synced, is_torn) = (synced.max(tail.synced), is_torn || tail.has_writes);
+    }
+    if synced.file > end.file && !names.contains(&Name::Data(FileId(end.file.0 + 1))) {
+        let missing = directory.path_of(Name::Data(FileId(end.file.0 + 1)));
+        return Err(ReadError::damaged(&missing, "it was synced, and is now missing").into());
     }
     if synced > end {
         let detail = format!("the entry at byte {} was synced, and is now unreadable", end.position);
@@ -51,20 +55,24 @@ pub(crate) fn recover(directory: &Directory, names: &[Name], mut layout: Layout)
     }
 
     // Newest first and one at a time, so that a crash here leaves no gap in the numbers.
-    for file in stillborn.into_iter().chain(beyond.iter().rev().map(|header| header.file)) {
-        directory.delete(Name::Data(file))?;
+    for &name in names.iter().rev().filter(|name| segment_of(name).is_some_and(|file| file > end.file)) {
+        directory.delete(name)?;
         directory.sync_names()?;
     }
     for segment in layout.segments.iter().filter(|segment| segment.file() >= synced.file) {
         let file = directory.open_file(Name::Data(segment.file()))?;
         let from = if segment.file() == synced.file { synced.position } else { 0 };
         let has_spare_bytes = file.size()? > u64::from(segment.len + FRAME_HEADER_BYTES);
-        if from == segment.len && !has_spare_bytes {
+        let is_draft = names.contains(&Name::Draft(segment.file()));
+        if from == segment.len && !has_spare_bytes && !is_draft {
             continue;
         }
         write_again(&file, from.into(), segment.len.into())?;
         file.truncate(segment.len.into())?;
         directory.sync(&file)?;
+        if is_draft {
+            directory.name_draft(segment.file())?;
+        }
         if segment.file() == end.file {
             unless_disk_full(
                 file.write_at(&FrameHeader::mark(end).encode(segment.salt, end.position), end.position.into()),
@@ -74,38 +82,27 @@ pub(crate) fn recover(directory: &Directory, names: &[Name], mut layout: Layout)
     Ok(layout)
 }
 
-/// The headers from the manifest's last segment on, and a last segment whose creation never finished.
-fn read_headers(
-    directory: &Directory,
-    names: &[Name],
-    layout: &Layout,
-) -> Result<(Vec<SegmentHeader>, Option<FileId>), OpenError> {
+fn segment_of(name: &Name) -> Option<FileId> {
+    if let Name::Data(file) | Name::Draft(file) = *name { Some(file).filter(|it| !it.is_pack()) } else { None }
+}
+
+/// The headers from the manifest's last segment on. Only among the drafts may some be missing or torn.
+fn read_headers(directory: &Directory, names: &[Name], layout: &Layout) -> Result<Vec<SegmentHeader>, OpenError> {
     let known = layout.end().file;
-    let segments = names.iter().filter_map(|name| if let Name::Data(file) = name { Some(*file) } else { None });
-    let newest = segments.filter(|file| !file.is_pack()).fold(known, FileId::max);
+    let named = names.iter().filter(|name| matches!(name, Name::Data(_))).filter_map(segment_of);
+    let newest = named.fold(known, FileId::max);
     let mut headers = Vec::new();
     for id in (known.0.max(1)..=newest.0).map(FileId) {
-        let file = directory.open_file(Name::Data(id))?;
-        match SegmentHeader::read(&file, id) {
+        headers.push(SegmentHeader::read(&directory.open_file(Name::Data(id))?, id)?);
+    }
+    for id in names.iter().filter_map(segment_of).filter(|&id| id > newest) {
+        match SegmentHeader::read(&directory.open_file(Name::Draft(id))?, id) {
             Ok(header) => headers.push(header),
-            Err(OpenError::Damaged { .. } | OpenError::Version { .. })
-                if id == newest && id > known && never_had_frames(&file)? =>
-            {
-                return Ok((headers, Some(id)));
-            }
+            Err(OpenError::Damaged { .. }) => {}
             Err(error) => return Err(error),
         }
     }
-    Ok((headers, None))
-}
-
-/// A segment grows past its header and the room for one frame header only after the header is durable.
-fn never_had_frames(file: &OpenFile) -> Result<bool, ReadError> {
-    match file.size()?.saturating_sub(SEGMENT_HEADER_BYTES.into()) {
-        0 => Ok(true),
-        len if len > FRAME_HEADER_BYTES.into() => Ok(false),
-        len => Ok(file.read_bytes(SEGMENT_HEADER_BYTES.into(), len as usize)?.iter().all(|&byte| byte == 0)),
-    }
+    Ok(headers)
 }
 
 /// Adds the sound entries that follow the end of `layout`, below `len`. Returns how far they say the journal was synced.

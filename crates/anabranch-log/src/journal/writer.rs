@@ -1,6 +1,6 @@
 //! The one thread that writes the journal: all that is queued goes out in one write, under one sync.
 //!
-//! **Invariant:** a segment's header and name are durable before its first frame is written.
+//! **Invariant:** a segment is a draft until it is synced, so the writer begins one without waiting for the disk.
 //! **Invariant:** appends are reported in order, each exactly once.
 
 use std::collections::VecDeque;
@@ -10,13 +10,16 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::frame::{FRAME_HEADER_BYTES, FrameHeader, SEGMENT_HEADER_BYTES, SegmentHeader};
-use super::{Done, Job, Journal, State, frame_len};
+use super::{Done, Job, Journal, State, Unsynced, frame_len};
 use crate::directory::{Name, SHORTAGE_RETRY_DELAY};
 use crate::{FileId, OpenFile, Place, StoredEntry, WriteError};
 
 /// A segment doubles its space within these bounds: an idle log stays small, and a busy one seldom allocates.
 const ALLOCATION_BYTES_MIN: u32 = 64 << 10;
 const ALLOCATION_BYTES_MAX: u32 = 16 << 20;
+
+/// A segment that has ended keeps spare space of up to this fraction of its length, since to free any waits for the disk.
+const SPARE_DIVISOR: u32 = 64;
 
 /// How long the writer waits for an entry to carry the news of a sync, before it writes a mark to carry it.
 const MARK_DELAY: Duration = Duration::from_millis(100);
@@ -134,7 +137,8 @@ impl Writer {
 
     fn begin_segment(&mut self, first_index: u64) -> Result<(), WriteError> {
         let directory = &self.journal.directory;
-        self.active.as_mut().map_or(Ok(()), ActiveSegment::release_spare_space)?;
+        let is_wasteful = |active: &&mut ActiveSegment| active.allocated - active.len > active.len / SPARE_DIVISOR;
+        self.active.as_mut().filter(is_wasteful).map_or(Ok(()), ActiveSegment::release_spare_space)?;
         let (end, synced) = {
             let state = self.journal.state.lock();
             (state.written.end(), state.synced)
@@ -142,15 +146,16 @@ impl Writer {
         // Producers must not be able to guess the salt, and the standard hasher's keys come from the operating system.
         let (id, salt) = (FileId(end.file.0 + 1), RandomState::new().hash_one(end) | 1);
         let header = SegmentHeader { file: id, salt, first_index, previous_len: end.position, synced };
-        let file = Arc::new(directory.create(Name::Data(id))?);
+        let file = Arc::new(directory.create_draft(id)?);
         let allocated = SEGMENT_HEADER_BYTES + FRAME_HEADER_BYTES;
         file.allocate(0, allocated.into())?;
         file.write_at(&header.encode(), 0)?;
-        directory.sync_draft(&file)?;
-        directory.sync_names()?;
 
         directory.share(Name::Data(id), file.clone());
-        self.journal.state.lock().written.begin_segment(&header);
+        let mut state = self.journal.state.lock();
+        state.written.begin_segment(&header);
+        self.leave_unsynced(&mut state, Unsynced { file: file.clone(), draft: Some(id) });
+        drop(state);
         self.active = Some(ActiveSegment { file, salt, len: SEGMENT_HEADER_BYTES, allocated });
         self.marked = synced;
         Ok(())
@@ -184,14 +189,19 @@ impl Writer {
         state.queued_bytes -= bytes;
         state.written_bytes += bytes as u64;
         state.shrink_tail(self.journal.options.tail_bytes_max);
-        if !state.unsynced_files.last().is_some_and(|last| Arc::ptr_eq(last, &active.file)) {
-            state.unsynced_files.push(active.file.clone());
-            let will_sync = self.jobs.iter().any(|job| matches!(job, Job::Report { sync: true, .. }));
-            if !will_sync {
-                self.journal.wake_timer.notify_one();
-            }
+        if !state.unsynced_files.last().is_some_and(|last| Arc::ptr_eq(&last.file, &active.file)) {
+            let file = active.file.clone();
+            self.leave_unsynced(&mut state, Unsynced { file, draft: None });
         }
         Ok(())
+    }
+
+    fn leave_unsynced(&self, state: &mut State, unsynced: Unsynced) {
+        state.unsynced_files.push(unsynced);
+        let will_sync = self.jobs.iter().any(|job| matches!(job, Job::Report { sync: true, .. }));
+        if !will_sync {
+            self.journal.wake_timer.notify_one();
+        }
     }
 
     /// Says on disk how far the journal is synced, so that recovery can tell damage there from a torn write.
