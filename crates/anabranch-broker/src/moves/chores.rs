@@ -10,7 +10,7 @@ use std::time::Duration;
 use anabranch_protocol::NodeId;
 use tokio::time::{Instant, sleep};
 
-use super::{balance, decommission};
+use super::{balance, decommission, stillborn};
 use crate::metadata::{AUDIT_TOPIC, Draft, Image, LaneId, OFFSETS_TOPIC, TRANSACTIONS_TOPIC, Topic};
 use crate::node::Node;
 
@@ -25,6 +25,7 @@ const BALANCING_MOVES_MAX: usize = 1024;
 
 /// What a round goes by besides the metadata.
 struct Circumstances {
+    /// A node that comes back with another directory is among them before the metadata knows of that.
     alive: BTreeSet<NodeId>,
     metadata_voters: BTreeSet<NodeId>,
     overdue_seals: BTreeSet<u64>,
@@ -76,10 +77,12 @@ fn round(draft: &mut Draft, circumstances: &Circumstances) {
     for &lane in needless_lanes(draft).intersection(&circumstances.long_empty) {
         draft.remove_lane(lane);
     }
-    decommission::drain(draft, &circumstances.alive, &circumstances.metadata_voters);
+    stillborn::replace(draft);
+    let alive: BTreeSet<_> = circumstances.alive.iter().copied().filter(|&node| !draft.is_lost(node)).collect();
+    decommission::drain(draft, &alive, &circumstances.metadata_voters);
     match_durability(draft);
     let nodes = draft.open_nodes();
-    if nodes.len() > 1 && nodes.iter().all(|node| circumstances.alive.contains(node)) {
+    if nodes.len() > 1 && nodes.iter().all(|node| alive.contains(node)) {
         copy_internal_topics(draft);
         rebalance(draft, &nodes);
     }
@@ -199,4 +202,29 @@ fn send(draft: &mut Draft, topic: &Arc<Topic>, targets: Vec<(i32, Vec<NodeId>)>,
     let mut topic = Topic::clone(topic);
     draft.send(&mut topic, targets, false);
     draft.set_topic(&topic);
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::config::Settings;
+    use crate::metadata::{Configs, NodeInfo};
+    use crate::raft_id::RaftId;
+    use crate::replication::Term;
+
+    #[test]
+    fn a_lost_node_that_answers_again_gets_no_partition_until_it_has_entered_its_new_directory() {
+        let (mut draft, nodes) = (Draft::blank(Settings::default()), [NodeId(0), NodeId(1)]);
+        let info = |node, directory| NodeInfo { id: RaftId { node, directory }.into(), ..NodeInfo::default() };
+        nodes.into_iter().for_each(|node| draft.set_node(info(node, 1)));
+        draft.note_recovery(Term(9), [info(nodes[1], 1).raft_id()].into_iter());
+        draft.create_topic_on("single", &[vec![nodes[0]], vec![nodes[0]]], Configs::new());
+        let (metadata_voters, overdue_seals, long_empty) = Default::default();
+        let circumstances = Circumstances { alive: nodes.into(), metadata_voters, overdue_seals, long_empty };
+        round(&mut draft, &circumstances);
+        assert!(draft.moves().is_empty());
+        draft.set_node(info(nodes[1], 2));
+        round(&mut draft, &circumstances);
+        assert_eq!(draft.moves().len(), 1);
+    }
 }

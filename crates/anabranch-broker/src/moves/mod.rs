@@ -19,6 +19,7 @@ mod decommission;
 mod mover;
 mod reassign;
 mod source;
+mod stillborn;
 
 use std::convert::Infallible;
 use std::sync::Arc;
@@ -27,6 +28,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 pub(crate) use self::decommission::{decommission, recommission, replicas_on, stop_once_removed};
 pub(crate) use self::reassign::reassign;
+pub(crate) use self::stillborn::is_stillborn;
 use crate::node::Node;
 use crate::rpc::Services;
 

@@ -30,6 +30,7 @@ pub(crate) use self::fence::{keep_fences, raise_stored_fences};
 use self::plan::{LanePlan, Plan, Survey};
 use self::replicas::{Inspect, PartitionName, Restart};
 use crate::metadata::{Draft, Image, LaneId, LaneInfo};
+use crate::moves::is_stillborn;
 use crate::node::Node;
 use crate::replication::{GroupId, Term};
 use crate::rpc::{Call, Services};
@@ -162,10 +163,13 @@ async fn conduct(node: &Node, request: Recover) -> Result<Recovery, String> {
         let fence = &Fence::new(&plan.lost);
         try_join_all(survey.nodes().map(|survivor| fence.raise_on(node, survivor))).await?;
         if must_force_metadata {
-            let forced = node.metadata.force(&foresight, plan.term, |draft| record(draft, &plan)).await;
+            let forced = node.metadata.force(&foresight, plan.term, |draft| record(draft, &image, &plan)).await;
             forced.map_err(|cause| unfinished(node.id, cause))?;
         } else {
-            node.metadata.change(|draft| record(draft, &plan)).await.map_err(|cause| unfinished(node.id, cause))?;
+            node.metadata
+                .change(|draft| record(draft, &image, &plan))
+                .await
+                .map_err(|cause| unfinished(node.id, cause))?;
         }
     }
     let term = (!request.dry_run).then_some(plan.term);
@@ -197,12 +201,19 @@ async fn survey(node: &Node, image: &Image, named: &BTreeSet<NodeId>) -> Survey 
     Survey::new(BTreeMap::from_iter(join_all(answers).await))
 }
 
-fn record(draft: &mut Draft, plan: &Plan) {
+/// `surveyed` is the image for which the plan was made.
+fn record(draft: &mut Draft, surveyed: &Image, plan: &Plan) {
     draft.note_recovery(plan.term, plan.lost.iter().copied());
     for (&id, lane) in &plan.lanes {
         if let Some((replicas, present)) = lane.new_replicas.clone().zip(draft.lanes().get(&id).cloned()) {
             let (joining, leaving, founders) = (replicas[1..].to_vec(), Vec::new(), Vec::new());
             draft.set_lane(id, &LaneInfo { replicas, joining, leaving, founders, ..present });
+        }
+    }
+    // The metadata may have forgotten that such a lane was founded, and it would be replaced with all that it holds.
+    for &id in surveyed.lanes().keys() {
+        if draft.lanes().get(&id).is_some_and(|lane| is_stillborn(draft, lane)) {
+            draft.mark_founded(id);
         }
     }
 }
@@ -258,7 +269,21 @@ fn notes_on_moves(image: &Image, is_affected: impl Fn(LaneId) -> bool) -> Vec<St
 mod tests {
     use super::*;
     use crate::config::Settings;
-    use crate::metadata::{Configs, Topic};
+    use crate::metadata::{Configs, NodeInfo, Topic};
+    use crate::raft_id::RaftId;
+
+    #[test]
+    fn a_lane_that_restarts_is_not_taken_for_one_that_never_began() {
+        let (mut draft, ids) =
+            (Draft::blank(Settings::default()), [0, 1].map(|it| RaftId { node: NodeId(it), directory: 1 }));
+        ids.into_iter().for_each(|id| draft.set_node(NodeInfo { id: id.into(), ..NodeInfo::default() }));
+        draft.create_topic_on("t", &[vec![NodeId(0), NodeId(1)], vec![NodeId(0)]], Configs::new());
+        let (surveyed, lane) =
+            (Image::clone(&draft), LanePlan { from: NodeId(0), is_lost_whole: false, new_replicas: None });
+        let plan = Plan { lost: [ids[1]].into(), term: Term(9), lanes: [(LaneId(0), lane)].into() };
+        record(&mut draft, &surveyed, &plan);
+        assert_eq!(Vec::from_iter(draft.lanes().values().map(LaneInfo::is_founded)), [true, false]);
+    }
 
     #[test]
     fn a_move_is_noted_if_the_lane_that_it_leaves_is_affected() {

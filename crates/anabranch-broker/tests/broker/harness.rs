@@ -96,11 +96,16 @@ impl Connection {
 }
 
 /// Tries `condition` until it holds.
-pub(crate) async fn eventually(what: &str, mut condition: impl AsyncFnMut() -> bool) {
+pub(crate) async fn eventually(what: &str, condition: impl AsyncFnMut() -> bool) {
+    assert!(comes_true(condition).await, "never happened: {what}");
+}
+
+/// The same, for a caller that has more to say if it never does.
+pub(crate) async fn comes_true(mut condition: impl AsyncFnMut() -> bool) -> bool {
     let wait = async {
         while !condition().await {
             sleep(Duration::from_millis(20)).await;
         }
     };
-    assert!(timeout(PATIENCE, wait).await.is_ok(), "never happened: {what}");
+    timeout(PATIENCE, wait).await.is_ok()
 }

@@ -275,6 +275,22 @@ async fn a_move_goes_on_after_each_node_has_been_restarted() {
     assert_eq!(cluster.read("orders", 0).await, written);
 }
 
+#[tokio::test(flavor = "multi_thread")]
+async fn what_is_sent_to_a_node_that_then_comes_back_empty_still_gets_there() {
+    let mut cluster = TestCluster::start(3).await;
+    cluster.make_topic_on("orders", &[0], &[]).await;
+    cluster.write("orders", b"moved").await;
+    cluster.wipe(2).await;
+    // The one founder of the lane for these is the directory that is gone.
+    cluster.reassign("orders", Some(&[2])).await;
+    cluster.make_topic_on("fresh", &[2], &[]).await;
+    cluster.start_all().await;
+    cluster.await_move("orders", &[2]).await;
+    assert_eq!(cluster.read("orders", 0).await, [b"moved"]);
+    cluster.write("fresh", b"placed").await;
+    cluster.await_health().await;
+}
+
 fn keyed(key: &str, value: Option<&[u8]>) -> Bytes {
     let mut builder = BatchBuilder::new();
     builder.push(1000, Some(key.as_bytes()), value, &[]);

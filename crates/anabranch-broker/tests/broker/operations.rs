@@ -8,7 +8,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
 use crate::admin::send_to;
-use crate::harness::eventually;
+use crate::harness::{comes_true, eventually};
 use crate::test_cluster::TestCluster;
 
 const BRISK: (&str, &str) = ("leader.imbalance.check.interval.seconds", "1");
@@ -23,7 +23,8 @@ impl TestCluster {
 
     pub(crate) async fn await_health(&self) {
         for id in (0..self.nodes.len()).filter(|&id| self.nodes[id].broker.is_some()) {
-            eventually("the cluster is healthy", async || self.health(id).await["is_healthy"] == true).await;
+            let is_healthy = comes_true(async || self.health(id).await["is_healthy"] == true).await;
+            assert!(is_healthy, "node {id} never finds the cluster healthy: {:#}", self.health(id).await);
         }
     }
 
