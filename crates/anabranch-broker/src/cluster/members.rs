@@ -2,13 +2,15 @@
 
 use std::collections::BTreeSet;
 use std::convert::Infallible;
+use std::sync::Arc;
 use std::time::Duration;
 
+use anabranch_protocol::NodeId;
 use futures_util::future::join_all;
 use tokio::time::{sleep, timeout};
 
-use super::View;
-use crate::metadata::{Image, LaneId, LaneInfo};
+use super::{View, steering};
+use crate::metadata::{Draft, Image, LaneId, LaneInfo};
 use crate::node::Node;
 use crate::raft_id::RaftId;
 use crate::replication::{Control, Members};
@@ -20,7 +22,7 @@ const CATCH_UP_WAIT_MAX: Duration = Duration::from_secs(5);
 
 /// Tells the RPC where the metadata says that nodes are. Runs for ever.
 pub(crate) async fn follow_addresses(node: &Node) -> Infallible {
-    let (mut images, mut seen) = (node.metadata.watch(), None::<std::sync::Arc<Image>>);
+    let (mut images, mut seen) = (node.metadata.watch(), None::<Arc<Image>>);
     loop {
         let image = images.borrow_and_update().clone();
         let is_news = |(id, info): &(_, _)| seen.as_ref().is_none_or(|seen| seen.nodes().get(*id) != Some(*info));
@@ -62,8 +64,18 @@ async fn tend_metadata(node: &Node) -> bool {
         return true;
     }
     let wanted = metadata_members(&image, &node.cluster.view(), &group.members().voters);
+    let is_done = group.has_members(&wanted);
     // With no voter to hand over to, the present ones stay.
-    !wanted.voters.is_empty() && (group.has_members(&wanted) || (group.step_toward(&wanted).await, false).1)
+    if !is_done && !wanted.voters.is_empty() {
+        step(node, group, &wanted, &[]).await;
+    }
+    is_done
+}
+
+/// `replicas` is the order in which the members should lead.
+async fn step(node: &Node, group: &Control, wanted: &Members, replicas: &[NodeId]) {
+    // What fails is tried again.
+    let _ = group.step_toward(wanted, steering::heir(node, group, replicas)).await;
 }
 
 /// Voters stay voters until they are decommissioned. Free seats go to nodes that are alive, in other racks first.
@@ -100,16 +112,16 @@ async fn tend_lane(node: &Node, id: LaneId, group: &Control) -> bool {
     // An old image could undo what an earlier leader did.
     let is_current = timeout(CATCH_UP_WAIT_MAX, node.metadata.catch_up()).await.is_ok();
     let Some((lane, wanted)) = plan(&node.metadata.image()).filter(|_| is_current) else { return false };
-    // What fails is tried again.
     if !group.has_members(&wanted) {
-        let _ = group.step_toward(&wanted).await;
+        step(node, group, &wanted, &lane.replicas).await;
     } else if group.serving_term().is_some() {
         let settled = LaneInfo { joining: Vec::new(), leaving: Vec::new(), ..lane.clone() };
-        let settle = |draft: &mut crate::metadata::Draft| {
+        let settle = |draft: &mut Draft| {
             if draft.lanes().get(&id) == Some(&lane) && lane != settled {
                 draft.set_lane(id, &settled);
             }
         };
+        // What fails is tried again.
         let _ = node.metadata.change(settle).await;
     }
     false

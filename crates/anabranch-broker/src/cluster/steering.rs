@@ -163,7 +163,13 @@ fn choose(
     ((must_go && (is_stopping || !is_paused)) || is_time).then_some(successor)
 }
 
-/// Of the other voters that are in sync the fittest, and of those the earliest in `replicas`.
+/// Who should lead `group` in place of this node, which is leaving it. `None` while no other voter is fit to.
+pub(super) fn heir(node: &Node, group: &Control, replicas: &[NodeId]) -> Option<RaftId> {
+    let (fitness, heir) = best_successor(node, group, replicas, &node.metadata.image(), &node.cluster.view())?;
+    (fitness < Fitness::Unfit).then_some(heir)
+}
+
+/// The fittest of the other voters that are in sync.
 fn best_successor(
     node: &Node,
     group: &Control,
@@ -173,10 +179,22 @@ fn best_successor(
 ) -> Option<(Fitness, RaftId)> {
     group.serving_term()?;
     let is_other = |id: &RaftId| id.node != node.id && image.raft_id(id.node) == Some(*id);
-    let place = |id: RaftId| replicas.iter().position(|replica| *replica == id.node).unwrap_or(replicas.len());
     let in_sync = group.in_sync();
-    let candidates = in_sync.iter().copied().filter(is_other).map(|id| (Fitness::of(id.node, image, view), id));
-    candidates.min_by_key(|&(fitness, id)| (fitness, place(id)))
+    fittest(in_sync.iter().copied().filter(is_other), replicas, image, view)
+}
+
+/// Of equals it is the earliest in `replicas`.
+fn fittest(
+    candidates: impl Iterator<Item = RaftId>,
+    replicas: &[NodeId],
+    image: &Image,
+    view: &View,
+) -> Option<(Fitness, RaftId)> {
+    // A node that is being decommissioned would only have to hand over again.
+    let at_best = |node| if image.is_draining(node) { Fitness::InMaintenance } else { Fitness::Fit };
+    let place = |id: RaftId| replicas.iter().position(|replica| *replica == id.node).unwrap_or(replicas.len());
+    let judged = candidates.map(|id| (Fitness::of(id.node, image, view).max(at_best(id.node)), id));
+    judged.min_by_key(|&(fitness, id)| (fitness, place(id)))
 }
 
 async fn hand_over(node: &Node, group: &Control, successor: RaftId) -> bool {
@@ -223,8 +241,29 @@ pub(crate) async fn elect_preferred(node: &Node, lane: LaneId, preferred: NodeId
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::cluster::view::{Heard, Report};
+    use crate::config::Settings;
+    use crate::metadata::Draft;
 
     const SECOND: Duration = Duration::from_secs(1);
+
+    #[test]
+    fn a_successor_is_the_first_replica_that_is_not_stopping_in_maintenance_or_being_decommissioned() {
+        let (mut draft, nodes) = (Draft::blank(Settings::default()), [0, 1, 2, 4, 3].map(NodeId));
+        draft.set_maintenance(NodeId(1), true);
+        draft.set_draining(NodeId(2), true);
+        let heard = nodes.map(|node| {
+            let condition = i32::from(if node == NodeId(0) { Condition::Stopping } else { Condition::Ready });
+            (node, Heard { report: Report { condition, ..Report::default() }, at: Some(Instant::now()) })
+        });
+        let view = View::default().next(&BTreeMap::from(heard));
+        let best_of = |count| {
+            let candidates = (0..count).map(|node| RaftId { node: NodeId(node), directory: 1 });
+            fittest(candidates, &nodes, &draft, &view).map(|(fitness, id)| (fitness, id.node.0))
+        };
+        let expected = [(Fitness::Unfit, 0), (Fitness::InMaintenance, 1), (Fitness::Fit, 3), (Fitness::Fit, 4)];
+        assert_eq!([1, 3, 4, 5].map(best_of), expected.map(Some));
+    }
 
     #[test]
     fn a_disk_has_stalled_only_if_it_writes_nothing_while_a_follower_is_ahead() {

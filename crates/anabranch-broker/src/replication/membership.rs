@@ -46,7 +46,8 @@ impl Control {
     }
 
     /// As the leader, takes one step toward `wanted`. It takes none while it waits for a replica to catch up.
-    pub(crate) async fn step_toward(&self, wanted: &Members) -> Result<(), ProposeError> {
+    /// If this replica is not wanted, the last step is to hand over to `successor`, and waits until there is one.
+    pub(crate) async fn step_toward(&self, wanted: &Members, successor: Option<RaftId>) -> Result<(), ProposeError> {
         self.serving_term().ok_or(ProposeError::NotLeader)?;
         let (own, present, in_sync) = (self.0.mesh.id(), self.members(), self.keeping_up());
         let is_joint = self.0.raft.server_metrics().borrow_watched().membership_config.get_joint_config().len() > 1;
@@ -65,8 +66,8 @@ impl Control {
             ChangeMembers::RemoveNodes(unwanted)
         } else {
             let is_replaced = !wanted.voters.contains(&own) && present.voters.is_superset(&wanted.voters);
-            return match wanted.voters.iter().find(|id| is_replaced && in_sync.contains(id)) {
-                Some(&successor) => self.hand_over(successor).await,
+            return match successor.filter(|id| is_replaced && wanted.voters.contains(id)) {
+                Some(successor) => self.hand_over(successor).await,
                 None => Ok(()),
             };
         };
