@@ -1,6 +1,6 @@
 //! Exchanges reports with every other node: at once when there is news, and otherwise a few times a second.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::convert::Infallible;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
@@ -9,10 +9,10 @@ use std::time::Duration;
 use anabranch_protocol::NodeId;
 use futures_util::future::join_all;
 use prost::Message;
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, timeout};
 
 use super::view::{Claim, Condition, Disk, Heard, Report};
-use crate::metadata::Conditions;
+use crate::metadata::{Conditions, Image};
 use crate::node::Node;
 use crate::raft_id::RaftId;
 use crate::replication::Control;
@@ -46,12 +46,12 @@ impl Call for Settle {
 pub(crate) async fn gossip(node: &Node) -> Infallible {
     let mut images = node.metadata.watch();
     loop {
-        let others = |image: &crate::metadata::Image| BTreeSet::from_iter(image.nodes().keys().copied());
-        let nodes = others(&images.borrow_and_update());
+        let nodes_of = |image: &Image| BTreeSet::from_iter(image.nodes().keys().copied());
+        let nodes = nodes_of(&images.borrow_and_update());
         node.cluster.heard.lock().retain(|id, _| nodes.contains(id));
         tokio::select! {
             _ = join_all(nodes.iter().map(|&other| keep_in_touch(node, other))), if !nodes.is_empty() => {}
-            _ = async { images.wait_for(|image| others(image) != nodes).await.map(drop) } => {}
+            _ = async { images.wait_for(|image| nodes_of(image) != nodes).await.map(drop) } => {}
         }
     }
 }
@@ -111,7 +111,7 @@ pub(super) async fn answer_report(node: Arc<Node>, theirs: Report) -> Report {
 }
 
 pub(super) async fn answer_settle(node: Arc<Node>, Settle { version }: Settle) -> Report {
-    let _ = tokio::time::timeout(Settle::WAIT_MAX, node.partitions.reconciled(version)).await;
+    let _ = timeout(Settle::WAIT_MAX, node.partitions.reconciled(version)).await;
     report(&node)
 }
 
@@ -193,7 +193,7 @@ fn note_failure(node: &Node, other: NodeId, since: Instant, error: &RpcError) {
     }
 }
 
-fn publish(node: &Node, heard: &std::collections::BTreeMap<NodeId, Heard>) {
+fn publish(node: &Node, heard: &BTreeMap<NodeId, Heard>) {
     let former = node.cluster.view();
     let view = former.next(heard);
     node.cluster.elections_won.inc_by(view.won_since(&former, node.id) as u64);

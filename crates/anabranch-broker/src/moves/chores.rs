@@ -11,7 +11,7 @@ use anabranch_protocol::NodeId;
 use tokio::time::{Instant, sleep};
 
 use super::{balance, decommission, stillborn};
-use crate::metadata::{AUDIT_TOPIC, Draft, Image, LaneId, OFFSETS_TOPIC, TRANSACTIONS_TOPIC, Topic};
+use crate::metadata::{AUDIT_TOPIC, Draft, Image, LaneId, Move, OFFSETS_TOPIC, TRANSACTIONS_TOPIC, Topic};
 use crate::node::Node;
 
 /// The least time between two rounds.
@@ -101,13 +101,16 @@ fn lift_seals(draft: &mut Draft, overdue: &BTreeSet<u64>) {
     }
 }
 
+/// The lane of each partition of `topic`, and of each of its moves.
+pub(super) fn lanes_of(topic: &Topic) -> impl Iterator<Item = LaneId> {
+    topic.lanes.iter().copied().chain(topic.moves.values().map(Move::to))
+}
+
 /// How many partitions each lane has or is getting. One with none is left out.
 pub(super) fn partitions_by_lane(image: &Image) -> BTreeMap<LaneId, usize> {
     let mut counts = BTreeMap::new();
-    for topic in image.topics() {
-        for lane in topic.lanes.iter().copied().chain(topic.moves.values().map(|it| it.to())) {
-            *counts.entry(lane).or_default() += 1;
-        }
+    for lane in image.topics().flat_map(|topic| lanes_of(topic)) {
+        *counts.entry(lane).or_default() += 1;
     }
     counts
 }

@@ -11,7 +11,7 @@ use anabranch_protocol::{ErrorCode, NodeId};
 use prost::Message;
 use tokio_util::sync::CancellationToken;
 
-use super::chores::partitions_by_lane;
+use super::chores::{lanes_of, partitions_by_lane};
 use crate::decisions::ItemError;
 use crate::metadata::{Draft, Image, LaneId, LaneInfo, Topic};
 use crate::node::Node;
@@ -31,8 +31,8 @@ pub(crate) fn decommission(draft: &mut Draft, node: NodeId) -> Result<(), ItemEr
         return Err(refusal(format!("node {node} is the last of the cluster")));
     }
     for topic in draft.topics() {
-        let lanes = topic.lanes.iter().copied().chain(topic.moves.values().map(|it| it.to()));
-        if let Some(copies) = lanes.map(|lane| draft.replicas(lane).len()).max().filter(|&copies| copies > left) {
+        let copies = lanes_of(topic).map(|lane| draft.replicas(lane).len()).max().unwrap_or(0);
+        if copies > left {
             return Err(refusal(format!(
                 "{:?} has a replication factor of {copies}, and without node {node} there would be only {left} to hold \
                  it: add a node first, or reassign the topic to fewer replicas",

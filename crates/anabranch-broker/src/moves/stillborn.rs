@@ -5,6 +5,7 @@
 
 use std::collections::BTreeMap;
 
+use super::chores::lanes_of;
 use crate::metadata::{Draft, Image, LaneId, LaneInfo, Topic};
 use crate::raft_id::RaftId;
 
@@ -28,8 +29,7 @@ pub(super) fn replace(draft: &mut Draft) {
         draft.remove_lane(id);
     }
     for topic in Vec::from_iter(draft.topics().cloned()) {
-        let mut lanes = topic.lanes.iter().copied().chain(topic.moves.values().map(|it| it.to()));
-        if lanes.any(|lane| stillborn.contains_key(&lane)) {
+        if lanes_of(&topic).any(|lane| stillborn.contains_key(&lane)) {
             rehouse(draft, Topic::clone(&topic), &stillborn);
         }
     }

@@ -19,6 +19,7 @@ use tokio::time::sleep;
 use super::unfinished;
 use crate::blocking;
 use crate::cluster::JoinError;
+use crate::metadata::Image;
 use crate::node::Node;
 use crate::raft_id::{RaftId, StoredId};
 use crate::rpc::{Call, Peers};
@@ -93,7 +94,7 @@ pub(crate) async fn raise_stored_fences(directory: &Path, peers: &Arc<Peers>) ->
 pub(crate) async fn keep_fences(node: &Node) -> JoinError {
     let (directory, peers, mut images) = (node.data_dir.path(), &node.peers, node.metadata.watch());
     loop {
-        let is_news = |image: &Arc<crate::metadata::Image>| image.fenced().any(|id| !peers.is_fenced(id));
+        let is_news = |image: &Arc<Image>| image.fenced().any(|id| !peers.is_fenced(id));
         tokio::select! {
             () = peers.until_fenced(peers.own().id) => return expulsion(directory, peers).await,
             true = async { images.wait_for(is_news).await.is_ok() } => {}

@@ -22,7 +22,6 @@ use crate::stored::StoredTopicId;
 
 /// For a lane to open, be elected and apply its log.
 const RESTART_WAIT_MAX: Duration = Duration::from_secs(15);
-const OPENING_LOOK_INTERVAL: Duration = Duration::from_millis(20);
 
 #[derive(Message)]
 pub(super) struct Inspect {
@@ -167,7 +166,7 @@ async fn force(node: &Node, id: LaneId, term: Term) -> Result<(), String> {
     let lane = loop {
         match node.partitions.lane(id) {
             Some(lane) => break lane,
-            None => tokio::time::sleep(OPENING_LOOK_INTERVAL).await,
+            None => _ = groups.changed().await,
         }
     };
     lane.group().force(term, None).await?;
