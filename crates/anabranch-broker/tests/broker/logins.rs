@@ -1,5 +1,7 @@
 //! SASL with passwords: the first user, what a stranger can get, and what stays secret.
 
+use std::path::Path;
+
 use anabranch_broker::{Broker, Config};
 use anabranch_protocol::messages::alter_user_scram_credentials_request::ScramCredentialDeletion;
 use anabranch_protocol::messages::describe_configs_request::DescribeConfigsResource;
@@ -177,7 +179,13 @@ async fn a_password_is_neither_described_nor_stored() {
 
     let data_dir = described.iter().find(|it| it.name == "log.dirs").unwrap().value.clone().unwrap();
     broker.broker.shutdown().await.unwrap();
-    let is_stored =
-        |text| std::process::Command::new("grep").args(["-rqaF", text, &data_dir]).status().unwrap().success();
-    assert!(is_stored("User:admin") && !is_stored("hunter2"));
+    assert!(is_stored(data_dir.as_ref(), "User:admin") && !is_stored(data_dir.as_ref(), "hunter2"));
+}
+
+/// Not by `grep`: until it is running, a child holds the ports and the locks that other tests have just given up.
+fn is_stored(path: &Path, pattern: &str) -> bool {
+    match path.read_dir() {
+        Ok(mut entries) => entries.any(|entry| is_stored(&entry.unwrap().path(), pattern)),
+        Err(_) => regex::bytes::Regex::new(pattern).unwrap().is_match(&std::fs::read(path).unwrap()),
+    }
 }

@@ -1,6 +1,7 @@
 //! Several brokers in this process, as one cluster.
 
-use std::net::TcpListener;
+use std::cell::RefCell;
+use std::net::{TcpListener, UdpSocket};
 use std::sync::atomic::{AtomicU16, Ordering};
 
 use anabranch_broker::{Broker, Config};
@@ -15,17 +16,23 @@ use tokio::time::timeout;
 use crate::harness::{Connection, PATIENCE, eventually};
 use crate::records::{BY_NAME, batch, fetch, produce, sole, values};
 
-/// An address that is free, and below the ports that the system hands out, so that it stays free across a restart.
+/// An address that stays free until the test ends, also while its node is stopped.
+///
+/// It lies below the ports that the system hands out. The UDP port of the same number is its lock among test processes.
 pub(crate) fn free_address() -> String {
     const PORTS: std::ops::Range<u16> = 10_000..20_000;
     static TAKEN: AtomicU16 = AtomicU16::new(0);
+    thread_local!(static LOCKS: RefCell<Vec<UdpSocket>> = const { RefCell::new(Vec::new()) });
+    // Far from another process's, whose stopped nodes may still be called.
     let first = (std::process::id() % 25) as u16 * 400;
-    loop {
+    let claim = |_| {
         let port = PORTS.start + (first + TAKEN.fetch_add(1, Ordering::Relaxed)) % PORTS.len() as u16;
-        if let Ok(listener) = TcpListener::bind(("127.0.0.1", port)) {
-            return listener.local_addr().unwrap().to_string();
-        }
-    }
+        let lock = UdpSocket::bind(("127.0.0.1", port)).ok()?;
+        let address = TcpListener::bind(("127.0.0.1", port)).ok()?.local_addr().ok()?;
+        LOCKS.with_borrow_mut(|locks| locks.push(lock));
+        Some(address.to_string())
+    };
+    (0..PORTS.len()).find_map(claim).expect("no port is free")
 }
 
 /// A node's id is its position.
