@@ -11,9 +11,14 @@ pub(crate) fn header_only(key: i16, version: i16) -> Vec<u8> {
     [&10_i32.to_be_bytes()[..], &key.to_be_bytes(), &version.to_be_bytes(), &[0, 0, 0, 7, 0xff, 0xff]].concat()
 }
 
-async fn is_served(connection: &mut Connection) -> bool {
-    let sent = connection.stream.write_all(&header_only(ApiKey::API_VERSIONS.0, 0)).await;
+/// Version 0 of `api` must have no body.
+pub(crate) async fn is_answered(connection: &mut Connection, api: ApiKey) -> bool {
+    let sent = connection.stream.write_all(&header_only(api.0, 0)).await;
     sent.is_ok() && connection.read_frame().await.is_some()
+}
+
+async fn is_served(connection: &mut Connection) -> bool {
+    is_answered(connection, ApiKey::API_VERSIONS).await
 }
 
 #[tokio::test]

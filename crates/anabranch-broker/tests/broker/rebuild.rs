@@ -9,9 +9,12 @@ use anabranch_protocol::{Compression, ErrorCode};
 use tempfile::TempDir;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
+use tokio::time::timeout;
 
-use crate::harness::eventually;
+use crate::admin::send_to;
+use crate::harness::{PATIENCE, eventually};
 use crate::records::{BY_NAME, fetch, produce};
+use crate::recovery::order;
 use crate::test_cluster::TestCluster;
 
 const TOPIC: &str = "orders";
@@ -297,13 +300,16 @@ async fn a_replica_that_lost_a_write_does_not_elect_one_that_never_had_it() {
             fs::remove_dir_all(&lane).unwrap();
         }
 
-        // What must not happen has no condition to wait for. The two would elect a leader well within this time.
-        let start = |id: usize| tokio::spawn(anabranch_broker::Broker::start(rig.cluster.nodes[id].config.clone()));
-        let starting = [forgetful, absent].map(|id| (id, start(id)));
-        tokio::time::sleep(std::time::Duration::from_secs(4)).await;
+        let (admin, first) = rig.cluster.begin_start(absent).await;
+        let (_, second) = rig.cluster.begin_start(forgetful).await;
+        // The holder then stands only after a lease, so the two get to vote first.
+        eventually("both have opened the lane, and can elect nobody", async || {
+            send_to(admin, "", &order(&[holder as i32], true)).await.1["partitions"][0]["topic"] == TOPIC
+        })
+        .await;
         rig.cluster.nodes[holder].start().await;
-        for (id, started) in starting {
-            rig.cluster.nodes[id].broker = Some(started.await.unwrap().unwrap());
+        for (id, starting) in [(absent, first), (forgetful, second)] {
+            rig.cluster.nodes[id].broker = Some(timeout(PATIENCE, starting).await.unwrap().unwrap());
         }
         assert_eq!(rig.read_from(forgetful).await, [&b"first record"[..], b"second record"]);
     }

@@ -1,11 +1,14 @@
 //! `cluster recover`, after the loss of a majority.
 
+use std::net::SocketAddr;
+
 use anabranch_broker::Broker;
 use anabranch_protocol::messages::InitProducerIdRequest;
 use anabranch_protocol::messages::create_topics_request::{CreatableReplicaAssignment, CreatableTopic};
 use anabranch_protocol::{ErrorCode, NodeId};
 use serde_json::{Value, json};
 use tokio::net::TcpStream;
+use tokio::task::JoinHandle;
 use tokio::time::timeout;
 
 use crate::admin::{basic, send_to};
@@ -15,7 +18,7 @@ use crate::test_cluster::{TestCluster, free_address};
 
 const ABRUPT: (&str, &str) = ("controlled.shutdown.enable", "false");
 
-fn order(lost: &[i32], dry_run: bool) -> String {
+pub(crate) fn order(lost: &[i32], dry_run: bool) -> String {
     format!("POST /v1/cluster/recover {}", json!({"lost_nodes": lost, "dry_run": dry_run}))
 }
 
@@ -24,6 +27,15 @@ fn loss(topic: &str, node: usize, may_lose_from: i64, is_lost_whole: bool) -> Va
 }
 
 impl TestCluster {
+    /// Starts a node that may never become ready, and gives its admin address once that takes connections.
+    pub(crate) async fn begin_start(&self, id: usize) -> (SocketAddr, JoinHandle<Broker>) {
+        let admin: SocketAddr = free_address().parse().unwrap();
+        let config = self.nodes[id].config.clone().set("admin.addr", admin);
+        let starting = tokio::spawn(async move { Broker::start(config).await.unwrap() });
+        eventually("the admin port is open", async || TcpStream::connect(admin).await.is_ok()).await;
+        (admin, starting)
+    }
+
     async fn refused_recovery(&self, lost: &[i32]) -> String {
         let (status, body) = send_to(self.broker(0).admin_addr(), "", &order(lost, false)).await;
         assert_eq!(status, 409, "{body}");
@@ -65,11 +77,8 @@ async fn a_restarted_survivor_that_was_behind_goes_on_alone_and_the_lost_nodes_s
     cluster.stop(1).await;
     cluster.stop(2).await;
 
-    let admin = free_address();
-    let starting = tokio::spawn(Broker::start(cluster.nodes[0].config.clone().set("admin.addr", &admin)));
-    let admin = admin.parse().unwrap();
-    let is_open =
-        async || TcpStream::connect(admin).await.is_ok() && send_to(admin, "", &order(&[1], true)).await.0 == 409;
+    let (admin, starting) = cluster.begin_start(0).await;
+    let is_open = async || send_to(admin, "", &order(&[1], true)).await.0 == 409;
     eventually("the survivor takes the request", is_open).await;
     assert!(send_to(admin, "", &order(&[1], false)).await.1["message"].to_string().contains("node 2 does not answer"));
     let (status, unready) = send_to(admin, "", "GET /v1/cluster/health_overview").await;
@@ -80,7 +89,7 @@ async fn a_restarted_survivor_that_was_behind_goes_on_alone_and_the_lost_nodes_s
     assert_eq!((status, &done["metadata_from"], &done["fenced"]), (200, &json!(0), &json!([1, 2])), "{done}");
     assert_eq!(done["partitions"], json!([loss("orders", 0, 1, false), loss("single", 0, 0, true)]));
     assert_eq!(foreseen["partitions"][1], done["partitions"][1]);
-    cluster.nodes[0].broker = Some(timeout(PATIENCE, starting).await.unwrap().unwrap().unwrap());
+    cluster.nodes[0].broker = Some(timeout(PATIENCE, starting).await.unwrap().unwrap());
 
     assert!(cluster.epoch("orders").await > epoch && cluster.producer_id(0).await > producer_id);
     assert_eq!(cluster.partitions("undone").await, []);
@@ -143,13 +152,11 @@ async fn a_survivor_that_is_not_ready_still_wants_a_superusers_login() {
     let mut cluster = TestCluster::start_with(2, &secured).await;
     cluster.stop(1).await;
     cluster.stop(0).await;
-    let admin = free_address();
-    let starting = tokio::spawn(Broker::start(cluster.nodes[0].config.clone().set("admin.addr", &admin)));
-    let (admin, request) = (admin.parse().unwrap(), order(&[1], false));
-    let is_guarded = async || TcpStream::connect(admin).await.is_ok() && send_to(admin, "", &request).await.0 == 401;
+    let ((admin, starting), request) = (cluster.begin_start(0).await, order(&[1], false));
+    let is_guarded = async || send_to(admin, "", &request).await.0 == 401;
     eventually("the survivor asks for a login", is_guarded).await;
     assert_eq!(send_to(admin, &basic("root:wrong"), &request).await.0, 401);
     assert_eq!(send_to(admin, &basic("root:secret"), "GET /v1/brokers").await.0, 503);
     assert_eq!(send_to(admin, &basic("root:secret"), &request).await.1["metadata_from"], 0);
-    timeout(PATIENCE, starting).await.unwrap().unwrap().unwrap();
+    timeout(PATIENCE, starting).await.unwrap().unwrap();
 }

@@ -2,6 +2,7 @@
 
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use anabranch_broker::{Broker, Config};
 use anabranch_protocol::messages::*;
@@ -106,8 +107,14 @@ async fn replaced_files_serve_new_connections_and_broken_ones_change_nothing() {
     let mut early = trusting(&old).await.unwrap();
 
     std::fs::write(&file, old.0.serialize_pem() + &new.1.pem()).unwrap();
-    tokio::time::sleep(std::time::Duration::from_millis(1100)).await;
-    assert!(trusting(&old).await.is_some());
+    // A connection has the files read again, at most once a second.
+    let due = Instant::now() + Duration::from_secs(1);
+    eventually("the broken file has been read", async || {
+        let is_due = Instant::now() > due;
+        assert!(trusting(&old).await.is_some());
+        is_due
+    })
+    .await;
 
     std::fs::write(&file, new.pem()).unwrap();
     eventually("the new certificate is served", async || trusting(&new).await.is_some()).await;

@@ -1,12 +1,12 @@
 //! OAUTHBEARER: which signatures count, keys that change, groups, and sessions that end with their token.
 
 use std::sync::Arc;
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
 use anabranch_broker::{Broker, Config};
 use anabranch_protocol::acl::{Operation, PatternType, Permission, ResourceType};
 use anabranch_protocol::messages::*;
-use anabranch_protocol::{ErrorCode, Field};
+use anabranch_protocol::{ApiKey, ErrorCode, Field};
 use axum::http::StatusCode;
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use parking_lot::Mutex;
@@ -16,6 +16,7 @@ use serde_json::{Value, json};
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufStream};
 use tokio::net::TcpListener;
 
+use crate::connections::is_answered;
 use crate::harness::{Connection, TestBroker, eventually};
 use crate::logins::SASL;
 
@@ -173,9 +174,14 @@ async fn a_session_ends_with_its_token() {
     };
     eventually("a token comes in time", log_in).await;
     let (mut connection, lifetime_ms) = brief.unwrap();
-    tokio::time::sleep(Duration::from_millis(lifetime_ms + 1)).await;
-    connection.send(0, ListGroupsRequest::default()).await;
-    assert_eq!(connection.read_frame().await, None);
+    let end = Instant::now() + Duration::from_millis(lifetime_ms + 1);
+    eventually("the session ends", async || {
+        let is_late = Instant::now() > end;
+        let is_served = is_answered(&mut connection, ApiKey::LIST_GROUPS).await;
+        assert!(!(is_late && is_served), "the session has outlasted its token");
+        !is_served
+    })
+    .await;
 }
 
 #[tokio::test]
