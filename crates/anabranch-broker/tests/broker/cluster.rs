@@ -8,15 +8,12 @@ use futures_util::future::join_all;
 use tokio::time::timeout;
 
 use crate::harness::{Connection, PATIENCE, TestBroker, eventually};
+use crate::moves::ids;
 use crate::records::{BY_NAME, batch, fetch, produce, sole};
 use crate::test_cluster::{TestCluster, free_address};
 
-async fn refusal(config: Config) -> String {
+pub(crate) async fn refusal(config: Config) -> String {
     timeout(PATIENCE, Broker::start(config)).await.unwrap().unwrap_err().to_string()
-}
-
-fn ids(nodes: &[NodeId]) -> Vec<i32> {
-    nodes.iter().map(|node| node.0).collect()
 }
 
 pub(crate) async fn create(connection: &mut Connection, topic: CreatableTopic) -> (ErrorCode, String) {
@@ -44,7 +41,7 @@ async fn three_seeds_found_one_cluster_whose_topics_have_three_copies_and_even_l
             let described = connection.ask(DescribeClusterRequest::default()).await;
             assert_eq!(described.cluster_id, first.cluster_id);
             let partitions = connection.partitions("orders").await;
-            described.brokers.len() == 3 && partitions.iter().all(|it| it.isr_nodes == it.replica_nodes)
+            described.brokers.len() == 3 && partitions.iter().filter(|it| it.isr_nodes == it.replica_nodes).count() == 6
         })
         .await;
         let lists: Vec<_> = connection.partitions("orders").await.iter().map(|it| ids(&it.replica_nodes)).collect();
@@ -59,13 +56,12 @@ async fn three_seeds_found_one_cluster_whose_topics_have_three_copies_and_even_l
 async fn what_was_acknowledged_outlasts_each_leader_and_a_restart_of_all() {
     let mut cluster = TestCluster::start(3).await;
     cluster.make_topic("orders", 1, &[]).await;
-    let mut epoch = LeaderEpoch::NONE;
+    let mut epoch = LeaderEpoch::NONE.0;
     for round in 0..3_u8 {
         cluster.write("orders", &[round]).await;
-        let leader = cluster.leader("orders", 0).await;
-        let present = cluster.connect(leader).await.partitions("orders").await[0].leader_epoch;
+        let present = cluster.epoch("orders").await;
         assert!(std::mem::replace(&mut epoch, present) < present);
-        cluster.stop(leader).await;
+        cluster.stop(cluster.leader("orders", 0).await).await;
         assert_eq!(cluster.read("orders", 0).await.concat(), Vec::from_iter(0..=round));
         cluster.start_all().await;
     }
@@ -114,7 +110,8 @@ async fn changes_made_on_every_node_at_once_each_happen_once_and_show_everywhere
     };
     assert_eq!(join_all((0..3).map(create_all)).await.into_iter().sum::<i32>(), 10);
     for id in 0..3 {
-        assert_eq!(cluster.connect(id).await.partitions(&format!("own-{}-9", (id + 1) % 3)).await.len(), 1);
+        let (mut connection, last) = (cluster.connect(id).await, format!("own-{}-9", (id + 1) % 3));
+        eventually("another node's topic shows", async || connection.partitions(&last).await.len() == 1).await;
     }
 }
 

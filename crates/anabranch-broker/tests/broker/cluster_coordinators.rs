@@ -5,7 +5,7 @@ use anabranch_protocol::messages::*;
 use anabranch_protocol::{ErrorCode, Offset, ProducerId};
 use bytes::Bytes;
 
-use crate::harness::{Connection, eventually};
+use crate::harness::{Connection, eventually, first_some};
 use crate::metrics::scrape_of;
 use crate::records::{BY_NAME, batch, fetch, produce, sole};
 use crate::test_cluster::TestCluster;
@@ -18,15 +18,12 @@ const NO_TICKS: (&str, &str) = ("transaction.abort.timed.out.transaction.cleanup
 
 impl TestCluster {
     async fn coordinator(&self, key_type: i8, key: &str) -> usize {
-        let mut found = None;
-        eventually("there is a coordinator", async || {
+        first_some("there is a coordinator", async || {
             let request = FindCoordinatorRequest { key_type, coordinator_keys: vec![key.into()], ..Default::default() };
             let named = self.connect_any().await.ask(request).await.coordinators[0].node_id;
-            found = usize::try_from(named.0).ok().filter(|&id| self.nodes[id].broker.is_some());
-            found.is_some()
+            usize::try_from(named.0).ok().filter(|&id| self.nodes[id].broker.is_some())
         })
-        .await;
-        found.unwrap()
+        .await
     }
 
     async fn to_coordinator(&self, key_type: i8, key: &str) -> Connection {
@@ -50,13 +47,12 @@ impl TestCluster {
 }
 
 /// Tries again as a client does.
-async fn succeed(mut attempt: impl AsyncFnMut() -> ErrorCode) {
-    eventually("the request succeeds", async || {
-        let code = attempt().await;
-        assert!(code == ErrorCode::NONE || code.is_retriable(), "{code}");
-        code == ErrorCode::NONE
-    })
-    .await;
+async fn outcome(mut attempt: impl AsyncFnMut() -> ErrorCode) -> ErrorCode {
+    first_some("the request is answered", async || Some(attempt().await).filter(|code| !code.is_retriable())).await
+}
+
+async fn succeed(attempt: impl AsyncFnMut() -> ErrorCode) {
+    assert_eq!(outcome(attempt).await, ErrorCode::NONE);
 }
 
 /// The producer with the transactional id `x`, in the protocol that has an epoch for each transaction.
@@ -174,7 +170,8 @@ async fn a_transaction_spans_the_nodes_and_outlives_its_coordinator() {
     let mut cluster = started().await;
     let mut producer = Transactor::start(&cluster, 60_000).await;
     for index in 0..PARTITIONS {
-        assert_eq!(producer.try_write(&cluster, index, 11).await, ErrorCode::TRANSACTION_ABORTABLE);
+        let unannounced = outcome(async || producer.try_write(&cluster, index, 11).await).await;
+        assert_eq!(unannounced, ErrorCode::TRANSACTION_ABORTABLE);
     }
     for (round, commits, stops_coordinator) in [(1, true, false), (2, false, false), (3, true, true)] {
         producer.write_everywhere(&cluster).await;
@@ -224,9 +221,6 @@ async fn a_transaction_ends_though_its_topic_is_deleted_and_the_offsets_go_too()
 #[tokio::test]
 async fn a_deposed_coordinator_releases_who_waits_and_answers_nothing_from_memory() {
     let mut cluster = TestCluster::start_with(3, &[("group.initial.rebalance.delay.ms", "3600000")]).await;
-    let coordinator = cluster.coordinator(GROUP, "g").await;
-    let (mut joining, mut asking) = (cluster.connect(coordinator).await, cluster.connect(coordinator).await);
-    eventually("it coordinates", async || fetch_offset(&mut asking, "g").await == Ok(None)).await;
     let protocol = join_group_request::JoinGroupRequestProtocol { name: "range".into(), metadata: Bytes::new() };
     let join = JoinGroupRequest {
         group_id: "g".into(),
@@ -236,8 +230,18 @@ async fn a_deposed_coordinator_releases_who_waits_and_answers_nothing_from_memor
         protocols: vec![protocol],
         ..Default::default()
     };
-    joining.send(3, join).await;
-    eventually("the member waits", async || !asking.ask(ListGroupsRequest::default()).await.groups.is_empty()).await;
+    let (coordinator, mut joining, mut asking) = first_some("a member waits", async || {
+        let coordinator = cluster.coordinator(GROUP, "g").await;
+        let (mut joining, mut asking) = (cluster.connect(coordinator).await, cluster.connect(coordinator).await);
+        joining.send(3, join.clone()).await;
+        let is_listed = async || !asking.ask(ListGroupsRequest::default()).await.groups.is_empty();
+        let waits = tokio::select! {
+            () = eventually("its group is listed", is_listed) => true,
+            _ = joining.read_frame() => false,
+        };
+        waits.then_some((coordinator, joining, asking))
+    })
+    .await;
 
     for other in (0..3).filter(|&id| id != coordinator) {
         cluster.stop(other).await;

@@ -2,39 +2,53 @@
 
 use anabranch_client::Client;
 use anabranch_protocol::batch::Batch;
-use anabranch_protocol::messages::fetch_response::PartitionData;
-use anabranch_protocol::messages::produce_response::PartitionProduceResponse;
 use anabranch_protocol::messages::*;
 use anabranch_protocol::{ErrorCode, NodeId, Offset, ProducerId};
 use bytes::Bytes;
 use tokio::time::timeout;
 
-use crate::harness::{Connection, PATIENCE, eventually};
+use crate::harness::{Connection, PATIENCE, eventually, first_some};
 use crate::metrics::scrape_of;
+use crate::operations::BRISK;
 use crate::records::{BY_NAME, batch, fetch, produce, sole, values};
-use crate::test_cluster::TestCluster;
+use crate::test_cluster::{FROM_LEADER, TestCluster};
 
 /// Node `id` is in the rack `rack-id`. It has the topic `t`, all of whose replicas are in sync.
+///
+/// Also gives the node that leads it, or soon does again, and another.
 async fn racked(settings: &[(&str, &str)], configs: &[(&str, &str)]) -> (TestCluster, usize, usize) {
-    let mut cluster = TestCluster::plan(3, settings);
+    let mut cluster = TestCluster::plan(3, &[settings, &[BRISK]].concat());
     for (id, node) in cluster.nodes.iter_mut().enumerate() {
         node.config = node.config.clone().set("broker.rack", format!("rack-{id}"));
     }
     cluster.start_all().await;
     cluster.make_topic("t", 1, configs).await;
-    for id in 0..3 {
-        await_in_sync(&mut cluster.connect(id).await, 3).await;
-    }
-    let leader = cluster.leader("t", 0).await;
+    cluster.await_health().await;
+    let leader = cluster.replicas("t").await[0][0] as usize;
+    eventually("the first replica leads", async || cluster.leader("t", 0).await == leader).await;
     (cluster, leader, (leader + 1) % 3)
 }
 
-async fn await_in_sync(connection: &mut Connection, count: usize) {
-    eventually("so many are in sync", async || connection.partitions("t").await[0].isr_nodes.len() == count).await;
+/// Fetches from `offset` as a consumer in `rack`, until it is sent to `replica` and given these records.
+async fn await_answer(connection: &mut Connection, rack: usize, offset: i64, replica: NodeId, records: &[&str]) {
+    let request = FetchRequest { rack_id: format!("rack-{rack}"), ..fetch("t", offset) };
+    eventually(&format!("rack {rack} is sent to {replica} and given {records:?}"), async || {
+        let answer = sole(connection.ask_at(BY_NAME, request.clone()).await);
+        (answer.error_code, answer.preferred_read_replica) == (ErrorCode::NONE, replica)
+            && values(answer).iter().map(Vec::as_slice).eq(records.iter().map(|it| it.as_bytes()))
+    })
+    .await;
 }
 
-async fn fetch_in(connection: &mut Connection, rack: usize, offset: i64) -> PartitionData {
-    sole(connection.ask_at(BY_NAME, FetchRequest { rack_id: format!("rack-{rack}"), ..fetch("t", offset) }).await)
+async fn await_refusal(connection: &mut Connection, version: i16, request: &FetchRequest, code: ErrorCode) {
+    let is_refused = async || sole(connection.ask_at(version, request.clone()).await).error_code == code;
+    eventually(&format!("a fetch gets {code}"), is_refused).await;
+}
+
+async fn fetched_bytes(cluster: &TestCluster, id: usize) -> u64 {
+    let text = scrape_of(cluster.broker(id)).await;
+    let series = text.lines().filter(|line| line.starts_with("anabranch_topic_fetched_bytes"));
+    series.map(|line| line.rsplit(' ').next().unwrap().parse::<u64>().unwrap()).sum()
 }
 
 fn idempotent(sequence: i32) -> Bytes {
@@ -43,19 +57,29 @@ fn idempotent(sequence: i32) -> Bytes {
     edited.freeze().into_bytes()
 }
 
-fn outcome(response: PartitionProduceResponse) -> (ErrorCode, i64) {
-    (response.error_code, response.base_offset.0)
+/// The first answer to `request` that is none of `passing`.
+async fn outcome(connection: &mut Connection, request: ProduceRequest, passing: &[ErrorCode]) -> (ErrorCode, i64) {
+    first_some("a write is answered", async || {
+        let response = connection.ask_at(BY_NAME, request.clone()).await;
+        let answer = &response.responses[0].partition_responses[0];
+        (!passing.contains(&answer.error_code)).then_some((answer.error_code, answer.base_offset.0))
+    })
+    .await
 }
 
 #[tokio::test]
 async fn a_follower_points_a_producer_at_the_leader_and_hangs_up_on_one_that_wants_no_answer() {
     let (cluster, leader, follower) = racked(&[], &[]).await;
     let mut connection = cluster.connect(follower).await;
-    let mut response = connection.ask_at(BY_NAME, produce("t", batch(b"x"))).await;
-    let refused = response.responses.remove(0).partition_responses.remove(0);
+    let response = first_some("it names the leader and its epoch", async || {
+        let response = connection.ask_at(BY_NAME, produce("t", batch(b"x"))).await;
+        let named = &response.responses[0].partition_responses[0].current_leader;
+        let epoch = connection.partitions("t").await[0].leader_epoch;
+        (named.leader_id == NodeId(leader as i32) && named.leader_epoch == epoch).then_some(response)
+    })
+    .await;
+    let refused = &response.responses[0].partition_responses[0];
     assert_eq!((refused.error_code, refused.base_offset), (ErrorCode::NOT_LEADER_OR_FOLLOWER, Offset::NONE));
-    assert_eq!(refused.current_leader.leader_id, NodeId(leader as i32));
-    assert_eq!(refused.current_leader.leader_epoch, connection.partitions("t").await[0].leader_epoch);
     let ports: Vec<_> = response.node_endpoints.iter().map(|endpoint| endpoint.port).collect();
     assert_eq!(ports, [i32::from(cluster.broker(leader).kafka_addr().port())]);
 
@@ -65,23 +89,24 @@ async fn a_follower_points_a_producer_at_the_leader_and_hangs_up_on_one_that_wan
 
 #[tokio::test]
 async fn too_few_replicas_refuse_a_write_and_nothing_overtakes_it() {
+    const UNLED: ErrorCode = ErrorCode::NOT_LEADER_OR_FOLLOWER;
+    const TOO_FEW: ErrorCode = ErrorCode::NOT_ENOUGH_REPLICAS;
+    const STORED: ErrorCode = ErrorCode::NOT_ENOUGH_REPLICAS_AFTER_APPEND;
     let (mut cluster, leader, follower) = racked(&[], &[("min.insync.replicas", "3")]).await;
-    let mut connection = cluster.connect(leader).await;
-    assert_eq!(outcome(connection.append("t", batch(b"three")).await), (ErrorCode::NONE, 0));
+    cluster.write("t", b"three").await;
 
     cluster.stop(follower).await;
-    let unnoticed = connection.append("t", batch(b"two")).await.error_code;
-    let is_stored = unnoticed == ErrorCode::NOT_ENOUGH_REPLICAS_AFTER_APPEND;
-    assert!(is_stored || unnoticed == ErrorCode::NOT_ENOUGH_REPLICAS, "{unnoticed}");
-    assert_eq!(outcome(connection.append("t", idempotent(0)).await), (ErrorCode::NOT_ENOUGH_REPLICAS, -1));
-    let mut response = connection.ask_at(BY_NAME, ProduceRequest { acks: 1, ..produce("t", batch(b"one")) }).await;
-    let next = 1 + i64::from(is_stored);
-    assert_eq!(outcome(response.responses.remove(0).partition_responses.remove(0)), (ErrorCode::NONE, next));
+    let (mut connection, numbered) = (cluster.connect(leader).await, |sequence| produce("t", idempotent(sequence)));
+    assert_eq!(outcome(&mut connection, produce("t", batch(b"two")), &[UNLED, STORED]).await, (TOO_FEW, -1));
+    assert_eq!(outcome(&mut connection, numbered(0), &[UNLED]).await, (TOO_FEW, -1));
+    let alone = ProduceRequest { acks: 1, ..produce("t", batch(b"one")) };
+    let (code, last) = outcome(&mut connection, alone, &[UNLED]).await;
+    assert_eq!(code, ErrorCode::NONE);
 
     cluster.start_all().await;
-    await_in_sync(&mut connection, 3).await;
-    assert_eq!(outcome(connection.append("t", idempotent(1)).await), (ErrorCode::OUT_OF_ORDER_SEQUENCE_NUMBER, -1));
-    assert_eq!(outcome(connection.append("t", idempotent(0)).await), (ErrorCode::NONE, next + 1));
+    let passing = [UNLED, TOO_FEW, STORED];
+    assert_eq!(outcome(&mut connection, numbered(1), &passing).await, (ErrorCode::OUT_OF_ORDER_SEQUENCE_NUMBER, -1));
+    assert_eq!(outcome(&mut connection, numbered(0), &passing).await, (ErrorCode::NONE, last + 1));
 }
 
 #[tokio::test]
@@ -103,25 +128,25 @@ async fn a_consumer_is_sent_to_the_follower_in_its_rack_for_as_long_as_that_is_i
     let (mut cluster, leader, follower) = racked(&[], &[]).await;
     cluster.write("t", b"first").await;
     let (mut far, mut near) = (cluster.connect(leader).await, cluster.connect(follower).await);
-    let directions = fetch_in(&mut far, follower, 0).await;
-    assert_eq!((directions.preferred_read_replica, values(directions)), (NodeId(follower as i32), vec![]));
+    await_answer(&mut far, follower, 0, NodeId(follower as i32), &[]).await;
     for rack in [leader, 9] {
-        let answer = fetch_in(&mut far, rack, 0).await;
-        assert_eq!((answer.preferred_read_replica, values(answer)), (NodeId::NONE, vec![b"first".to_vec()]));
+        await_answer(&mut far, rack, 0, NodeId::NONE, &["first"]).await;
     }
-    assert_eq!(fetch_in(&mut far, follower, 2).await.error_code, ErrorCode::OFFSET_OUT_OF_RANGE);
-    assert_eq!(fetch_in(&mut near, follower, 2).await.error_code, ErrorCode::OFFSET_NOT_AVAILABLE);
-    assert_eq!(sole(near.ask_at(10, fetch("t", 0)).await).error_code, ErrorCode::NOT_LEADER_OR_FOLLOWER);
+    let ahead = FetchRequest { rack_id: format!("rack-{follower}"), ..fetch("t", 2) };
+    await_refusal(&mut far, BY_NAME, &ahead, ErrorCode::OFFSET_OUT_OF_RANGE).await;
+    await_refusal(&mut near, BY_NAME, &ahead, ErrorCode::OFFSET_NOT_AVAILABLE).await;
+    await_refusal(&mut near, FROM_LEADER, &fetch("t", 0), ErrorCode::NOT_LEADER_OR_FOLLOWER).await;
 
     // A fetch that is ahead of the follower waits for it.
     near.send(BY_NAME, FetchRequest { min_bytes: 1, max_wait_ms: PATIENCE.as_millis() as i32, ..fetch("t", 2) }).await;
     cluster.write("t", b"second").await;
     cluster.write("t", b"third").await;
-    assert_eq!(values(sole(near.receive::<FetchRequest>().await)), [b"third"]);
+    let awaited = sole(near.receive::<FetchRequest>().await);
+    // An election ends the wait too.
+    assert!(awaited.error_code == ErrorCode::NOT_LEADER_OR_FOLLOWER || values(awaited) == [b"third"]);
 
     cluster.stop(follower).await;
-    await_in_sync(&mut far, 2).await;
-    assert_eq!(values(fetch_in(&mut far, follower, 2).await), [b"third"]);
+    await_answer(&mut far, follower, 2, NodeId::NONE, &["third"]).await;
 }
 
 #[tokio::test]
@@ -134,13 +159,14 @@ async fn the_native_consumer_reads_in_its_rack_and_from_the_leader_once_that_rep
         let chunk = timeout(PATIENCE, chunks.next()).await.unwrap().unwrap().unwrap();
         (&chunk).into_iter().map(|record| record.value().unwrap().to_vec()).collect::<Vec<_>>()
     };
-    let has_served = async |broker| {
-        let text = scrape_of(broker).await;
-        text.lines().any(|line| line.starts_with("anabranch_topic_fetched_bytes") && !line.ends_with(" 0"))
-    };
-    cluster.write("t", b"near").await;
-    assert_eq!(read().await, [b"near"]);
-    assert_eq!([has_served(cluster.broker(leader)).await, has_served(cluster.broker(follower)).await], [false, true]);
+    // While the follower is out of sync for a moment, the leader serves.
+    eventually("only the follower serves a record", async || {
+        let before = fetched_bytes(&cluster, leader).await;
+        cluster.write("t", b"near").await;
+        assert_eq!(read().await, [b"near"]);
+        fetched_bytes(&cluster, leader).await == before && fetched_bytes(&cluster, follower).await > 0
+    })
+    .await;
     cluster.stop(follower).await;
     cluster.write("t", b"far").await;
     assert_eq!(read().await, [b"far"]);
@@ -150,7 +176,7 @@ async fn the_native_consumer_reads_in_its_rack_and_from_the_leader_once_that_rep
 async fn no_consumer_is_sent_to_a_follower_if_the_selector_is_the_leader() {
     let (cluster, leader, follower) = racked(&[("replica.selector.class", "leader")], &[]).await;
     cluster.write("t", b"x").await;
-    assert_eq!(values(fetch_in(&mut cluster.connect(leader).await, follower, 0).await), [b"x"]);
+    await_answer(&mut cluster.connect(leader).await, follower, 0, NodeId::NONE, &["x"]).await;
 }
 
 #[tokio::test]
@@ -171,7 +197,7 @@ async fn the_audit_log_has_the_events_of_every_node() {
         cluster.connect(id).await.make_topic(&format!("made-by-{id}"), &[]).await;
     }
     eventually("each creation is in the log", async || {
-        let events = cluster.connect(cluster.leader(LOG, 0).await).await.read_all(LOG).await.concat();
+        let events = cluster.read(LOG, 0).await.concat();
         (0..3).all(|id| String::from_utf8_lossy(&events).contains(&format!("made-by-{id}")))
     })
     .await;

@@ -205,12 +205,12 @@ async fn a_cluster_fails_back_while_its_leader_goes_and_that_replica_is_cut_when
     await_status(new_admin, "it is copied", |status| topic(status, "t")["partitions"][0]["end_offset"] == shared).await;
     until_done(async || http(new_admin, "POST", &format!("{LINK}/failover"), json!({"all": true})).await).await;
     new.write("t", b"new").await;
-    let leader = old.leader("t", 0).await;
-    let ((values, stranded), mut connection) = (many_values(shared), old.connect(leader).await);
+    let (values, stranded) = many_values(shared);
     for value in &values {
-        connection.write("t", &[value]).await;
+        old.write_batch("t", plain(&[value])).await;
     }
 
+    let leader = old.leader("t", 0).await;
     let old_admin = old.broker((leader + 1) % 3).admin_addr();
     let stop_midway = async {
         eventually("the rescue has begun", async || !old.partitions("t.stranded").await.is_empty()).await;

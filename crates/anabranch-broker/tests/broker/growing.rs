@@ -9,6 +9,7 @@ use anabranch_protocol::Offset;
 use serde_json::{Value, json};
 use tokio::time::timeout;
 
+use crate::cluster::refusal;
 use crate::harness::{PATIENCE, eventually};
 use crate::shadow_rig::http;
 use crate::test_cluster::TestCluster;
@@ -28,10 +29,6 @@ async fn decommission(cluster: &TestCluster, on: usize, id: usize) {
     let finished = (200, json!({"finished": true, "replicas_left": 0}));
     eventually("the node is gone", async || call(cluster, on, "GET", format!("{id}/decommission")).await == finished)
         .await;
-}
-
-async fn refusal(config: Config) -> String {
-    timeout(PATIENCE, Broker::start(config)).await.unwrap().unwrap_err().to_string()
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -112,8 +109,7 @@ async fn the_controller_and_a_dead_node_are_decommissioned_and_stay_out() {
     let mut cluster = TestCluster::start(5).await;
     cluster.make_topic("orders", 5, &[]).await;
     let written = cluster.fill("orders").await;
-    let request = anabranch_protocol::messages::DescribeClusterRequest::default();
-    let controller = cluster.connect(1).await.ask(request).await.controller_id.0 as usize;
+    let controller = cluster.controller(1).await;
     let [dead, other] = [1, 2].map(|step| (controller + step) % 5);
 
     decommission(&cluster, other, controller).await;

@@ -100,12 +100,24 @@ pub(crate) async fn eventually(what: &str, condition: impl AsyncFnMut() -> bool)
     assert!(comes_true(condition).await, "never happened: {what}");
 }
 
-/// The same, for a caller that has more to say if it never does.
+/// Tries `attempt` until it gives something.
+pub(crate) async fn first_some<T>(what: &str, mut attempt: impl AsyncFnMut() -> Option<T>) -> T {
+    let mut found = None;
+    eventually(what, async || {
+        found = attempt().await;
+        found.is_some()
+    })
+    .await;
+    found.unwrap()
+}
+
+/// As [`eventually`], for a caller that has more to say if it never does.
 pub(crate) async fn comes_true(mut condition: impl AsyncFnMut() -> bool) -> bool {
-    let wait = async {
+    // Waits nest, and without the box their futures would grow ever deeper.
+    let wait = Box::pin(async {
         while !condition().await {
             sleep(Duration::from_millis(20)).await;
         }
-    };
+    });
     timeout(PATIENCE, wait).await.is_ok()
 }

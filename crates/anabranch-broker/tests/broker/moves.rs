@@ -121,6 +121,13 @@ async fn trim(connection: &mut Connection, topic: &str, before: i64) {
     assert_eq!(response.topics[0].partitions[0].low_watermark, Offset(before));
 }
 
+/// The batches of `orders` from offset 3 on.
+async fn stored(cluster: &TestCluster) -> Bytes {
+    let answer = cluster.fetch("orders", 3).await;
+    assert_eq!(answer.error_code, ErrorCode::NONE);
+    answer.records.unwrap().into_bytes()
+}
+
 #[tokio::test(flavor = "multi_thread")]
 async fn a_partition_goes_away_and_back_with_its_offsets_epochs_and_producers() {
     let mut cluster = TestCluster::start(3).await;
@@ -129,32 +136,28 @@ async fn a_partition_goes_away_and_back_with_its_offsets_epochs_and_producers() 
     connection.write("orders", &["a", "b"]).await;
     connection.write("orders", &["c", "d"]).await;
     trim(&mut connection, "orders", 3).await;
-    let mut epoch = cluster.partitions("orders").await[0].leader_epoch;
+    let mut epoch = cluster.epoch("orders").await;
     for (sequence, replicas) in (0..).zip([&[1, 2][..], &[0], &[2, 0, 1], &[1, 2]]) {
         let sent = numbered(ProducerId(7), sequence, "once");
-        let offset = connection.append("orders", sent.clone()).await.base_offset;
-        let before = connection.batches("orders", 3).await;
+        let offset = cluster.append("orders", sent.clone()).await.base_offset;
+        let before = stored(&cluster).await;
         cluster.move_to("orders", replicas).await;
 
-        connection = cluster.connect_leader("orders").await;
-        assert_eq!(connection.append("orders", sent).await.base_offset, offset, "a retry was stored again");
-        assert_eq!(connection.batches("orders", 3).await, before);
-        assert_eq!(
-            sole(connection.ask_at(BY_NAME, fetch("orders", 2)).await).error_code,
-            ErrorCode::OFFSET_OUT_OF_RANGE
-        );
-        let present = connection.partitions("orders").await[0].leader_epoch;
+        assert_eq!(cluster.append("orders", sent).await.base_offset, offset, "a retry was stored again");
+        assert_eq!(stored(&cluster).await, before);
+        assert_eq!(cluster.fetch("orders", 2).await.error_code, ErrorCode::OFFSET_OUT_OF_RANGE);
+        let present = cluster.epoch("orders").await;
         assert!(std::mem::replace(&mut epoch, present) < present);
     }
     let refused = cluster.connect(0).await.append("orders", batch(b"late")).await;
     assert_eq!(refused.error_code, ErrorCode::NOT_LEADER_OR_FOLLOWER);
 
-    let before = connection.batches("orders", 3).await;
+    let before = stored(&cluster).await;
     for id in 0..3 {
         cluster.stop(id).await;
     }
     cluster.start_all().await;
-    assert_eq!(cluster.connect_leader("orders").await.batches("orders", 3).await, before);
+    assert_eq!(stored(&cluster).await, before);
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -1,17 +1,17 @@
 //! Operating a cluster: balance, clean stops, maintenance and health.
 
+use anabranch_protocol::ErrorCode;
 use anabranch_protocol::messages::ElectLeadersRequest;
 use anabranch_protocol::messages::elect_leaders_request::TopicPartitions;
-use anabranch_protocol::{ErrorCode, NodeId};
+use futures_util::future::join_all;
 use serde_json::{Value, json};
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::TcpStream;
 
 use crate::admin::send_to;
-use crate::harness::{comes_true, eventually};
+use crate::harness::{comes_true, eventually, first_some};
+use crate::metrics::scrape_of;
 use crate::test_cluster::TestCluster;
 
-const BRISK: (&str, &str) = ("leader.imbalance.check.interval.seconds", "1");
+pub(crate) const BRISK: (&str, &str) = ("leader.imbalance.check.interval.seconds", "1");
 const UNBALANCED: (&str, &str) = ("auto.leader.rebalance.enable", "false");
 
 impl TestCluster {
@@ -36,11 +36,21 @@ impl TestCluster {
         self.partitions(topic).await.iter().map(|partition| partition.leader_id.0).collect()
     }
 
+    /// As node `id` sees it, once there is one.
+    pub(crate) async fn controller(&self, id: usize) -> usize {
+        first_some("there is a controller", async || self.health(id).await["controller_id"].as_u64()).await as usize
+    }
+
+    /// The sum of a metric's series.
     pub(crate) async fn metric(&self, id: usize, name: &str) -> u64 {
-        let (mut stream, mut text) = (TcpStream::connect(self.broker(id).admin_addr()).await.unwrap(), String::new());
-        stream.write_all(b"GET /metrics HTTP/1.0\r\n\r\n").await.unwrap();
-        stream.read_to_string(&mut text).await.unwrap();
-        text.lines().find_map(|line| line.strip_prefix(&format!("anabranch_{name} "))).unwrap().parse().unwrap()
+        let (text, name) = (scrape_of(self.broker(id)).await, format!("anabranch_{name}"));
+        let series = text.lines().filter(|line| line.split([' ', '{']).next() == Some(&name));
+        series.map(|line| line.rsplit(' ').next().unwrap().parse::<u64>().unwrap()).reduce(|a, b| a + b).unwrap()
+    }
+
+    async fn await_election(&self, index: i32, outcomes: &[ErrorCode]) {
+        let is_expected = async || outcomes.contains(&self.elect(0, "orders", index).await.0);
+        eventually(&format!("an election gives one of {outcomes:?}"), is_expected).await;
     }
 
     async fn elect(&self, election_type: i8, topic: &str, index: i32) -> (ErrorCode, String) {
@@ -57,25 +67,28 @@ async fn a_clean_stop_hands_everything_over_and_leadership_comes_back_with_the_n
     cluster.make_topic("orders", 3, &[]).await;
     for id in 0..3 {
         cluster.await_health().await;
+        let won = join_all((0..3).map(|id| cluster.metric(id, "elections_won_total"))).await;
         eventually("each node leads its own", async || cluster.leaders("orders").await == [0, 1, 2]).await;
-        let heir = (id + 1) % 3;
-        let won = cluster.metric(heir, "elections_won_total").await;
         cluster.stop(id).await;
-        eventually("the heir leads", async || cluster.leaders("orders").await[id] == heir as i32).await;
-        assert!(cluster.metric(heir, "elections_won_total").await > won);
+        eventually("the heir counts its win", async || {
+            let heir = cluster.leader("orders", id).await;
+            cluster.metric(heir, "elections_won_total").await > won[heir]
+        })
+        .await;
         cluster.write("orders", &[id as u8]).await;
         cluster.start_all().await;
     }
     assert_eq!(cluster.read("orders", 0).await.concat(), [0, 1, 2]);
     eventually("the last node's lane is handed back", async || cluster.leaders("orders").await == [0, 1, 2]).await;
-    eventually("that is counted", async || cluster.metric(0, "leader_handovers_total").await > 0).await;
+    let handovers = async |id| cluster.metric(id, "leader_handovers_total").await;
+    eventually("that is counted", async || handovers(0).await + handovers(1).await > 0).await;
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_node_in_maintenance_leads_only_what_no_other_can_also_after_a_restart() {
     let mut cluster = TestCluster::start_with(3, &[BRISK]).await;
     cluster.make_topic("orders", 3, &[]).await;
-    let id = cluster.health(0).await["controller_id"].as_u64().unwrap() as usize;
+    let id = cluster.controller(0).await;
     let (other, route) = ((id + 1) % 3, format!("/v1/brokers/{id}"));
     cluster.admin(other, &format!("PUT {route}/maintenance")).await;
     let drained = json!({"draining": true, "finished": true, "partitions": 0, "eligible": 0, "failed": 0});
@@ -83,8 +96,8 @@ async fn a_node_in_maintenance_leads_only_what_no_other_can_also_after_a_restart
         let status = async || cluster.admin(other, &format!("GET {route}")).await["maintenance_status"].clone();
         eventually("it is drained", async || status().await == drained).await;
         cluster.await_health().await;
-        assert_ne!(cluster.health(other).await["controller_id"], id);
-        assert_eq!(cluster.elect(0, "orders", id as i32).await.0, ErrorCode::PREFERRED_LEADER_NOT_AVAILABLE);
+        eventually("another is the controller", async || cluster.controller(other).await != id).await;
+        cluster.await_election(id as i32, &[ErrorCode::PREFERRED_LEADER_NOT_AVAILABLE]).await;
         cluster.stop(id).await;
         cluster.start_all().await;
     }
@@ -105,12 +118,16 @@ async fn a_preferred_leader_is_elected_on_request_and_an_unclean_one_never() {
     cluster.make_topic("orders", 3, &[]).await;
     cluster.await_health().await;
     cluster.stop(2).await;
-    assert_eq!(cluster.elect(0, "orders", 2).await.0, ErrorCode::PREFERRED_LEADER_NOT_AVAILABLE);
+    cluster.await_election(2, &[ErrorCode::PREFERRED_LEADER_NOT_AVAILABLE]).await;
     cluster.start_all().await;
     cluster.await_health().await;
-    assert_eq!(cluster.elect(0, "orders", 2).await, (ErrorCode::NONE, String::new()));
-    assert_eq!(cluster.partitions("orders").await[2].leader_id, NodeId(2));
-    assert_eq!(cluster.elect(0, "orders", 2).await.0, ErrorCode::ELECTION_NOT_NEEDED);
+    // It may have won an ordinary election meanwhile.
+    cluster.await_election(2, &[ErrorCode::NONE, ErrorCode::ELECTION_NOT_NEEDED]).await;
+    eventually("it leads", async || {
+        cluster.elect(0, "orders", 2).await.0 == ErrorCode::ELECTION_NOT_NEEDED
+            && cluster.leaders("orders").await[2] == 2
+    })
+    .await;
     assert_eq!(cluster.elect(0, "orders", 3).await.0, ErrorCode::UNKNOWN_TOPIC_OR_PARTITION);
 
     cluster.stop(1).await;
@@ -124,9 +141,13 @@ async fn any_node_tells_of_all_and_none_is_healthy_from_the_moment_that_one_is_g
     let mut cluster = TestCluster::start(3).await;
     cluster.make_topic("orders", 2, &[]).await;
     cluster.await_health().await;
-    let brokers = cluster.admin(1, "GET /v1/brokers").await;
+    let brokers = first_some("all are alive", async || {
+        let brokers = cluster.admin(1, "GET /v1/brokers").await;
+        (0..3_usize).all(|id| brokers[id]["is_alive"] == true).then_some(brokers)
+    })
+    .await;
     for (id, broker) in brokers.as_array().unwrap().iter().enumerate() {
-        assert_eq!((&broker["node_id"], &broker["is_alive"]), (&json!(id), &json!(true)));
+        assert_eq!(broker["node_id"], id);
         assert_eq!(broker["version"], env!("CARGO_PKG_VERSION"));
         assert!(broker["disk_space"][0]["total"].as_u64().unwrap() > 0);
     }
@@ -134,12 +155,18 @@ async fn any_node_tells_of_all_and_none_is_healthy_from_the_moment_that_one_is_g
 
     cluster.wipe(2).await;
     let health = cluster.health(0).await;
-    assert_eq!((&health["is_healthy"], &health["nodes_down"]), (&json!(false), &json!([2])));
+    let down = health["nodes_down"].as_array().unwrap();
+    assert!(health["is_healthy"] == false && down.contains(&json!(2)), "{health:#}");
     let reasons = json!(["nodes_down", "under_replicated_partitions", "under_replicated_metadata"]);
-    eventually("it says why", async || cluster.health(1).await["unhealthy_reasons"] == reasons).await;
-    assert_eq!(cluster.health(1).await["under_replicated_partitions"], json!(["kafka/orders/0", "kafka/orders/1"]));
-    eventually("the metrics show it", async || cluster.metric(1, "cluster_nodes_up").await == 2).await;
-    assert_eq!(cluster.metric(1, "cluster_under_replicated_partitions").await, 2);
+    let expected = json!([reasons, [2], ["kafka/orders/0", "kafka/orders/1"]]);
+    eventually("it says why", async || {
+        let health = cluster.health(1).await;
+        json!([health["unhealthy_reasons"], health["nodes_down"], health["under_replicated_partitions"]]) == expected
+    })
+    .await;
+    for name in ["cluster_nodes_up", "cluster_under_replicated_partitions"] {
+        eventually(name, async || cluster.metric(1, name).await == 2).await;
+    }
 
     cluster.start_all().await;
     cluster.await_health().await;

@@ -5,15 +5,14 @@ use std::path::{Path, PathBuf};
 
 use anabranch_log::{Log, Options, RealDisk};
 use anabranch_protocol::batch::BatchBuilder;
+use anabranch_protocol::messages::fetch_response::PartitionData;
 use anabranch_protocol::{Compression, ErrorCode};
 use tempfile::TempDir;
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::TcpStream;
 use tokio::time::timeout;
 
 use crate::admin::send_to;
 use crate::harness::{PATIENCE, eventually};
-use crate::records::{BY_NAME, fetch, produce};
+use crate::records::{BY_NAME, fetch, sole};
 use crate::recovery::order;
 use crate::test_cluster::TestCluster;
 
@@ -35,6 +34,7 @@ impl Rig {
         }
         rig.cluster.start_all().await;
         rig.cluster.make_topic(TOPIC, 1, configs).await;
+        rig.cluster.await_health().await;
         rig
     }
 
@@ -43,7 +43,7 @@ impl Rig {
     }
 
     fn lane(&self, id: usize) -> PathBuf {
-        files(&self.directory(id).join("lanes")).into_iter().min().unwrap()
+        self.directory(id).join("lanes/0")
     }
 
     async fn leader(&self) -> usize {
@@ -62,14 +62,8 @@ impl Rig {
             .await;
     }
 
-    /// The sum of a metric's series.
     async fn metric(&self, id: usize, name: &str) -> u64 {
-        let mut stream = TcpStream::connect(self.cluster.broker(id).admin_addr()).await.unwrap();
-        let (mut text, name) = (String::new(), format!("anabranch_{name}"));
-        stream.write_all(b"GET /metrics HTTP/1.0\r\n\r\n").await.unwrap();
-        stream.read_to_string(&mut text).await.unwrap();
-        let series = text.lines().filter(|line| line.split([' ', '{']).next() == Some(&name));
-        series.map(|line| line.rsplit(' ').next().unwrap().parse::<u64>().unwrap()).reduce(|a, b| a + b).unwrap()
+        self.cluster.metric(id, name).await
     }
 
     async fn await_metric(&self, id: usize, name: &str, holds: impl Fn(u64) -> bool) {
@@ -97,24 +91,22 @@ impl Rig {
         let mut builder = BatchBuilder::new();
         builder.push(1000, Some(key.as_bytes()), value.map(str::as_bytes), &[]);
         let batch = builder.finish(Compression::None, None).unwrap().freeze().into_bytes();
-        eventually("a write is acknowledged", async || {
-            let mut connection = self.cluster.connect(self.leader().await).await;
-            let response = connection.ask_at(BY_NAME, produce(TOPIC, batch.clone())).await;
-            response.responses[0].partition_responses[0].error_code == ErrorCode::NONE
-        })
-        .await;
+        assert_eq!(self.cluster.append(TOPIC, batch).await.error_code, ErrorCode::NONE);
     }
 
     /// Whether the leader serves `needle`.
     async fn serves(&self, needle: &[u8]) -> bool {
-        let response = self.cluster.connect(self.leader().await).await.ask_at(BY_NAME, fetch(TOPIC, 0)).await;
-        let records = crate::records::sole(response).records.map(|records| records.into_bytes());
-        records.is_some_and(|bytes| position(&bytes, needle).is_some())
+        has(self.cluster.fetch(TOPIC, 0).await, needle)
     }
 }
 
+fn has(answer: PartitionData, needle: &[u8]) -> bool {
+    answer.records.is_some_and(|records| position(&records.into_bytes(), needle).is_some())
+}
+
+/// A lane that is set aside has no directory for a moment.
 fn files(directory: &Path) -> Vec<PathBuf> {
-    fs::read_dir(directory).unwrap().map(|entry| entry.unwrap().path()).collect()
+    fs::read_dir(directory).into_iter().flatten().flatten().map(|entry| entry.path()).collect()
 }
 
 fn position(bytes: &[u8], needle: &[u8]) -> Option<usize> {
@@ -160,7 +152,8 @@ async fn a_replica_that_is_far_behind_pulls_only_what_it_lacks_and_a_wiped_one_a
         rig.cluster.write(TOPIC, &large(number)).await;
     }
     rig.write_everywhere(b"before the stop").await;
-    let (leader, behind) = (rig.leader().await, rig.follower().await);
+    let leader = rig.leader().await;
+    let behind = (leader + 1) % 3;
     rig.cluster.stop(behind).await;
     for number in 12..24 {
         rig.cluster.write(TOPIC, &large(number)).await;
@@ -274,8 +267,12 @@ async fn a_leader_that_reads_damage_hands_over_keeps_the_files_and_is_rebuilt() 
     let (path, at) = find(&rig.lane(leader), b"first record").unwrap();
     std::os::unix::fs::FileExt::write_all_at(&fs::File::options().write(true).open(path).unwrap(), b"F", at as u64)
         .unwrap();
-    assert!(!rig.serves(b"irst record").await);
-    rig.await_metric(leader, "rebuild_set_aside_total", |count| count == 1).await;
+    let mut reader = rig.cluster.connect(leader).await;
+    eventually("it is set aside", async || {
+        assert!(!has(sole(reader.ask_at(BY_NAME, fetch(TOPIC, 0)).await), b"First record"));
+        rig.metric(leader, "rebuild_set_aside_total").await == 1
+    })
+    .await;
     assert!(find(&files(&rig.directory(leader).join("damaged"))[0], b"First record").is_some());
     rig.write_everywhere(b"second record").await;
     assert_eq!(rig.read_from(leader).await, [&b"first record"[..], b"second record"]);

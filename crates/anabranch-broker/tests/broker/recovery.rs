@@ -14,6 +14,7 @@ use tokio::time::timeout;
 use crate::admin::{basic, send_to};
 use crate::cluster::{create, topic};
 use crate::harness::{PATIENCE, eventually};
+use crate::records::{BY_NAME, fetch, sole};
 use crate::test_cluster::{TestCluster, free_address};
 
 const ABRUPT: (&str, &str) = ("controlled.shutdown.enable", "false");
@@ -48,11 +49,6 @@ impl TestCluster {
         assert_eq!(response.error_code, ErrorCode::NONE);
         response.producer_id.0
     }
-
-    async fn epoch(&self, topic: &str) -> i32 {
-        let leader = self.leader(topic, 0).await;
-        self.connect(leader).await.partitions(topic).await[0].leader_epoch.0
-    }
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -63,6 +59,11 @@ async fn a_restarted_survivor_that_was_behind_goes_on_alone_and_the_lost_nodes_s
     cluster.write("orders", b"kept").await;
     cluster.write("single", b"lost").await;
     cluster.await_health().await;
+    // A replica that is in sync may still lack it.
+    eventually("node 0 has the record", async || {
+        sole(cluster.connect(0).await.ask_at(BY_NAME, fetch("orders", 0)).await).high_watermark.0 == 1
+    })
+    .await;
     assert_eq!(cluster.admin(0, &order(&[], false)).await["is_needed"], false);
     assert!(cluster.refused_recovery(&[1, 2]).await.starts_with("node 1 is alive"));
     assert_eq!(cluster.refused_recovery(&[7]).await, "the cluster has no node 7");

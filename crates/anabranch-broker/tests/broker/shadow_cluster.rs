@@ -75,8 +75,7 @@ async fn a_promotion_fences_every_leader_of_the_source() {
     take_over(&shadow, 2, &format!("{LINK}/promote")).await;
     let (written, read) = (source.read("t", 0).await, shadow.read("t", 0).await);
     assert!(read.starts_with(&written), "{read:?}");
-    let mut leader = source.connect(source.leader("t", 0).await).await;
-    assert_eq!(leader.append("t", batch(b"late")).await.error_code, ErrorCode::POLICY_VIOLATION);
+    assert_eq!(source.append("t", batch(b"late")).await.error_code, ErrorCode::POLICY_VIOLATION);
 }
 
 #[tokio::test]

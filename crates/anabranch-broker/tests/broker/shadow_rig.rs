@@ -23,7 +23,7 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::harness::{Connection, PATIENCE, TestBroker, eventually};
+use crate::harness::{Connection, TestBroker, comes_true, eventually};
 use crate::records::{BY_NAME, fetch, sole};
 
 pub(crate) const LINK: &str = "/v1/shadow-links/dr";
@@ -52,14 +52,13 @@ pub(crate) fn link_file(source: impl std::fmt::Display, client: &str, topics: &s
 
 /// Waits until the link's status, as the node at `admin` gives it, `holds`.
 pub(crate) async fn await_status(admin: SocketAddr, what: &str, holds: impl Fn(&Value) -> bool) -> Value {
-    let deadline = std::time::Instant::now() + PATIENCE / 2;
     let mut status = Value::Null;
-    eventually(what, async || {
+    let has_held = comes_true(async || {
         status = http(admin, "GET", &format!("{LINK}/status"), Value::Null).await.1;
-        assert!(std::time::Instant::now() < deadline, "never happened: {what}: {status:#}");
         holds(&status)
     })
     .await;
+    assert!(has_held, "never happened: {what}: {status:#}");
     status
 }
 

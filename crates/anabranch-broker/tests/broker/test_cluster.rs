@@ -1,20 +1,30 @@
 //! Several brokers in this process, as one cluster.
+//!
+//! A pause of a second costs every leader its lease, so a test must expect another leader at any moment. A lane's first
+//! replica gets it back by itself.
 
 use std::cell::RefCell;
 use std::net::{TcpListener, UdpSocket};
-use std::sync::atomic::{AtomicU16, Ordering};
+use std::sync::atomic::{AtomicI64, AtomicU16, Ordering};
 
 use anabranch_broker::{Broker, Config};
-use anabranch_protocol::ErrorCode;
+use anabranch_protocol::batch::Batch;
 use anabranch_protocol::messages::create_topics_request::{CreatableTopic, CreatableTopicConfig};
+use anabranch_protocol::messages::fetch_response::PartitionData;
 use anabranch_protocol::messages::metadata_request::MetadataRequestTopic;
 use anabranch_protocol::messages::metadata_response::MetadataResponsePartition;
+use anabranch_protocol::messages::produce_response::PartitionProduceResponse;
 use anabranch_protocol::messages::{CreateTopicsRequest, MetadataRequest};
+use anabranch_protocol::{ErrorCode, ProducerId};
+use bytes::Bytes;
 use futures_util::future::join_all;
 use tokio::time::timeout;
 
-use crate::harness::{Connection, PATIENCE, eventually};
-use crate::records::{BY_NAME, batch, fetch, produce, sole, values};
+use crate::harness::{Connection, PATIENCE, eventually, first_some};
+use crate::records::{batch, fetch, sole, values};
+
+/// The last version of Fetch that no follower serves. One that does may lag.
+pub(crate) const FROM_LEADER: i16 = 10;
 
 /// An address that stays free until the test ends, also while its node is stopped.
 ///
@@ -136,37 +146,59 @@ impl TestCluster {
 
     /// The node that leads a partition, once one that runs does.
     pub(crate) async fn leader(&self, topic: &str, index: usize) -> usize {
-        let mut leader = None;
-        eventually("the partition has a leader", async || {
+        first_some("the partition has a leader", async || {
             let named = self.partitions(topic).await.get(index).and_then(|it| usize::try_from(it.leader_id.0).ok());
-            leader = named.filter(|&id| self.nodes[id].broker.is_some());
-            leader.is_some()
+            named.filter(|&id| self.nodes[id].broker.is_some())
         })
-        .await;
-        leader.unwrap()
+        .await
     }
 
-    /// Writes a record to partition 0, and tries again after an error as a client does. So it may be stored twice.
-    pub(crate) async fn write(&self, topic: &str, value: &[u8]) {
-        eventually("a write is acknowledged", async || {
-            let mut connection = self.connect(self.leader(topic, 0).await).await;
-            let response = connection.ask_at(BY_NAME, produce(topic, batch(value))).await;
-            response.responses[0].partition_responses[0].error_code == ErrorCode::NONE
+    /// The leader epoch of partition 0, as its leader has it.
+    pub(crate) async fn epoch(&self, topic: &str) -> i32 {
+        first_some("the leader names itself", async || {
+            let leader = self.leader(topic, 0).await;
+            let partitions = self.connect(leader).await.partitions(topic).await;
+            partitions.first().filter(|it| it.leader_id.0 == leader as i32).map(|it| it.leader_epoch.0)
         })
-        .await;
+        .await
+    }
+
+    /// Sends a batch to the leader of partition 0, and tries again as a client does.
+    pub(crate) async fn append(&self, topic: &str, batch: Bytes) -> PartitionProduceResponse {
+        first_some("a write is answered", async || {
+            let answer = self.connect(self.leader(topic, 0).await).await.append(topic, batch.clone()).await;
+            (!answer.error_code.is_retriable()).then_some(answer)
+        })
+        .await
+    }
+
+    /// Writes a batch to partition 0, as a producer of its own so that it is stored once.
+    pub(crate) async fn write_batch(&self, topic: &str, batch: Bytes) {
+        // Far above those that a broker gives out in a test.
+        static NEXT_PRODUCER: AtomicI64 = AtomicI64::new(1 << 20);
+        let mut batch = Batch::parse(batch).unwrap().edit();
+        batch.set_producer(ProducerId(NEXT_PRODUCER.fetch_add(1, Ordering::Relaxed)), 0, 0);
+        let batch = batch.freeze().into_bytes();
+        let is_taken = async || self.append(topic, batch.clone()).await.error_code == ErrorCode::NONE;
+        eventually("a write is acknowledged", is_taken).await;
+    }
+
+    pub(crate) async fn write(&self, topic: &str, value: &[u8]) {
+        self.write_batch(topic, batch(value)).await;
     }
 
     /// What the leader of partition 0 gives for one fetch from `offset`.
-    pub(crate) async fn read(&self, topic: &str, offset: i64) -> Vec<Vec<u8>> {
-        let mut read = None;
-        eventually("a fetch is answered", async || {
+    pub(crate) async fn fetch(&self, topic: &str, offset: i64) -> PartitionData {
+        first_some("a fetch is answered", async || {
             let mut connection = self.connect(self.leader(topic, 0).await).await;
-            let partition = sole(connection.ask_at(BY_NAME, fetch(topic, offset)).await);
-            read = (partition.error_code != ErrorCode::NOT_LEADER_OR_FOLLOWER).then(|| values(partition));
-            read.is_some()
+            let answer = sole(connection.ask_at(FROM_LEADER, fetch(topic, offset)).await);
+            (!answer.error_code.is_retriable()).then_some(answer)
         })
-        .await;
-        read.unwrap()
+        .await
+    }
+
+    pub(crate) async fn read(&self, topic: &str, offset: i64) -> Vec<Vec<u8>> {
+        values(self.fetch(topic, offset).await)
     }
 }
 

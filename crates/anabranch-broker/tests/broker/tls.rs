@@ -215,6 +215,9 @@ async fn nodes_with_mutual_tls_form_a_cluster_that_a_node_with_another_certifica
         started = stranger => panic!("{started:?}"),
         () = in_the_meantime => {}
     }
-    let brokers = cluster.connect_any().await.ask(DescribeClusterRequest::default()).await.brokers;
-    assert_eq!(Vec::from_iter(brokers.iter().map(|broker| broker.broker_id.0)), [0, 1, 2]);
+    eventually("the three are the cluster", async || {
+        let brokers = cluster.connect_any().await.ask(DescribeClusterRequest::default()).await.brokers;
+        brokers.iter().map(|broker| broker.broker_id.0).eq(0..3)
+    })
+    .await;
 }
