@@ -1,7 +1,7 @@
 //! The write-once log under the Anabranch broker: segments, indexes, checkpoints and the rewriter.
 //!
 //! A [`Log`] is one directory. It is both a Raft group's journal and the store of that group's partitions: a record batch
-//! is written once, inside a journal entry, and an [`Extent`] says where it lies. `docs/storage.md` has the format.
+//! is written once, inside a journal entry, and an [`Extent`] says where it lies. `docs/formats.md` has the format.
 //!
 //! This crate knows nothing of Raft's rules, of topics or of an async runtime.
 //!
@@ -25,6 +25,7 @@
 //! ```
 
 mod catalog;
+mod check;
 mod compaction;
 mod directory;
 mod disk;
@@ -41,9 +42,10 @@ mod read;
 #[cfg(test)]
 mod tests;
 
+pub use check::{Checked, Finding, Verdict, check};
 pub use compaction::{Allowance, CompactError, Compacted, Filter, Pass, Sifted, Span};
 pub use directory::OpenFile;
-pub use disk::{Disk, DiskDirectory, DiskFile, RealDisk, SimulatedDisk};
+pub use disk::{Disk, DiskDirectory, DiskFile, ReadOnlyDisk, RealDisk, SimulatedDisk};
 pub use entry::{EntryId, FileId, NewEntry, Place, StoredEntry};
 pub use error::{OpenError, ReadError, WriteError};
 pub use extent::{Extent, PartitionKey};

@@ -14,7 +14,7 @@ use parking_lot::Mutex;
 use crate::catalog::{Catalog, Patience, REMOVED};
 use crate::directory::{Directory, Name, SHORTAGE_RETRY_DELAY};
 use crate::envelope::{self, Magic};
-use crate::journal::{self, Ids, Journal, Writer};
+use crate::journal::{self, Ids, Journal, Layout, Writer};
 use crate::keeper::{Draft, Installation, Keeper, Mailbox, Manifest, Order, Store, Transfer};
 use crate::{
     Allowance, Checkpoint, CompactError, Compacted, Disk, EntryId, Extent, Import, Located, NewEntry, OpenError,
@@ -80,6 +80,11 @@ impl fmt::Debug for Log {
     }
 }
 
+pub(crate) fn read_vote(directory: &Directory) -> Result<Option<Bytes>, OpenError> {
+    let sealed = directory.read_whole(Name::Vote)?;
+    sealed.map(|sealed| envelope::unseal(VOTE_MAGIC, sealed, &directory.path_of(Name::Vote))).transpose()
+}
+
 /// Opening and closing.
 impl Log {
     /// Opens the log in `dir`, or makes a new one. Blocks. The caller keeps other processes out of `dir`.
@@ -103,24 +108,50 @@ impl Log {
         let directory = Arc::new(Directory::open(disk, dir, &options)?);
         let names = directory.list()?;
         let manifest = Manifest::open(&directory, &names)?;
-        let vote = directory.read_whole(Name::Vote)?;
-        let vote =
-            vote.map(|sealed| envelope::unseal(VOTE_MAGIC, sealed, &directory.path_of(Name::Vote))).transpose()?;
+        let vote = read_vote(&directory)?;
 
         let layout = journal::recover(&directory, &names, manifest.journal.clone())?;
         let mut needed = manifest.names();
         needed.extend(layout.segments.iter().map(|segment| Name::Data(segment.file())));
+        let (log, checkpoint, store) = Self::load(directory, options, manifest, vote, layout)?;
+        log.0.directory.discard(names.into_iter().filter(|name| !needed.contains(name)));
+
+        let writer = Writer::new(log.0.journal.clone());
+        let keeper = Keeper::new(store, log.0.mailbox.clone(), log.0.options.clone());
+        Ok((log, checkpoint, writer, keeper))
+    }
+
+    /// As [`Log::open`], but it changes no file: it passes over a torn tail, and takes no entry or vote. Blocks.
+    ///
+    /// Its entries can be applied, which changes only memory.
+    pub fn open_to_read(disk: &dyn Disk, dir: &Path) -> Result<(Self, Option<Checkpoint>), OpenError> {
+        let options = Options::default();
+        let directory = Arc::new(Directory::open(disk, dir, &options)?);
+        let names = directory.list()?;
+        let manifest = Manifest::read(&directory, &names)?.unwrap_or_default();
+        let vote = read_vote(&directory)?;
+        let end = journal::find_end(&directory, &names, manifest.journal.clone())?;
+        end.verify(&directory)?;
+        let (log, checkpoint, _) = Self::load(directory, options, manifest, vote, end.layout)?;
+        log.close()?;
+        Ok((log, checkpoint))
+    }
+
+    fn load(
+        directory: Arc<Directory>,
+        options: Options,
+        manifest: Manifest,
+        vote: Option<Bytes>,
+        layout: Layout,
+    ) -> Result<(Self, Option<Checkpoint>, Store), OpenError> {
         let applied = manifest.applied.map(EntryId::from);
         let journal = Arc::new(Journal::new(directory.clone(), options.clone(), layout, applied));
         let catalog = Arc::new(Catalog::new(directory.clone(), &options));
         let (store, checkpoint) = Store::load(directory.clone(), journal.clone(), catalog.clone(), manifest)?;
-        directory.discard(names.into_iter().filter(|name| !needed.contains(name)));
-
         let mailbox = Arc::new(Mailbox::default());
-        let (writer, keeper) = (Writer::new(journal.clone()), Keeper::new(store, mailbox.clone(), options.clone()));
         let (vote, voting_closed, threads) = (Mutex::new(vote), Mutex::new(false), Mutex::default());
         let inner = Inner { options, directory, journal, catalog, mailbox, vote, voting_closed, threads };
-        Ok((Self(Arc::new(inner)), checkpoint, writer, keeper))
+        Ok((Self(Arc::new(inner)), checkpoint, store))
     }
 
     fn spawn(&self, name: &str, run: impl FnOnce() + Send + 'static) -> Result<(), OpenError> {

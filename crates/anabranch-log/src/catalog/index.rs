@@ -57,6 +57,10 @@ fn block_crc(slots: &[u8], index: u64, block: u32) -> [u8; 4] {
     envelope::checksum([&index.to_le_bytes()[..], &block.to_le_bytes(), slots]).to_le_bytes()
 }
 
+fn block_position(block: u32) -> u64 {
+    envelope::BYTES as u64 + u64::from(block) * BLOCK_BYTES as u64
+}
+
 /// Writes one index file, holding only its table in memory.
 pub(crate) struct IndexWriter {
     index: u64,
@@ -204,6 +208,16 @@ impl IndexReader {
         Ok(ControlFlow::Continue(()))
     }
 
+    /// Each extent of `run`, whatever became of those before it, with the position of its block.
+    pub(crate) fn each_extent<'a>(
+        &'a self,
+        run: &'a SealedRun,
+    ) -> impl Iterator<Item = (u64, Result<Extent, ReadError>)> {
+        let mut cursor = Cursor { reader: self, run, patience: Patience::Wait, block: None };
+        let slots = run.first_slot..run.first_slot + run.summary.batches;
+        slots.map(move |slot| (block_position(slot / BLOCK_SLOTS), cursor.extent(slot)))
+    }
+
     /// The batches of `run` that end below `offset`, if there are any.
     pub(crate) fn head_of(&self, run: &SealedRun, offset: i64) -> Result<Option<SealedRun>, ReadError> {
         if offset <= run.summary.first_offset || offset > run.summary.last_offset {
@@ -224,7 +238,7 @@ impl IndexReader {
         if let Some(bytes) = self.blocks.get(&(index, block)) {
             return Ok(bytes);
         }
-        let (name, position) = (Name::Index(index), envelope::BYTES as u64 + u64::from(block) * BLOCK_BYTES as u64);
+        let (name, position) = (Name::Index(index), block_position(block));
         let mut bytes = vec![0; BLOCK_BYTES];
         let file = match patience {
             Patience::Wait => {
@@ -238,7 +252,8 @@ impl IndexReader {
         };
         let bytes = Bytes::from(bytes);
         if bytes[CHECKED_BYTES..] != block_crc(&bytes[..CHECKED_BYTES], index, block) {
-            return Err(ReadError::damaged(file.path(), format!("block {block} fails its checksum")));
+            let detail = format!("the block at byte {position} fails its checksum");
+            return Err(ReadError::damaged(file.path(), detail));
         }
         self.blocks.insert((index, block), bytes.clone());
         Ok(bytes)

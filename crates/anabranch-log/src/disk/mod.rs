@@ -2,12 +2,14 @@
 //!
 //! Nothing is durable until it is synced: a file's bytes by [`DiskFile::sync`], its name by [`DiskDirectory::sync`].
 
+mod read_only;
 mod real;
 mod simulated;
 
 use std::io::{self, IoSlice};
 use std::path::Path;
 
+pub use read_only::ReadOnlyDisk;
 pub use real::RealDisk;
 pub use simulated::SimulatedDisk;
 

@@ -5,6 +5,7 @@
 //! **Invariant:** an entry leaves the tail only once it is written, so every entry can be read at any time.
 //! **Invariant:** no byte of an entry is ever overwritten. Truncating starts a new segment, whose header voids the suffix.
 
+mod check;
 mod frame;
 mod install;
 mod layout;
@@ -19,7 +20,7 @@ use parking_lot::{Condvar, Mutex};
 
 use self::frame::{FRAME_HEADER_BYTES, Frames, SEGMENT_HEADER_BYTES};
 pub(crate) use self::layout::{Ids, Layout, StoredId};
-pub(crate) use self::recovery::recover;
+pub(crate) use self::recovery::{find_end, recover};
 pub(crate) use self::writer::Writer;
 use crate::directory::{Directory, Name};
 use crate::entry::payload_len;

@@ -10,8 +10,34 @@ use crate::{FileId, OpenError, OpenFile, Place, ReadError, WriteError};
 
 const COPY_BYTES: u64 = 1 << 20;
 
-/// Extends the manifest's `layout` to the journal's true end, and makes all of that durable.
-pub(crate) fn recover(directory: &Directory, names: &[Name], mut layout: Layout) -> Result<Layout, OpenError> {
+/// Where the journal ends, and what lies beyond.
+pub(crate) struct End {
+    pub(crate) layout: Layout,
+    /// The furthest that anything says the journal was synced.
+    synced: Place,
+    pub(super) is_torn: bool,
+    /// The segments and drafts that follow the end, oldest first.
+    beyond: Vec<Name>,
+}
+
+impl End {
+    /// Refuses an end that comes before what was synced.
+    pub(crate) fn verify(&self, directory: &Directory) -> Result<(), ReadError> {
+        let end = self.layout.end();
+        let next = Name::Data(FileId(end.file.0 + 1));
+        if self.synced.file > end.file && !self.beyond.contains(&next) {
+            return Err(ReadError::damaged(&directory.path_of(next), "it was synced, and is now missing"));
+        }
+        if self.synced > end {
+            let detail = format!("the entry at byte {} was synced, and is now unreadable", end.position);
+            return Err(ReadError::damaged(&directory.path_of(Name::Data(end.file)), detail));
+        }
+        Ok(())
+    }
+}
+
+/// Extends the manifest's `layout` over the sound frames that follow it. It only reads.
+pub(crate) fn find_end(directory: &Directory, names: &[Name], mut layout: Layout) -> Result<End, OpenError> {
     let headers = read_headers(directory, names, &layout)?;
     let mut synced = layout.end();
 
@@ -40,22 +66,23 @@ pub(crate) fn recover(directory: &Directory, names: &[Name], mut layout: Layout)
         let tail = examine_tail(directory, header, from)?;
         (synced, is_torn) = (synced.max(tail.synced), is_torn || tail.has_writes);
     }
-    if synced.file > end.file && !names.contains(&Name::Data(FileId(end.file.0 + 1))) {
-        let missing = directory.path_of(Name::Data(FileId(end.file.0 + 1)));
-        return Err(ReadError::damaged(&missing, "it was synced, and is now missing").into());
-    }
-    if synced > end {
-        let detail = format!("the entry at byte {} was synced, and is now unreadable", end.position);
-        return Err(ReadError::damaged(&directory.path_of(Name::Data(end.file)), detail).into());
-    }
+    let beyond = names.iter().copied().filter(|name| segment_of(name).is_some_and(|file| file > end.file)).collect();
+    Ok(End { layout, synced, is_torn, beyond })
+}
 
+/// Extends the manifest's `layout` to the journal's true end, and makes all of that durable.
+pub(crate) fn recover(directory: &Directory, names: &[Name], layout: Layout) -> Result<Layout, OpenError> {
+    let found = find_end(directory, names, layout)?;
+    found.verify(directory)?;
+    let End { layout, synced, is_torn, beyond } = found;
+    let end = layout.end();
     if is_torn {
         let file = directory.path_of(Name::Data(end.file));
         tracing::warn!(?file, byte = end.position, "cutting off writes that were torn before they were synced");
     }
 
     // Newest first and one at a time, so that a crash here leaves no gap in the numbers.
-    for &name in names.iter().rev().filter(|name| segment_of(name).is_some_and(|file| file > end.file)) {
+    for name in beyond.into_iter().rev() {
         directory.delete(name)?;
         directory.sync_names()?;
     }

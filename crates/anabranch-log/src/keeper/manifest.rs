@@ -88,18 +88,23 @@ impl DataFile {
 impl Manifest {
     /// Reads the manifest, or writes the first one in a directory that holds no `names` yet.
     pub(crate) fn open(directory: &Directory, names: &[Name]) -> Result<Self, OpenError> {
-        let path = directory.path_of(Name::Manifest);
-        let manifest: Self = match directory.read_whole(Name::Manifest)? {
-            Some(sealed) => envelope::decode(MAGIC, sealed, &path)?,
-            None if names.is_empty() => {
-                Self::default().write(directory)?;
-                Self::default()
-            }
-            None => return Err(ReadError::damaged(&path, "the file is missing").into()),
+        let Some(manifest) = Self::read(directory, names)? else {
+            Self::default().write(directory)?;
+            return Ok(Self::default());
         };
         match manifest.names().into_iter().find(|name| names.binary_search(name).is_err()) {
             Some(missing) => Err(ReadError::damaged(&directory.path_of(missing), "the file is missing").into()),
             None => Ok(manifest),
+        }
+    }
+
+    /// `None` in a directory that holds no `names` yet.
+    pub(crate) fn read(directory: &Directory, names: &[Name]) -> Result<Option<Self>, OpenError> {
+        let path = directory.path_of(Name::Manifest);
+        match directory.read_whole(Name::Manifest)? {
+            Some(sealed) => envelope::decode(MAGIC, sealed, &path).map(Some),
+            None if names.is_empty() => Ok(None),
+            None => Err(ReadError::damaged(&path, "the file is missing").into()),
         }
     }
 

@@ -3,6 +3,7 @@
 //!
 //! **Invariant:** only this thread changes the manifest and the sealed runs, so its changes never race with one another.
 
+mod check;
 mod import;
 mod manifest;
 mod pack;

@@ -13,7 +13,7 @@ use crate::directory::{Directory, Name};
 use crate::envelope::{self, Magic};
 use crate::{Extent, FileId, OpenFile, PartitionKey, Place, ReadError, WriteError};
 
-const MAGIC: Magic = *b"ANABPACK";
+pub(super) const MAGIC: Magic = *b"ANABPACK";
 
 /// A step copies about this much, which bounds both memory and how long a checkpoint waits.
 const STEP_BYTES_MAX: usize = 4 << 20;

@@ -50,7 +50,7 @@ impl Saved {
     }
 }
 
-fn load(directory: &Directory, files: &[NumberedFile]) -> Result<BTreeMap<Bytes, Bytes>, OpenError> {
+pub(super) fn load(directory: &Directory, files: &[NumberedFile]) -> Result<BTreeMap<Bytes, Bytes>, OpenError> {
     let mut state = BTreeMap::new();
     for stored in files {
         let file = directory.open_file(Name::State(stored.number))?;

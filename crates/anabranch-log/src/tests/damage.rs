@@ -8,7 +8,7 @@ use bytes::BytesMut;
 
 use super::model::{Batch, Command};
 use super::rig::{DIR, Rig, name_of, small_options};
-use crate::{Disk, OpenError, Options, PartitionKey};
+use crate::{Disk, OpenError, Options, PartitionKey, Verdict, check};
 
 /// A log with every kind of file, and with synced entries after its checkpoint.
 fn furnished() -> Rig {
@@ -41,9 +41,17 @@ fn complaint(rig: &mut Rig) -> Option<String> {
     opened.and_then(|()| rig.verify().map_err(|error| error.to_string())).err()
 }
 
+/// What a check finds, all of which must be in `path`.
+fn verdicts(rig: &Rig, path: &Path) -> Vec<Verdict> {
+    let findings = check(&rig.disk, Path::new(DIR)).findings;
+    assert!(findings.iter().all(|finding| finding.path == path), "{path:?}: {findings:?}");
+    findings.iter().map(|finding| finding.verdict).collect()
+}
+
 #[test]
 fn a_flipped_bit_is_harmless_or_names_its_file() {
     let (reference, mut random) = (furnished(), fastrand::Rng::with_seed(0));
+    assert!(verdicts(&reference, Path::new(DIR)).is_empty());
     for kind in [".segment", ".pack", ".index", ".state", "manifest", "vote"] {
         let mut complaints = 0;
         for path in reference.files(kind) {
@@ -52,7 +60,9 @@ fn a_flipped_bit_is_harmless_or_names_its_file() {
             for byte in (0..len).step_by(3).filter(|byte| !is_padding(byte)) {
                 let mut rig = furnished();
                 rig.disk.flip_bit(&path, byte * 8 + random.u64(..8));
+                let checked = verdicts(&rig, &path);
                 if let Some(complaint) = complaint(&mut rig) {
+                    assert!(checked.contains(&Verdict::Damaged), "a check misses byte {byte} of {path:?}");
                     assert!(complaint.starts_with(path.to_str().unwrap()), "byte {byte} of {path:?}: {complaint}");
                     complaints += 1;
                 }
@@ -74,6 +84,7 @@ fn a_missing_or_shortened_file_is_named() {
                 false if path.ends_with("vote") => continue, // A log need not have one.
                 false => directory.remove(name_of(&path)).unwrap(),
             }
+            assert!(verdicts(&rig, &path).contains(&Verdict::Damaged), "a check misses {path:?}");
             let complaint = complaint(&mut rig).unwrap_or_default();
             assert!(complaint.starts_with(&format!("{} is damaged", path.display())), "{path:?}: {complaint}");
         }
@@ -92,6 +103,7 @@ fn the_same_bad_byte_is_a_torn_tail_before_its_sync_and_damage_after() {
         let path = rig.files(".segment").remove(0);
         rig.disk.flip_bit(&path, u64::from(rig.journal[1].place.position) * 8);
         let before = rig.contents(&path);
+        assert_eq!(verdicts(&rig, &path), [if synced { Verdict::Damaged } else { Verdict::Torn }]);
 
         if synced {
             assert!(matches!(rig.reopen(), Err(OpenError::Damaged { path: named, .. }) if named == path));
@@ -132,6 +144,7 @@ fn a_later_format_is_refused_as_such_and_a_damaged_version_is_not_taken_for_one(
     manifest.read_at(&mut bytes, 0).unwrap();
     let later = crate::envelope::seal_as(2, bytes[..8].try_into().unwrap(), &bytes[crate::envelope::BYTES..]);
     manifest.write_at(&mut [IoSlice::new(&later)], 0).unwrap();
+    assert_eq!(verdicts(&rig, Path::new("/log/manifest")), [Verdict::Newer]);
     assert_eq!(complaint(&mut rig).unwrap(), "/log/manifest has format version 2, which this release cannot read");
 }
 
