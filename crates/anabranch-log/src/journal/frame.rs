@@ -103,19 +103,21 @@ impl FrameHeader {
         bytes
     }
 
-    fn decode(bytes: &[u8], salt: u64, position: u32) -> Option<Self> {
+    /// Gives its kind too.
+    fn decode(bytes: &[u8], salt: u64, position: u32) -> Option<(u8, Self)> {
         let (mut fields, crc) = bytes.split_at(CHECKED_BYTES);
         if crc != header_crc(fields, position) || fields.get_u64_le() != salt {
             return None;
         }
         let kind = fields.get_u8();
         let id = EntryId { term: fields.get_u64_le(), index: fields.get_u64_le() };
-        Some(Self {
+        let header = Self {
             entry: (kind == KIND_ENTRY).then_some(id),
             payload_len: fields.get_u32_le(),
             payload_crc: fields.get_u32_le(),
             synced: get_place(&mut fields),
-        })
+        };
+        Some((kind, header))
     }
 }
 
@@ -148,7 +150,15 @@ impl<'a> Frames<'a> {
 
     pub(super) fn header(&mut self, position: u32) -> Result<Option<FrameHeader>, ReadError> {
         let bytes = self.bytes(position, FRAME_HEADER_BYTES)?;
-        Ok(bytes.and_then(|bytes| FrameHeader::decode(&bytes, self.salt, position)))
+        let Some((kind, header)) = bytes.and_then(|bytes| FrameHeader::decode(&bytes, self.salt, position)) else {
+            return Ok(None);
+        };
+        // Taken for a mark, it would end the journal, and all that follows would be cut off.
+        if ![KIND_ENTRY, KIND_MARK].contains(&kind) {
+            let detail = format!("the frame at byte {position} is of the unknown kind {kind}");
+            return Err(ReadError::damaged(self.file.path(), detail));
+        }
+        Ok(Some(header))
     }
 
     /// The payload of the frame at `position`.

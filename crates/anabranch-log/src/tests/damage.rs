@@ -149,6 +149,21 @@ fn a_later_format_is_refused_as_such_and_a_damaged_version_is_not_taken_for_one(
 }
 
 #[test]
+fn a_frame_of_an_unknown_kind_is_not_taken_for_the_end() {
+    let mut rig = Rig::new(0, small_options());
+    rig.append(vec![Command::Produce(vec![Batch::new(0, b"unsynced")])], false).unwrap();
+    rig.writer.step().unwrap();
+    rig.disk.kill();
+    let (path, position) = (rig.files(".segment").remove(0), rig.journal[0].place.position - 49);
+    let mut fields = rig.contents(&path)[position as usize..][..45].to_vec();
+    fields[8] = 3;
+    let crc = (crc_fast::crc32_iscsi(&fields) ^ position).to_le_bytes();
+    let segment = rig.disk.directory(Path::new(DIR)).unwrap().open(name_of(&path)).unwrap();
+    segment.write_at(&mut [IoSlice::new(&fields), IoSlice::new(&crc)], position.into()).unwrap();
+    assert!(complaint(&mut rig).unwrap().ends_with("the frame at byte 56 is of the unknown kind 3"));
+}
+
+#[test]
 fn a_damaged_batch_costs_only_itself_and_stays_out_of_rewrites() {
     let mut rig = Rig::new(0, small_options());
     for segment in ["damaged", "sound"] {
