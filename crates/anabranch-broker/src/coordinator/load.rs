@@ -22,6 +22,8 @@ pub(super) enum LoadError {
     Batch(Offset, BatchError),
     #[error("the record at offset {0} is damaged: {1}")]
     Record(Offset, DecodeError),
+    #[error("the record at offset {0} is of an unknown kind or version; a later release may have written it")]
+    Unknown(Offset),
 }
 
 pub(super) async fn replay_all<M: StateMachine>(
@@ -66,10 +68,11 @@ fn replay_batch<M: StateMachine>(batch: &Batch, from: Offset, machine: &mut M) -
         }
         let key = records.bytes().slice_ref(record.key.unwrap_or_default());
         let value = record.value.map(|value| records.bytes().slice_ref(value));
-        match M::Record::decode(key, value).map_err(|error| LoadError::Record(record.offset, error))? {
-            Some(record) if batch.is_transactional() => machine.replay_pending(batch.producer_id(), record),
-            Some(record) => machine.replay(record),
-            None => {}
+        match M::Record::decode(key, value) {
+            Ok(Some(record)) if batch.is_transactional() => machine.replay_pending(batch.producer_id(), record),
+            Ok(Some(record)) => machine.replay(record),
+            Ok(None) | Err(DecodeError::UnsupportedVersion(_)) => return Err(LoadError::Unknown(record.offset)),
+            Err(error) => return Err(LoadError::Record(record.offset, error)),
         }
     }
     Ok(())

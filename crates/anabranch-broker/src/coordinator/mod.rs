@@ -23,7 +23,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::time::{Duration, Instant};
 
-use anabranch_protocol::{DecodeError, EncodeError, ErrorCode, ProducerId};
+use anabranch_protocol::{DecodeError, EncodeError, ErrorCode, Field, Message, ProducerId, Reader};
 use bytes::Bytes;
 use foldhash::HashMap;
 use parking_lot::Mutex;
@@ -39,8 +39,15 @@ pub(crate) trait Record: Sized + Send {
     /// The key, and the value unless this is a tombstone.
     fn encode(&self) -> Result<(Bytes, Option<Bytes>), EncodeError>;
 
-    /// Gives `None` for a kind of record that this version does not know.
+    /// Gives `None` for a kind of record that this release does not know, which fails the load.
     fn decode(key: Bytes, value: Option<Bytes>) -> Result<Option<Self>, DecodeError>;
+}
+
+/// Reads a record's value, which is led by its version. A later version may lay its fields out anew, and is refused.
+pub(crate) fn decode_value<V: Message>(value: Option<Bytes>) -> Result<Option<V>, DecodeError> {
+    let Some(mut reader) = value.map(Reader::new) else { return Ok(None) };
+    let version = i16::read(&mut reader)?;
+    V::read_from(&mut reader, version).map(Some)
 }
 
 /// The state of one partition. It does no I/O and reads no clock.

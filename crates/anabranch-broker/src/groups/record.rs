@@ -9,7 +9,7 @@ use anabranch_protocol::{
 use bytes::Bytes;
 
 use super::consumer::ConsumerRecord;
-use crate::coordinator;
+use crate::coordinator::{self, decode_value};
 
 const LEGACY_OFFSET_KIND: i16 = 0;
 const OFFSET_KIND: i16 = 1;
@@ -101,8 +101,4 @@ pub(super) fn encode_key(kind: i16, key: &impl Message) -> Result<Bytes, EncodeE
     kind.write(&mut writer);
     key.write_to(&mut writer, 0);
     writer.finish().map(Frame::into_bytes)
-}
-
-pub(super) fn decode_value<V: Message>(value: Option<Bytes>) -> Result<Option<V>, DecodeError> {
-    value.map(|bytes| V::decode_versioned(bytes).map(|(value, _)| value)).transpose()
 }

@@ -56,8 +56,10 @@ impl coordinator::Record for Record {
             return Ok(None);
         }
         let Key { id } = Key::read_from(&mut key, 0)?;
-        let value = value.map(Value::decode_versioned).transpose()?;
-        Ok(Some(Self(id, value.and_then(|(value, _)| value.into_transaction()))))
+        Ok(match coordinator::decode_value::<Value>(value)? {
+            Some(value) => value.into_transaction().map(|transaction| Self(id, Some(transaction))),
+            None => Some(Self(id, None)),
+        })
     }
 }
 
@@ -83,7 +85,7 @@ impl Value {
         }
     }
 
-    /// `None` for an id that is dead.
+    /// `None` for a state that this release never stores.
     fn into_transaction(self) -> Option<Transaction> {
         let former = Incarnation { id: self.former_id.known().unwrap_or(self.producer_id), epoch: self.former_epoch };
         let topics = self.topics.into_iter().flatten();

@@ -5,7 +5,8 @@
 use anabranch_protocol::{DecodeError, EncodeError, Message, Reader, TopicId, message};
 use bytes::Bytes;
 
-use crate::groups::record::{GroupKey, decode_value, encode_key};
+use crate::coordinator::decode_value;
+use crate::groups::record::{GroupKey, encode_key};
 
 const EPOCH_KIND: i16 = 3;
 const PROFILE_KIND: i16 = 5;

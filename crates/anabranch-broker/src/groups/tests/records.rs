@@ -1,5 +1,6 @@
 //! The bytes in `__consumer_offsets`, spelled out from Kafka's schemas.
 
+use anabranch_protocol::DecodeError;
 use bytes::Bytes;
 
 use super::transcript::Stage;
@@ -46,7 +47,9 @@ fn a_group_is_version_3() {
 }
 
 #[test]
-fn an_unknown_kind_is_skipped_but_a_damaged_record_is_an_error() {
+fn an_unknown_kind_a_later_version_and_a_damaged_record_are_not_read() {
+    let later = Record::decode(Bytes::from_static(b"\x00\x03\x00\x01g"), Some(Bytes::from_static(b"\0\x01\0\0\0\0\0")));
+    assert!(matches!(later, Err(DecodeError::UnsupportedVersion(1))));
     assert_eq!(Record::decode(Bytes::from_static(b"\x00\x63rest"), None).unwrap(), None);
     assert!(
         Record::decode(Bytes::from_static(b"\x00\x02\x00\x01g"), Some(Bytes::from_static(b"\x00\x03\x00"))).is_err()
