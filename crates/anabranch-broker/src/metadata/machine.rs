@@ -9,8 +9,9 @@ use bytes::Bytes;
 use prost::Message;
 use tokio::sync::watch;
 
-use super::Image;
 use super::record::{Command, Fact, Record};
+use super::{Image, TopicState};
+use crate::cluster::VERSIONS;
 use crate::replication::{Change, Committed, Machine, Payload, Unreadable};
 
 /// The command was applied, or dropped because another came first.
@@ -77,6 +78,15 @@ fn known(record: Record) -> Result<Fact, Unreadable> {
         // To pass over an ACL that denies would open what was closed.
         Fact::Acl(acl) => acl.acl().map(|_| Fact::Acl(acl)).map_err(Unreadable),
         Fact::Link(link) => link.link().map(|_| Fact::Link(link)).map_err(Unreadable),
+        // It would be taken for active, and a topic that takes writes would become a copy again.
+        Fact::ShadowTopic(topic) if TopicState::try_from(topic.state).is_err() => {
+            Err(Unreadable(format!("a shadow topic is in the unknown state {}", topic.state)))
+        }
+        // What follows may have fields that this release would drop, and then checkpoint without them.
+        Fact::Operations(operations) if operations.cluster_version > *VERSIONS.end() => {
+            let (found, known) = (operations.cluster_version, *VERSIONS.end());
+            Err(Unreadable(format!("the cluster is at version {found}, and this release runs up to version {known}")))
+        }
         fact => Ok(fact),
     }
 }
@@ -115,11 +125,23 @@ mod tests {
     use super::*;
     use crate::access::{Member, MemberKind, Members};
     use crate::config::Settings;
+    use crate::metadata::ShadowTopic;
+    use crate::metadata::operations::Operations;
     use crate::metadata::policy::RoleRecord;
 
     fn role(member: &str) -> Bytes {
         let members = Members::from([Member { kind: MemberKind::User, name: member.into() }]);
         Record { fact: Some(Fact::Role(RoleRecord::new("admins", &members, ""))) }.encode_to_vec().into()
+    }
+
+    #[test]
+    fn what_only_a_later_release_writes_is_refused() {
+        let mut operations = Operations::default();
+        operations.cluster_version = *VERSIONS.end() + 1;
+        let topic = ShadowTopic { state: 99, ..ShadowTopic::default() };
+        for fact in [None, Some(Fact::Operations(operations)), Some(Fact::ShadowTopic(topic))] {
+            assert!(known(Record { fact }).is_err());
+        }
     }
 
     #[test]

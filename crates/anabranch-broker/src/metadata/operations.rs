@@ -14,7 +14,7 @@ use crate::replication::Term;
 #[derive(Clone, PartialEq, Eq, Message)]
 pub(super) struct Operations {
     #[prost(uint32, tag = 1)]
-    cluster_version: u32,
+    pub(super) cluster_version: u32,
     #[prost(int32, repeated, tag = 2)]
     in_maintenance: Vec<i32>,
     #[prost(message, repeated, tag = 3)]
