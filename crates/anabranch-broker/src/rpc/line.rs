@@ -57,7 +57,8 @@ impl Line {
         };
         match self.closed.run_until_cancelled(exchange).await.flatten().ok_or_else(RpcError::closed)? {
             Frame { code: REFUSED, body, .. } => Err(RpcError::Refused(String::from_utf8_lossy(&body).into())),
-            Frame { body, .. } => Ok(body),
+            Frame { code: 0, body, .. } => Ok(body),
+            Frame { code, .. } => Err(RpcError::Malformed(format!("a response has the unknown code {code}"))),
         }
     }
 }
