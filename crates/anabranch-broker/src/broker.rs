@@ -67,7 +67,9 @@ impl StartError {
             }
             Self::Listen { flag, .. } => Some(format!("choose another address with {flag}")),
             Self::Security(_) => Some("docs/security.md shows how to set up a secured node".into()),
-            Self::Storage(_) => Some("check the disk; if a file is damaged or gone, restore it from a backup".into()),
+            Self::Storage(_) => {
+                Some("check the disk; `anabranch debug check` finds what is damaged, and says what to do".into())
+            }
         }
     }
 }

@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use crate::raft_id::{RaftId, StoredId};
 use crate::rpc::Charter;
 
-/// The layout that this release writes, and the newest that it reads.
+/// The layout that this release writes, and the newest that it reads. `docs/formats.md` says when to raise it.
 const FORMAT: u32 = 1;
 const IDENTITY_FILE: &str = "anabranch.json";
 const IDENTITY_DRAFT: &str = "anabranch.json.new";
@@ -34,6 +34,10 @@ enum Problem {
     Io(#[from] io::Error),
     #[error("another broker is using it")]
     Locked,
+    #[error("a broker is using it")]
+    Running,
+    #[error("it has no {IDENTITY_FILE}")]
+    Unused,
     #[error("it holds Apache Kafka's data")]
     Kafka,
     #[error("it holds {0:?} but no {IDENTITY_FILE}")]
@@ -46,12 +50,23 @@ enum Problem {
     OtherNode { owner: i32, ours: i32 },
 }
 
+impl Problem {
+    fn of_lock(error: TryLockError, if_held: Self) -> Self {
+        match error {
+            TryLockError::WouldBlock => if_held,
+            TryLockError::Error(error) => Self::Io(error),
+        }
+    }
+}
+
 impl DataDirError {
     /// What to do about it.
     pub fn help(&self) -> String {
         match self.problem {
             Problem::Io(_) => "check the path and its permissions, or choose another with --data-dir".into(),
             Problem::Locked => "stop the other broker, or choose another directory with --data-dir".into(),
+            Problem::Running => "stop the broker first: its files change while it runs".into(),
+            Problem::Unused => "give --data-dir the directory that a broker was started with".into(),
             Problem::Kafka => "Anabranch has a format of its own: choose an empty directory with --data-dir".into(),
             Problem::NotOurs(_) => "choose an empty directory with --data-dir".into(),
             Problem::Damaged(_) => "restore that file from a backup".into(),
@@ -99,10 +114,7 @@ impl DataDir {
         let path = std::path::absolute(path)?;
         create_durably(&path)?;
         let locked = File::open(&path)?;
-        locked.try_lock().map_err(|error| match error {
-            TryLockError::WouldBlock => Problem::Locked,
-            TryLockError::Error(error) => Problem::Io(error),
-        })?;
+        locked.try_lock().map_err(|error| Problem::of_lock(error, Problem::Locked))?;
         let identity = match fs::read(path.join(IDENTITY_FILE)) {
             Ok(bytes) => Identity::parse(&bytes)?,
             Err(error) if error.kind() == io::ErrorKind::NotFound => Identity::create(&path, node_id)?,
@@ -113,6 +125,26 @@ impl DataDir {
         }
         locked.sync_all()?; // Also when the identity was found: its writer may have died before this line.
         Ok(Self { path, locked, identity })
+    }
+
+    /// Opens a directory that a broker has used, and changes nothing. It keeps brokers out, but not other readers.
+    pub(crate) fn open_to_read(path: &Path) -> Result<Self, DataDirError> {
+        Self::try_open_to_read(path).map_err(|problem| DataDirError { path: path.into(), problem })
+    }
+
+    fn try_open_to_read(path: &Path) -> Result<Self, Problem> {
+        let locked = File::open(path)?;
+        locked.try_lock_shared().map_err(|error| Problem::of_lock(error, Problem::Running))?;
+        let identity = match fs::read(path.join(IDENTITY_FILE)) {
+            Ok(bytes) => Identity::parse(&bytes)?,
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Err(Problem::Unused),
+            Err(error) => return Err(error.into()),
+        };
+        Ok(Self { path: std::path::absolute(path)?, locked, identity })
+    }
+
+    pub(crate) fn format(&self) -> u32 {
+        self.identity.format
     }
 
     /// An absolute path.

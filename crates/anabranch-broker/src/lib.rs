@@ -25,6 +25,8 @@ mod metadata;
 mod metrics;
 mod moves;
 mod node;
+#[doc(hidden)]
+pub mod offline;
 mod partitions;
 mod permissions;
 mod produce;

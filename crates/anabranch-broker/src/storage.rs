@@ -1,7 +1,7 @@
 //! Where each Raft group keeps its log in the data directory, and how large that log's files and caches are.
 
 use std::collections::BTreeSet;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 use std::{fs, io};
@@ -55,23 +55,22 @@ impl Storage {
             Some(_) => IfEmpty::Found(founders),
             None => IfEmpty::Join,
         };
-        let options = self.group(GroupId::Metadata, self.root.join("metadata"), log, if_empty, rank.unwrap_or(0));
+        let options = self.group(GroupId::Metadata, metadata_directory(&self.root), log, if_empty, rank.unwrap_or(0));
         GroupOptions { has_peers, ..options }
     }
 
     pub(crate) fn lane(&self, id: LaneId, if_empty: IfEmpty, rank: usize) -> GroupOptions {
-        self.group(GroupId::Lane(id.0), self.lane_directory(id), self.lane.clone(), if_empty, rank)
+        self.group(GroupId::Lane(id.0), lane_directory(&self.root, id), self.lane.clone(), if_empty, rank)
     }
 
     /// The lanes that have a directory here, even one that is half deleted.
     pub(crate) fn lanes(&self) -> BTreeSet<LaneId> {
-        let entries = fs::read_dir(self.root.join("lanes")).into_iter().flatten().flatten();
-        entries.filter_map(|entry| entry.path().file_stem()?.to_str()?.parse().ok()).map(LaneId).collect()
+        stored_lanes(&self.root)
     }
 
     /// Deletes the files of a lane that is closed, if there are any. A crash leaves all of them or none in its place.
     pub(crate) async fn remove_lane(&self, id: LaneId) -> io::Result<()> {
-        let (directory, lanes) = (self.lane_directory(id), self.root.join("lanes"));
+        let (directory, lanes) = (lane_directory(&self.root, id), self.root.join("lanes"));
         let doomed = directory.with_extension("removed");
         if !directory.exists() && !doomed.exists() {
             return Ok(());
@@ -90,12 +89,22 @@ impl Storage {
         .await
     }
 
-    fn lane_directory(&self, id: LaneId) -> PathBuf {
-        self.root.join("lanes").join(id.to_string())
-    }
-
     fn group(&self, id: GroupId, directory: PathBuf, log: Options, if_empty: IfEmpty, rank: usize) -> GroupOptions {
         let (mesh, root) = (self.mesh.clone(), self.mesh.has_port().then(|| self.root.clone()));
         GroupOptions { id, mesh, disk: Arc::new(RealDisk), directory, log, if_empty, root, has_peers: false, rank }
     }
+}
+
+pub(crate) fn metadata_directory(root: &Path) -> PathBuf {
+    root.join("metadata")
+}
+
+pub(crate) fn lane_directory(root: &Path, id: LaneId) -> PathBuf {
+    root.join("lanes").join(id.to_string())
+}
+
+/// See [`Storage::lanes`].
+pub(crate) fn stored_lanes(root: &Path) -> BTreeSet<LaneId> {
+    let entries = fs::read_dir(root.join("lanes")).into_iter().flatten().flatten();
+    entries.filter_map(|entry| entry.path().file_stem()?.to_str()?.parse().ok()).map(LaneId).collect()
 }

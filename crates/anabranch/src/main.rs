@@ -18,7 +18,7 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
-use crate::commands::{bench, cluster, completion, group, profile, security, serve, shadow, topic};
+use crate::commands::{bench, cluster, completion, debug, group, profile, security, serve, shadow, topic};
 use crate::context::Context;
 use crate::failure::Failure;
 use crate::globals::Globals;
@@ -71,6 +71,9 @@ enum ClientCommand {
     /// Measure throughput and latency
     #[command(subcommand)]
     Bench(bench::Command),
+    /// Inspect and check the data directory of a broker that is stopped
+    #[command(subcommand)]
+    Debug(debug::Command),
     /// Keep the addresses and settings of clusters under names
     #[command(subcommand)]
     Profile(profile::Command),
@@ -87,6 +90,7 @@ impl ClientCommand {
             Self::Cluster(command) => command.run(cx).await,
             Self::Shadow(command) => command.run(cx).await,
             Self::Bench(command) => command.run(cx).await,
+            Self::Debug(command) => command.run(cx),
             Self::Profile(command) => command.run(cx),
             Self::Completion(args) => args.run(command_line()),
         }

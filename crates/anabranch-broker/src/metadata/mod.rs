@@ -10,6 +10,7 @@ mod image;
 mod machine;
 mod moves;
 mod nodes;
+mod offline;
 mod operations;
 mod placing;
 mod policy;
@@ -34,6 +35,7 @@ pub(crate) use self::image::{AUDIT_TOPIC, Configs, Image, OFFSETS_TOPIC, TRANSAC
 use self::machine::{Decided, MetadataMachine, UNKNOWN_CHANGE};
 pub(crate) use self::moves::{Move, Reassignment};
 pub(crate) use self::nodes::{Endpoint, LaneId, LaneInfo, NodeInfo};
+pub(crate) use self::offline::replay_metadata;
 pub(crate) use self::placing::{Conditions, LANES_PER_NODE_MAX};
 pub(crate) use self::shadows::{Failback, Link, Rescue, ShadowTopic, TopicState};
 use crate::config::Settings;

@@ -24,7 +24,7 @@ use crate::node::Node;
 use crate::raft_id::{RaftId, StoredId};
 use crate::rpc::{Call, Peers};
 
-const FILE: &str = "fenced.json";
+pub(crate) const FILE: &str = "fenced.json";
 const DRAFT: &str = "fenced.json.new";
 const RETRY_DELAY: Duration = Duration::from_secs(1);
 
@@ -72,12 +72,17 @@ async fn store(directory: &Path, peers: &Arc<Peers>) -> io::Result<()> {
     .await
 }
 
+/// Blocks.
+pub(crate) fn read_fences(path: &Path) -> io::Result<Vec<StoredId>> {
+    Ok(serde_json::from_slice(&fs::read(path)?)?)
+}
+
 /// Must come before the node talks to its cluster. It refuses a node that is fenced itself.
 pub(crate) async fn raise_stored_fences(directory: &Path, peers: &Arc<Peers>) -> Result<(), JoinError> {
     let path = directory.join(FILE);
     let read = blocking::run({
         let path = path.clone();
-        move || Ok::<Vec<StoredId>, io::Error>(serde_json::from_slice(&fs::read(path)?)?)
+        move || read_fences(&path)
     });
     match read.await {
         Ok(ids) => peers.fence(ids.into_iter().map(Into::into)),

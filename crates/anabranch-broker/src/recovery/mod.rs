@@ -26,7 +26,7 @@ use tokio::time::timeout;
 use utoipa::ToSchema;
 
 use self::fence::Fence;
-pub(crate) use self::fence::{keep_fences, raise_stored_fences};
+pub(crate) use self::fence::{FILE as FENCES_FILE, keep_fences, raise_stored_fences, read_fences};
 use self::plan::{LanePlan, Plan, Survey};
 use self::replicas::{Inspect, PartitionName, Restart};
 use crate::metadata::{Draft, Image, LaneId, LaneInfo};

@@ -1,5 +1,6 @@
 //! Opens a replica's log. One that has peers makes way for an empty log if it is damaged, and is examined for doubts.
 
+use std::path::Path;
 use std::sync::atomic::Ordering;
 
 use anabranch_log::{Checkpoint, Log, OpenError};
@@ -58,10 +59,7 @@ async fn open_log(options: &GroupOptions) -> Result<(Log, Option<Checkpoint>), O
     let (disk, directory, log_options) = (options.disk.clone(), options.directory.clone(), options.log.clone());
     blocking::run(move || {
         let (log, checkpoint) = Log::open(disk, &directory, log_options)?;
-        // Only the entry that founds a group is written before any vote.
-        if log.last_id().is_some_and(|last| last.term > 0) && log.vote().is_none() {
-            return Err(OpenError::Damaged { path: directory, detail: "its file \"vote\" is missing".into() });
-        }
+        require_vote(&log, &directory)?;
         // Raft reads this one entry that the checkpoint covers, and damage must be known before it starts.
         let first = log.purged_id().map_or(0, |id| id.index + 1);
         match log.entries(first..first + 1, 0) {
@@ -75,6 +73,14 @@ async fn open_log(options: &GroupOptions) -> Result<(Log, Option<Checkpoint>), O
         }
     })
     .await
+}
+
+/// Only the entry that founds a group is written before any vote.
+pub(super) fn require_vote(log: &Log, directory: &Path) -> Result<(), OpenError> {
+    if log.last_id().is_some_and(|last| last.term > 0) && log.vote().is_none() {
+        return Err(OpenError::Damaged { path: directory.into(), detail: "its file \"vote\" is missing".into() });
+    }
+    Ok(())
 }
 
 async fn found(log: &Log, founders: Vec<RaftId>) -> Result<(), Failure> {

@@ -3,6 +3,7 @@
 pub(crate) mod bench;
 pub(crate) mod cluster;
 pub(crate) mod completion;
+pub(crate) mod debug;
 pub(crate) mod group;
 pub(crate) mod profile;
 pub(crate) mod security;

@@ -4,6 +4,7 @@
 
 mod bench;
 mod cluster;
+mod debug;
 mod groups;
 mod guides;
 mod options;
