@@ -21,6 +21,7 @@ mod operations;
 mod rebuild;
 mod records;
 mod recovery;
+mod released;
 mod shadow_cluster;
 mod shadow_file;
 mod shadow_links;
