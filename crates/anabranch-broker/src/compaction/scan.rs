@@ -16,6 +16,8 @@ const READ_BYTES_MAX: usize = 1 << 20;
 const STEP_BYTES_MAX: usize = 8 << 20;
 /// Keys are hashed in groups of this many and then stored, so that their misses in the processor's cache overlap.
 const GROUP_KEYS: usize = 256;
+/// A byte for each of a record's fields.
+const RECORD_BYTES_MIN: usize = 7;
 
 #[derive(Debug, thiserror::Error)]
 pub(super) enum ScanError {
@@ -84,18 +86,25 @@ impl Scan {
         let mut walked_bytes = batch.bytes().len();
         if !batch.is_control() && !self.facts.is_aborted(batch) {
             let count = batch.record_count().max(0) as u64;
-            if !self.keys.has_room(count, batch.last_offset()) {
-                self.is_full = !self.keys.is_empty();
-                if self.is_full {
-                    return Ok(0);
-                }
+            let has_room = self.keys.has_room(count, batch.last_offset());
+            self.is_full = !has_room && !self.keys.is_empty();
+            if self.is_full {
+                return Ok(0);
+            }
+            // A shadow link stores batches unopened, so their counts and offsets are only claims.
+            let records = batch.decompress(usize::MAX)?;
+            if count > (records.bytes().len() / RECORD_BYTES_MIN) as u64 {
+                return Err(BatchError::BadCount(batch.record_count()));
+            }
+            if !has_room {
                 self.keys = KeyMap::new(batch.base_offset(), count);
             }
-            // It was held to the limit on decompression when it was produced.
-            let records = batch.decompress(usize::MAX)?;
             let mut group = Vec::with_capacity(GROUP_KEYS.min(count as usize));
-            for record in &records {
+            for (index, record) in (0..).zip(&records) {
                 let record = record?;
+                if !(0..=batch.last_offset_delta()).contains(&record.offset_delta) {
+                    return Err(BatchError::BadRecord(index));
+                }
                 let key = record.key.filter(|_| record.offset >= self.next);
                 group.extend(key.map(|key| (self.keys.fingerprint(key), record.offset)));
                 if group.len() == GROUP_KEYS {

@@ -91,15 +91,18 @@ impl Rig {
         self.append(index, Batch::parse(marker).unwrap()).await.unwrap()
     }
 
-    pub(super) async fn round(&mut self, spare_bytes: u64) -> Result<bool, RoundError> {
-        let subject = |index| Subject {
+    pub(super) fn subject(&self, index: usize) -> Subject {
+        Subject {
             topic: "topic".into(),
             index: index as i32,
             settings: self.settings.clone(),
             is_internal: false,
             replica: self.replica(index),
-        };
-        let subjects = (0..PARTITIONS).map(subject).collect();
+        }
+    }
+
+    pub(super) async fn round(&mut self, spare_bytes: u64) -> Result<bool, RoundError> {
+        let subjects = (0..PARTITIONS).map(|index| self.subject(index)).collect();
         self.cleaner.round(&self.lane, subjects, self.budget, || spare_bytes, self.now_ms).await
     }
 

@@ -1,10 +1,13 @@
 //! Each rule at its edge. A batch is written as its records: `a` is a value of that key, and `-a` its tombstone.
 
+use anabranch_protocol::batch::{Batch, HEADER_LEN};
 use anabranch_protocol::{Compression, Offset, ProducerId};
 use bytes::Bytes;
 
 use super::rig::{HOUR_MS, Rig, Row, batch};
+use crate::compaction::plan::Due;
 use crate::compaction::round::RoundError;
+use crate::compaction::scan::Scan;
 
 const DAY_MS: i64 = 24 * HOUR_MS;
 
@@ -186,4 +189,22 @@ async fn a_full_disk_delays_compaction_and_a_damaged_partition_holds_up_no_other
     rig.wait(0).await;
     rig.shows("1..2 a");
     assert_eq!(rig.lane.log().compacted(rig.replica(1).key).below_offset, 0);
+}
+
+#[tokio::test]
+async fn a_copied_batch_with_a_false_count_or_false_offsets_is_named_and_takes_no_memory() {
+    for (count, last_offset_delta, words) in [(i32::MAX, 1, "records that it claims"), (2, 0, "record 1 of")] {
+        let rig = Rig::new(0, &[]).await;
+        let mut bytes = batch(&rig.rows("a b"), Compression::None).freeze().into_bytes().to_vec();
+        bytes[HEADER_LEN - 4..HEADER_LEN].copy_from_slice(&count.to_be_bytes());
+        let mut untrue = Batch::parse(bytes.into()).unwrap().edit();
+        untrue.set_last_offset_delta(last_offset_delta);
+        rig.append(0, untrue.freeze()).await.unwrap();
+
+        let dirty = Offset(0)..Offset(i64::from(last_offset_delta) + 1);
+        let due = Due { subject: rig.subject(0), dirty, urgency: 1.0, horizon: Offset(0), is_late: false, edition: 0 };
+        let mut scan = Scan::new(due, 100);
+        let error = scan.step(rig.lane.log()).unwrap_err().to_string();
+        assert!(error.contains(words) && scan.memory_bytes() < 1000, "{error}: {} bytes", scan.memory_bytes());
+    }
 }
