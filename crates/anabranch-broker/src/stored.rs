@@ -2,6 +2,9 @@
 
 use anabranch_protocol::{TopicId, Uuid};
 
+/// No stored batch is decompressed to more. A producer is held to a setting, but a shadow link stores batches unopened.
+pub(crate) const DECOMPRESSED_BYTES_MAX: usize = 1 << 30;
+
 #[derive(Clone, Copy, prost::Message)]
 pub(crate) struct StoredTopicId {
     #[prost(fixed64, tag = 1)]

@@ -10,6 +10,7 @@ use bytes::BytesMut;
 use super::keys::{Fingerprint, KeyMap};
 use super::plan::{Due, Facts, Subject};
 use super::sieve::Sieve;
+use crate::stored::DECOMPRESSED_BYTES_MAX;
 
 const READ_BYTES_MAX: usize = 1 << 20;
 /// A step decompresses about this much, which bounds how long a broker that stops waits for it.
@@ -92,7 +93,7 @@ impl Scan {
                 return Ok(0);
             }
             // A shadow link stores batches unopened, so their counts and offsets are only claims.
-            let records = batch.decompress(usize::MAX)?;
+            let records = batch.decompress(DECOMPRESSED_BYTES_MAX)?;
             if count > (records.bytes().len() / RECORD_BYTES_MIN) as u64 {
                 return Err(BatchError::BadCount(batch.record_count()));
             }

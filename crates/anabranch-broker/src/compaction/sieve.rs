@@ -16,6 +16,7 @@ use super::keys::KeyMap;
 use super::plan::Facts;
 use crate::config::TopicSettings;
 use crate::produce::stored_codec;
+use crate::stored::DECOMPRESSED_BYTES_MAX;
 
 type Failure = Box<dyn std::error::Error>;
 
@@ -81,8 +82,7 @@ impl Sieve {
 
     fn sift_records(&mut self, batch: &Batch, mut sifted: Sifted) -> Result<Sifted, Failure> {
         let (is_aborted, mut latest) = (self.facts.is_aborted(batch), None);
-        // It was held to the limit on decompression when it was produced.
-        let records = batch.decompress(usize::MAX)?;
+        let records = batch.decompress(DECOMPRESSED_BYTES_MAX)?;
         let kept = records.retain(|record| {
             let stays = !is_aborted && self.stays(record);
             if stays {

@@ -139,7 +139,8 @@ table! {
         /// How many fetch sessions the node remembers.
         max_incremental_fetch_session_cache_slots: usize = "max.incremental.fetch.session.cache.slots", 1000, ..;
         /// The most that a batch may decompress to.
-        max_decompressed_batch_bytes: usize = "max.decompressed.batch.bytes", 104_857_600, 1024.., live();
+        max_decompressed_batch_bytes: usize = "max.decompressed.batch.bytes", 104_857_600,
+            1024..=crate::stored::DECOMPRESSED_BYTES_MAX, live();
         /// How long a partition remembers an idempotent producer that has stopped writing.
         producer_id_expiration_ms: i32 = "producer.id.expiration.ms", 86_400_000, 1.., live();
 

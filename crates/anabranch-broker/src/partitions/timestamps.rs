@@ -8,6 +8,7 @@ use tokio::sync::Semaphore;
 
 use super::{Partition, storage_error};
 use crate::blocking;
+use crate::stored::DECOMPRESSED_BYTES_MAX;
 
 /// Each may hold a batch of `max.decompressed.batch.bytes`.
 static SEARCHES: Semaphore = Semaphore::const_new(4);
@@ -75,8 +76,7 @@ impl Search {
         anabranch_log::read(std::slice::from_ref(located), &mut bytes).map_err(storage_error)?;
         let walk = || -> Result<Option<Found>, BatchError> {
             let (batch, mut best) = (Batch::parse(bytes.freeze())?, None::<Found>);
-            // It was held to the limit on decompression when it was produced.
-            for record in &batch.decompress(usize::MAX)? {
+            for record in &batch.decompress(DECOMPRESSED_BYTES_MAX)? {
                 let record = record?;
                 if record.offset >= self.start && beats(best.map(|best| best.timestamp), record.timestamp) {
                     let leader_epoch = batch.leader_epoch();

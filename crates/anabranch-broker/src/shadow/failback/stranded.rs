@@ -9,6 +9,7 @@ use bytes::Bytes;
 
 use crate::lane::{Aborted, Parting};
 use crate::metadata::{Draft, Image, Topic};
+use crate::stored::DECOMPRESSED_BYTES_MAX;
 use crate::topics;
 
 pub(in crate::shadow) const SUFFIX: &str = ".stranded";
@@ -93,8 +94,7 @@ impl Sorter {
                 it.producer == batch.producer_id() && (it.first..it.marker).contains(&batch.base_offset())
             };
             if !(batch.is_control() || batch.is_transactional() && aborted.iter().any(holds)) {
-                // It was held to the limit on decompression when it was produced.
-                let records = batch.decompress(usize::MAX)?;
+                let records = batch.decompress(DECOMPRESSED_BYTES_MAX)?;
                 walked_bytes += records.bytes().len();
                 for record in &records {
                     let record = record?;

@@ -7,8 +7,7 @@ use std::ops::Range;
 use anabranch_protocol::batch::{Batch, BatchError, PREFIX_LEN, Record, RecordData};
 
 use super::{Difference, Verified};
-
-const DECOMPRESSED_BYTES_MAX: usize = 256 << 20;
+use crate::stored::DECOMPRESSED_BYTES_MAX;
 
 impl Verified {
     /// Goes on until either side's batches run out. Each side's begin with the first that reaches the next offset, so
