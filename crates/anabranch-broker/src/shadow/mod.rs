@@ -33,7 +33,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anabranch_protocol::{ErrorCode, NodeId};
+use anabranch_protocol::ErrorCode;
 use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio::task::JoinError;
@@ -138,10 +138,6 @@ pub(crate) fn topics_of<'a>(
 ) -> impl Iterator<Item = (&'a Arc<Topic>, &'a Arc<ShadowTopic>)> {
     let shadows = image.shadows().topics().filter(move |shadow| shadow.link == link);
     shadows.filter_map(|shadow| Some((image.topic_by_id(shadow.id.get())?, shadow)))
-}
-
-fn leader_of(node: &Node, topic: &Topic, index: i32) -> Option<NodeId> {
-    Some(node.cluster.view().leader(topic.lane(index)?)?.node)
 }
 
 /// Refuses a client's change to a copy.

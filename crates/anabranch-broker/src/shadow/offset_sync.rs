@@ -18,7 +18,7 @@ use super::source::Source;
 use super::survey::Survey;
 use super::tasks::{Round, Setback, Success};
 use super::topic_sync::check_identity;
-use super::{leader_of, polls, topics_of};
+use super::{polls, topics_of};
 use crate::coordinator::partition_of;
 use crate::groups::{GroupCopy, OffsetCopy};
 use crate::metadata::{Link, OFFSETS_TOPIC, ShadowTopic, Topic};
@@ -168,7 +168,7 @@ fn clamp((group, committed): &SourceGroup, copies: &Copies, survey: &Survey, sto
 
 async fn coordinator(node: &Node, group: &str) -> Result<NodeId, ErrorCode> {
     let topic = topics::ensure(node, OFFSETS_TOPIC).await?;
-    leader_of(node, &topic, partition_of(group, topic.partition_count())).ok_or(ErrorCode::LEADER_NOT_AVAILABLE)
+    node.leader_of(&topic, partition_of(group, topic.partition_count())).ok_or(ErrorCode::LEADER_NOT_AVAILABLE)
 }
 
 pub(crate) async fn answer(node: Arc<Node>, CopyOffsets { groups }: CopyOffsets) -> Stored {

@@ -114,8 +114,7 @@ pub(crate) struct Answer {
 /// Has the leader of partition `index` do `job`.
 pub(super) async fn send(node: &Node, topic: &Topic, index: i32, generation: u64, job: Job) -> Result<Answer, String> {
     let failed = |cause: String| format!("{}-{index}: {cause}", topic.name);
-    let leader = topic.lane(index).and_then(|lane| Some(node.cluster.view().leader(lane)?.node));
-    let leader = leader.ok_or_else(|| failed("it has no leader".into()))?;
+    let leader = node.leader_of(topic, index).ok_or_else(|| failed("it has no leader".into()))?;
     let errand = Errand { topic: topic.id.into(), index, generation, job: Some(job) };
     let mut answer = node.peers.call(leader, &errand).await.map_err(|error| failed(error.to_string()))?;
     answer.failure.take().map(failed).map_or(Ok(answer), Err)

@@ -27,7 +27,7 @@ use super::links::{self, LinkError};
 use super::source::Source;
 use super::tasks::{Round, Setback};
 use super::topic_sync::check_identity;
-use super::{Running, leader_of, pull};
+use super::{Running, pull};
 use crate::blocking;
 use crate::node::Node;
 use crate::partitions::Partition;
@@ -127,7 +127,7 @@ pub(crate) async fn step(node: &Node, link: &str, request: Verify) -> Result<Ver
         crate::cluster::settle(node, image.version()).await;
     };
     let _ = tokio::time::timeout(LEADER_WAIT_MAX, served).await;
-    let leader = leader_of(node, topic, request.partition);
+    let leader = node.leader_of(topic, request.partition);
     let leader = leader.ok_or_else(|| LinkError::Conflict(format!("{place} has no leader here")))?;
     let answer = node.peers.call(leader, &Verify { link: link.into(), ..request }).await;
     let answer = answer.map_err(|error| LinkError::Conflict(format!("node {leader}, which leads {place}: {error}")))?;
