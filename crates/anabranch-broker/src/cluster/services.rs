@@ -19,10 +19,7 @@ pub(crate) fn offer_services(node: &Arc<Node>) {
     services.answer(node, defaults::answer_defaults);
     services.answer(node, bounds::answer_bounds);
     services.answer(node, quorum::answer_describe);
-    services.answer(node, crate::shadow::survey::answer);
-    services.answer(node, crate::shadow::offset_sync::answer);
-    services.answer(node, crate::shadow::verify::answer);
-    services.answer(node, crate::shadow::failback::errand::answer);
+    crate::shadow::add_services(node, &mut services);
     crate::moves::add_services(node, &mut services);
     crate::recovery::add_services(node, &mut services);
     node.peers.offer(services);

@@ -16,14 +16,14 @@ mod file;
 pub(crate) mod handover;
 mod lanes;
 pub(crate) mod links;
-pub(crate) mod offset_sync;
+mod offset_sync;
 pub(crate) mod preview;
 mod promotion;
 mod pull;
 mod source;
 mod spec;
 pub(crate) mod status;
-pub(crate) mod survey;
+mod survey;
 mod tasks;
 pub(crate) mod topic_configs;
 mod topic_sync;
@@ -47,6 +47,7 @@ use self::tasks::{TASKS, TaskReport};
 use crate::decisions::ItemError;
 use crate::metadata::{Configs, Image, ShadowTopic, Topic};
 use crate::node::Node;
+use crate::rpc::Services;
 
 /// Whoever waits for a condition looks again this often, whatever it has heard.
 const LOOK_AGAIN: Duration = Duration::from_secs(1);
@@ -100,6 +101,13 @@ impl Running {
             failback::steps::run(&node, &self)
         );
     }
+}
+
+pub(crate) fn add_services(node: &Arc<Node>, services: &mut Services) {
+    services.answer(node, survey::answer);
+    services.answer(node, offset_sync::answer);
+    services.answer(node, verify::answer);
+    services.answer(node, failback::errand::answer);
 }
 
 /// Runs for ever.

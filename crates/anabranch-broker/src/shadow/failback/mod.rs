@@ -5,7 +5,7 @@
 //!
 //! **Invariant:** a topic fails back to one fork only once. What it writes after it has taken over again is its own.
 
-pub(crate) mod errand;
+pub(super) mod errand;
 mod forks;
 mod report;
 pub(super) mod steps;
