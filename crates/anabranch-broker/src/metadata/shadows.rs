@@ -11,11 +11,14 @@ use prost::{Enumeration, Message};
 use serde::Serialize;
 use utoipa::ToSchema;
 
+use super::link_spec::Spec;
 use super::record::{Fact, TopicRecord};
 use super::{Draft, Topic};
 use crate::lane::{Fork, Parting};
-use crate::shadow::Spec;
 use crate::stored::StoredTopicId;
+
+/// Producer ids fall in ranges of this many, and a cluster moves to one that its sources do not use.
+pub(crate) const PRODUCER_ID_RANGE: i64 = 1 << 40;
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Link {

@@ -8,8 +8,7 @@ use std::time::Duration;
 use anabranch_protocol::{ErrorCode, ProducerId};
 use tokio::sync::Mutex;
 
-use crate::metadata::Metadata;
-use crate::shadow::handover::PRODUCER_ID_RANGE;
+use crate::metadata::{Metadata, PRODUCER_ID_RANGE};
 
 const BLOCK_IDS: i64 = 1000;
 const WAIT_MAX: Duration = Duration::from_secs(10);

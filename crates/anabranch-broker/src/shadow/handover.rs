@@ -22,11 +22,9 @@ use super::survey::{PartitionReport, Survey};
 use super::topic_configs::READ_ONLY;
 use super::{failback, polls, promotion, topics_of, until};
 use crate::lane::Fork;
-use crate::metadata::{Draft, Image, Link, ShadowTopic, Topic, TopicState};
+use crate::metadata::{Draft, Image, Link, PRODUCER_ID_RANGE, ShadowTopic, Topic, TopicState};
 use crate::node::Node;
 
-/// Producer ids fall in ranges of this many, and a cluster moves to one that its sources do not use.
-pub(crate) const PRODUCER_ID_RANGE: i64 = 1 << 40;
 /// A call answers after this, done or not, since a connection to the admin API does not last.
 const ANSWER_WAIT_MAX: Duration = Duration::from_secs(10);
 

@@ -5,12 +5,12 @@ use std::time::Duration;
 
 use anabranch_protocol::ErrorCode;
 
-use super::handover::{self, PRODUCER_ID_RANGE};
 use super::preview::{self, Preview};
 use super::tasks::Setback;
-use super::{Spec, promotion, topics_of, until};
+use super::{handover, promotion, topics_of, until};
 use crate::clock;
-use crate::metadata::{Draft, Image, Link, ShadowTopic, Topic, TopicState};
+use crate::metadata::link_spec::Spec;
+use crate::metadata::{Draft, Image, Link, PRODUCER_ID_RANGE, ShadowTopic, Topic, TopicState};
 use crate::node::Node;
 
 const LINKS_MAX: usize = 64;

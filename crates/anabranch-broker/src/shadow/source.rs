@@ -14,8 +14,8 @@ use anabranch_protocol::messages::metadata_response::MetadataResponseTopic;
 use anabranch_protocol::messages::{DescribeConfigsRequest, DescribeConfigsResponse, MetadataRequest};
 use anabranch_protocol::{ErrorCode, Offset};
 
-use super::spec::{ClientOptions, Login, Pem, ScramMechanism};
 use super::tasks::Setback;
+use crate::metadata::link_spec::{ClientOptions, Login, Pem, ScramMechanism};
 use crate::metadata::{Configs, Link};
 use crate::reconfigure::Resource;
 

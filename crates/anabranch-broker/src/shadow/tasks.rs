@@ -16,9 +16,9 @@ use serde::Serialize;
 use utoipa::ToSchema;
 
 use super::source::{Source, check_cluster};
-use super::spec::{Schedule, Spec};
 use super::{Running, access_sync, offset_sync, topic_sync};
 use crate::clock;
+use crate::metadata::link_spec::{Schedule, Spec};
 use crate::metadata::{Draft, Image, Link};
 use crate::node::Node;
 

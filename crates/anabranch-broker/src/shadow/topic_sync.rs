@@ -12,10 +12,10 @@ use anabranch_protocol::{ErrorCode, Offset};
 
 use super::failback::stranded;
 use super::source::Source;
-use super::spec::{REPLICATION_FACTOR, Start};
 use super::tasks::{Notes, Round, Setback};
 use super::topic_configs::READ_ONLY;
 use crate::config::{Edit, Scope};
+use crate::metadata::link_spec::{REPLICATION_FACTOR, Start};
 use crate::metadata::{Configs, Draft, Image, Link, ShadowTopic, Topic, TopicState};
 use crate::topics;
 

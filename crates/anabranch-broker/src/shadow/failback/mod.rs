@@ -24,9 +24,10 @@ use self::report::FailbackTopic;
 use super::links::{self, LinkError};
 use super::source::{Source, check_cluster};
 use super::tasks::Setback;
-use super::{Spec, topics_of, until};
+use super::{topics_of, until};
 use crate::clock;
 use crate::lane::Fork;
+use crate::metadata::link_spec::Spec;
 use crate::metadata::{Draft, Failback, Image, Link, ShadowTopic, Topic, TopicState};
 use crate::node::Node;
 

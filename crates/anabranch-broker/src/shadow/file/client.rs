@@ -9,7 +9,7 @@ use anabranch_client::Client;
 
 use super::Attachments;
 use super::yaml::{Field, FileError};
-use crate::shadow::spec::{ClientOptions, HIDDEN, Login, Pem, ScramMechanism, Secret, TlsOptions};
+use crate::metadata::link_spec::{ClientOptions, HIDDEN, Login, Pem, ScramMechanism, Secret, TlsOptions};
 
 const PEM_BYTES_MAX: u64 = 1 << 20;
 /// A response becomes one entry of a lane.

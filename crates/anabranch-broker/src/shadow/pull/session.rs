@@ -8,7 +8,7 @@ use anabranch_protocol::{ErrorCode, TopicId};
 
 use super::Target;
 use super::flow::Flow;
-use crate::shadow::spec::ClientOptions;
+use crate::metadata::link_spec::ClientOptions;
 
 /// Version 5 is the first to give the log's start.
 const BY_NAME: RangeInclusive<i16> = 5..=12;

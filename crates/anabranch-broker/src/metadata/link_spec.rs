@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize, Serializer};
 use crate::access::{self, Acl};
 
 /// What is shown in place of a secret.
-pub(super) const HIDDEN: &str = "(hidden)";
+pub(crate) const HIDDEN: &str = "(hidden)";
 
 /// The topic settings without which the copy would differ from its source.
 const ALWAYS_SYNCED: [&str; 3] = ["cleanup.policy", "max.message.bytes", "message.timestamp.type"];
@@ -26,7 +26,7 @@ const SYNCED_BY_DEFAULT: [&str; 7] = [
     "retention.ms",
 ];
 /// No setting of a topic, but a link's file names it as one.
-pub(super) const REPLICATION_FACTOR: &str = "replication.factor";
+pub(crate) const REPLICATION_FACTOR: &str = "replication.factor";
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Spec {
@@ -109,7 +109,7 @@ pub(crate) enum ScramMechanism {
 }
 
 #[derive(Clone, Default, PartialEq, Deserialize)]
-pub(crate) struct Secret(pub(super) String);
+pub(crate) struct Secret(pub(crate) String);
 
 impl Serialize for Secret {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
@@ -236,7 +236,7 @@ impl NameFilters {
     }
 
     /// As [`Self::selects`], where `*` includes the name only if `wildcard_includes`.
-    pub(super) fn selects_if(&self, name: &str, wildcard_includes: bool) -> bool {
+    pub(crate) fn selects_if(&self, name: &str, wildcard_includes: bool) -> bool {
         let any = |kind, wildcard_counts| {
             self.0.iter().filter(|filter| filter.filter_type == kind).any(|filter| match filter.pattern_type {
                 NamePattern::Literal if filter.name == "*" => wildcard_counts,
