@@ -34,6 +34,11 @@ pub(crate) struct Link {
 }
 
 impl Link {
+    pub(crate) fn new(spec: Spec, created_ms: i64) -> Self {
+        let (spec, refused) = (Arc::new(spec), BTreeMap::new());
+        Self { spec, source_cluster_id: None, created_ms, paused: false, ending: false, refused }
+    }
+
     pub(crate) fn name(&self) -> &str {
         &self.spec.name
     }
@@ -199,6 +204,11 @@ impl Shadows {
 
     pub(crate) fn topics(&self) -> impl Iterator<Item = &Arc<ShadowTopic>> {
         self.topics.values()
+    }
+
+    /// Whether nothing has replaced `seen` since it was taken from an image.
+    pub(crate) fn is_current(&self, seen: &Arc<ShadowTopic>) -> bool {
+        self.topic(seen.id.get()).is_some_and(|current| Arc::ptr_eq(current, seen))
     }
 
     /// Whether the topic is a copy, which only its link may change.

@@ -1,5 +1,6 @@
 //! The rules for creating, changing, pausing and deleting links.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -7,10 +8,10 @@ use anabranch_protocol::ErrorCode;
 
 use super::preview::{self, Preview};
 use super::tasks::Setback;
-use super::{handover, promotion, topics_of, until};
+use super::{LinkedTopic, handover, promotion, topic_named, topics_of, until};
 use crate::clock;
 use crate::metadata::link_spec::Spec;
-use crate::metadata::{Draft, Image, Link, PRODUCER_ID_RANGE, ShadowTopic, Topic, TopicState};
+use crate::metadata::{Draft, Image, Link, PRODUCER_ID_RANGE, ShadowTopic, TopicState};
 use crate::node::Node;
 
 const LINKS_MAX: usize = 64;
@@ -46,20 +47,14 @@ pub(crate) fn find(image: &Image, name: &str) -> Result<Arc<Link>, LinkError> {
     image.shadows().link(name).cloned().ok_or_else(|| LinkError::NotFound(format!("there is no shadow link {name:?}")))
 }
 
-type Selected = (Arc<Topic>, Arc<ShadowTopic>);
-
 /// The link's topics of these names, or with `None` all.
-pub(super) fn select(image: &Image, link: &str, names: Option<&[String]>) -> Result<Vec<Selected>, LinkError> {
+pub(super) fn select(image: &Image, link: &str, names: Option<&[String]>) -> Result<Vec<LinkedTopic>, LinkError> {
     let Some(names) = names else {
         return Ok(topics_of(image, link).map(|(topic, shadow)| (topic.clone(), shadow.clone())).collect());
     };
-    let copy = |name: &String| {
-        let topic = image.topic(name)?;
-        Some((topic.clone(), image.shadows().topic(topic.id).filter(|shadow| shadow.link == link)?.clone()))
-    };
     let missing = |name| LinkError::NotFound(format!("the link {link:?} has made no topic {name:?}"));
-    let names = std::collections::BTreeSet::from_iter(names);
-    names.into_iter().map(|name| copy(name).ok_or_else(|| missing(name))).collect()
+    let names = BTreeSet::from_iter(names);
+    names.into_iter().map(|name| topic_named(image, link, name).ok_or_else(|| missing(name))).collect()
 }
 
 pub(super) fn check_not_self(node: &Node, cluster_id: &str) -> Result<(), Setback> {
@@ -83,14 +78,7 @@ pub(crate) async fn create(node: &Node, spec: Spec, dry_run: bool) -> Result<(Li
         None => check_room(image),
     };
     check(&node.metadata.image())?;
-    let mut link = Link {
-        spec: Arc::new(spec.clone()),
-        source_cluster_id: None,
-        created_ms: clock::unix_ms(),
-        paused: false,
-        ending: false,
-        refused: Default::default(),
-    };
+    let mut link = Link::new(spec.clone(), clock::unix_ms());
     let preview = preview::of(node, &mut link, dry_run).await?;
     let create = |draft: &mut Draft| {
         check(draft)?;
@@ -173,7 +161,7 @@ pub(super) fn advice_if_gone(link: &str, topic: &str) -> String {
 
 /// Refuses unless each of `selected` is `fit` to be `done`.
 pub(super) fn require(
-    selected: &[(Arc<Topic>, Arc<ShadowTopic>)],
+    selected: &[LinkedTopic],
     done: &str,
     fit: impl Fn(&ShadowTopic) -> bool,
 ) -> Result<(), LinkError> {

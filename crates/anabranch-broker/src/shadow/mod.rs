@@ -53,6 +53,9 @@ const LOOK_AGAIN: Duration = Duration::from_secs(1);
 const POLL_FIRST: Duration = Duration::from_millis(5);
 const POLL_MAX: Duration = Duration::from_millis(500);
 
+/// A topic, and what a link has made of it.
+type LinkedTopic = (Arc<Topic>, Arc<ShadowTopic>);
+
 /// What this node is doing for the links.
 #[derive(Default)]
 pub(crate) struct Links {
@@ -90,6 +93,15 @@ impl Running {
             Some(source) => Ok(source.clone()),
             None => Ok(source.insert(Source::new(&self.spec.name, &self.spec.client).await?).clone()),
         }
+    }
+
+    /// The link's topics that are `wanted`, if there are any, this node is the controller and the link is not paused.
+    fn topics_to_tend(&self, node: &Node, wanted: fn(&ShadowTopic) -> bool) -> Option<Vec<LinkedTopic>> {
+        let image = node.metadata.image();
+        image.shadows().link(&self.spec.name).filter(|link| !link.paused && node.metadata.is_controller())?;
+        let topics = topics_of(&image, &self.spec.name).filter(|(_, shadow)| wanted(shadow));
+        let topics: Vec<_> = topics.map(|(topic, shadow)| (topic.clone(), shadow.clone())).collect();
+        (!topics.is_empty()).then_some(topics)
     }
 
     async fn run(self: Arc<Self>, node: Arc<Node>) {
@@ -145,6 +157,13 @@ pub(crate) fn topics_of<'a>(
 ) -> impl Iterator<Item = (&'a Arc<Topic>, &'a Arc<ShadowTopic>)> {
     let shadows = image.shadows().topics().filter(move |shadow| shadow.link == link);
     shadows.filter_map(|shadow| Some((image.topic_by_id(shadow.id.get())?, shadow)))
+}
+
+/// The one of them that has this name.
+fn topic_named(image: &Image, link: &str, name: &str) -> Option<LinkedTopic> {
+    let topic = image.topic(name)?;
+    let shadow = image.shadows().topic(topic.id).filter(|shadow| shadow.link == link)?;
+    Some((topic.clone(), shadow.clone()))
 }
 
 /// Refuses a client's change to a copy.

@@ -18,10 +18,10 @@ use super::source::Source;
 use super::survey::Survey;
 use super::tasks::{Round, Setback, Success};
 use super::topic_sync::check_identity;
-use super::{polls, topics_of};
+use super::{LinkedTopic, polls, topics_of};
 use crate::coordinator::partition_of;
 use crate::groups::{GroupCopy, OffsetCopy};
-use crate::metadata::{Link, OFFSETS_TOPIC, ShadowTopic, Topic};
+use crate::metadata::{Link, OFFSETS_TOPIC};
 use crate::node::Node;
 use crate::rpc::Call;
 use crate::topics;
@@ -32,7 +32,7 @@ const READS_AT_ONCE_MAX: usize = 16;
 /// They take about three seconds, in which a new partition or coordinator finds its leader.
 const STORE_ATTEMPTS_MAX: usize = 15;
 
-type Copies = BTreeMap<Arc<str>, (Arc<Topic>, Arc<ShadowTopic>)>;
+type Copies = BTreeMap<Arc<str>, LinkedTopic>;
 type SourceGroup = (String, BTreeMap<TopicPartition, CommittedOffset>);
 
 #[derive(Clone, Message)]

@@ -24,7 +24,7 @@ use super::survey::Survey;
 use super::tasks::{OFFSET_TASK, Round, Setback, TASKS, TOPIC_TASK};
 use super::topic_configs::{READ_ONLY, final_offset};
 use super::topic_sync::check_identity;
-use super::{Running, offset_sync, polls, topics_of, until};
+use super::{LinkedTopic, Running, offset_sync, polls, until};
 use crate::metadata::{Draft, Link, ShadowTopic, Topic, TopicState};
 use crate::node::Node;
 use crate::reconfigure::Resource;
@@ -34,7 +34,6 @@ const QUIET_MIN: Duration = Duration::from_secs(2);
 const SET: i8 = 0;
 const DELETE: i8 = 1;
 
-type Copy = (Arc<Topic>, Arc<ShadowTopic>);
 /// For each topic, an offset in each partition, or what the promotion waits for.
 type Ends = BTreeMap<Arc<str>, Result<Vec<Offset>, String>>;
 
@@ -122,7 +121,7 @@ fn check_all_made(link: &Link) -> Result<(), LinkError> {
     })
 }
 
-fn names(copies: &[Copy]) -> Vec<&str> {
+fn names(copies: &[LinkedTopic]) -> Vec<&str> {
     copies.iter().map(|(topic, _)| &*topic.name).collect()
 }
 
@@ -147,23 +146,16 @@ async fn alter_fence(
     Ok(answers.filter_map(|it| Some((it.resource_name, it.error_code.into_result().err()?))).collect())
 }
 
-async fn ends(source: &Source, copies: &[Copy], query: OffsetQuery) -> Ends {
+async fn ends(source: &Source, copies: &[LinkedTopic], query: OffsetQuery) -> Ends {
     let counted: Vec<_> = copies.iter().map(|(topic, _)| (&*topic.name, topic.partition_count())).collect();
     source.offsets(&counted, query).await.into_iter().map(|(name, ends)| (name.into(), ends)).collect()
 }
 
 /// Runs for ever.
 pub(super) async fn run(node: &Arc<Node>, running: &Running) {
-    let copies = |wanted: fn(&ShadowTopic) -> bool| {
-        let image = node.metadata.image();
-        image.shadows().link(&running.spec.name).filter(|link| !link.paused && node.metadata.is_controller())?;
-        let copies = topics_of(&image, &running.spec.name).filter(|(_, shadow)| wanted(shadow));
-        Some(copies.map(|(topic, shadow)| (topic.clone(), shadow.clone())).collect::<Vec<_>>())
-            .filter(|it| !it.is_empty())
-    };
     let drain_all = async {
-        let promoting = || copies(|shadow| shadow.state() == TopicState::Promoting && !shadow.drained);
-        let called_off = || copies(ShadowTopic::has_stray_fence);
+        let promoting = || running.topics_to_tend(node, |it| it.state() == TopicState::Promoting && !it.drained);
+        let called_off = || running.topics_to_tend(node, ShadowTopic::has_stray_fence);
         loop {
             until(node, || promoting().or_else(called_off)).await;
             let mut drain = Drain { node, running, still: BTreeMap::new() };
@@ -182,7 +174,7 @@ pub(super) async fn run(node: &Arc<Node>, running: &Running) {
     };
     let watch_all = async {
         loop {
-            let promoted = until(node, || copies(|it| it.state() == TopicState::Promoted && !it.source_fenced)).await;
+            let promoted = until(node, || running.topics_to_tend(node, has_open_source)).await;
             // A source that is gone, as it should be by now, has no forgotten producer.
             let _ = report_late_records(node, running, &promoted).await;
             sleep(running.spec.topics.schedule.interval.0).await;
@@ -200,7 +192,7 @@ pub(super) fn still_fenced(topic: &str, cause: &str) -> String {
 }
 
 /// Lets the source take writes again in `copies`, whose promotions were called off, or notes why it does not.
-async fn lift_fences(node: &Arc<Node>, running: &Running, copies: &[Copy]) {
+async fn lift_fences(node: &Arc<Node>, running: &Running, copies: &[LinkedTopic]) {
     let refusals = refusals_to_lift(node, running, copies).await;
     let decide = |draft: &mut Draft| {
         for (topic, seen) in copies {
@@ -210,7 +202,7 @@ async fn lift_fences(node: &Arc<Node>, running: &Running, copies: &[Copy]) {
             };
             let owns_fence = cause.is_some();
             let reason = cause.map(|cause| still_fenced(&topic.name, &cause)).unwrap_or_default();
-            let is_same = draft.shadows().topic(topic.id).is_some_and(|current| Arc::ptr_eq(current, seen));
+            let is_same = draft.shadows().is_current(seen);
             if is_same && (!owns_fence || reason != seen.reason) {
                 draft.set_shadow_topic(ShadowTopic { owns_fence, ..seen.in_state(seen.state(), reason) });
             }
@@ -224,7 +216,7 @@ async fn lift_fences(node: &Arc<Node>, running: &Running, copies: &[Copy]) {
 async fn refusals_to_lift(
     node: &Arc<Node>,
     running: &Running,
-    copies: &[Copy],
+    copies: &[LinkedTopic],
 ) -> Result<BTreeMap<String, ErrorCode>, Setback> {
     let (source, mut fenced) = (running.round(node).await?.source, names(copies));
     // Somebody may have lifted it by hand, where the link's user no longer may.
@@ -246,7 +238,7 @@ struct Drain<'a> {
 
 impl Drain<'_> {
     /// Releases those of `copies` that are ready, and notes what the others wait for.
-    async fn advance(&mut self, copies: &[Copy]) {
+    async fn advance(&mut self, copies: &[LinkedTopic]) {
         let verdicts = self.judge(copies).await;
         let decide = |draft: &mut Draft| {
             for (topic, seen) in copies {
@@ -254,7 +246,7 @@ impl Drain<'_> {
                     Ok(verdicts) => verdicts.get(&topic.name).map(|verdict| verdict.as_ref().err().cloned()),
                     Err(setback) => Some(Some(setback.to_string())),
                 };
-                let is_same = draft.shadows().topic(topic.id).is_some_and(|current| Arc::ptr_eq(current, seen))
+                let is_same = draft.shadows().is_current(seen)
                     && draft.topic_by_id(topic.id).is_some_and(|it| it.partition_count() == topic.partition_count());
                 match verdict.filter(|_| is_same) {
                     Some(None) => {
@@ -275,7 +267,7 @@ impl Drain<'_> {
         }
     }
 
-    async fn judge(&mut self, copies: &[Copy]) -> Result<Ends, Setback> {
+    async fn judge(&mut self, copies: &[LinkedTopic]) -> Result<Ends, Setback> {
         let round = self.running.round(self.node).await?;
         let mut verdicts = self.source_ends(&round, copies).await?;
         let survey = Survey::of_cluster(self.node, round.link.name()).await;
@@ -328,11 +320,16 @@ impl Drain<'_> {
     }
 
     /// Where each topic ends for good, as far as can be told.
-    async fn source_ends(&mut self, Round { link, source, .. }: &Round, copies: &[Copy]) -> Result<Ends, Setback> {
+    async fn source_ends(
+        &mut self,
+        Round { link, source, .. }: &Round,
+        copies: &[LinkedTopic],
+    ) -> Result<Ends, Setback> {
         let listed = source.topics(link, Some(names(copies))).await?;
         let (fenced, watched): (Vec<_>, Vec<_>) = copies.iter().cloned().partition(|(_, shadow)| shadow.source_fenced);
-        let is_same =
-            |(topic, shadow): &Copy| listed.get(&*topic.name).is_some_and(|it| check_identity(shadow, it).is_ok());
+        let is_same = |(topic, shadow): &LinkedTopic| {
+            listed.get(&*topic.name).is_some_and(|it| check_identity(shadow, it).is_ok())
+        };
         let fenced: Vec<_> = fenced.into_iter().filter(is_same).collect();
         let mut all = final_offsets(source, &fenced, &listed).await?;
         let stable = ends(source, &watched, OffsetQuery::Stable).await;
@@ -368,7 +365,7 @@ impl Drain<'_> {
 /// Fences `copies` at the source, and asks its leaders where they end.
 async fn final_offsets(
     source: &Source,
-    copies: &[Copy],
+    copies: &[LinkedTopic],
     listed: &BTreeMap<String, MetadataResponseTopic>,
 ) -> Result<Ends, Setback> {
     let all = names(copies);
@@ -419,8 +416,12 @@ fn check_drained(survey: &Survey, topic: &Topic, shadow: &ShadowTopic, ends: &[O
     Ok(())
 }
 
+fn has_open_source(shadow: &ShadowTopic) -> bool {
+    shadow.state() == TopicState::Promoted && !shadow.source_fenced
+}
+
 /// Notes, as the reason of a promoted topic, that its source has grown past the fork.
-async fn report_late_records(node: &Arc<Node>, running: &Running, copies: &[Copy]) -> Result<(), Setback> {
+async fn report_late_records(node: &Arc<Node>, running: &Running, copies: &[LinkedTopic]) -> Result<(), Setback> {
     let source = running.round(node).await?.source;
     let counted: Vec<_> = copies.iter().map(|(topic, shadow)| (&*topic.name, shadow.forks.len() as i32)).collect();
     let found = source.offsets(&counted, OffsetQuery::Latest).await;
@@ -429,7 +430,7 @@ async fn report_late_records(node: &Arc<Node>, running: &Running, copies: &[Copy
             let Some(Ok(ends)) = found.get(&*topic.name) else { continue };
             let late: i64 = ends.iter().zip(&seen.forks).map(|(end, fork)| (end.0 - fork.offset).max(0)).sum();
             let reason = format!("a producer still writes to the source, which has {late} records that are not here");
-            let is_same = draft.shadows().topic(topic.id).is_some_and(|current| Arc::ptr_eq(current, seen));
+            let is_same = draft.shadows().is_current(seen);
             if late > 0 && is_same && reason != seen.reason {
                 tracing::warn!(link = seen.link, topic = ?topic.name, late, "the old source takes records");
                 draft.set_shadow_topic(ShadowTopic {

@@ -73,6 +73,14 @@ pub(crate) struct Round {
 /// What a person should know of a round that succeeded.
 pub(crate) type Notes = Vec<String>;
 
+/// Replaces those past the first `count_max` with their number.
+pub(super) fn shorten(notes: &mut Notes, count_max: usize) {
+    if notes.len() > count_max {
+        let more = notes.len() - count_max;
+        notes.splice(count_max.., [format!("and {more} more")]);
+    }
+}
+
 pub(super) struct Success {
     pub(super) notes: Notes,
     /// It came too early for some of its work.
@@ -215,10 +223,7 @@ impl Running {
         }
         (report.state, report.reason) = (state.into(), reason.into());
         outcome.map(|Success { mut notes, is_partial }| {
-            if notes.len() > NOTES_MAX {
-                let more = notes.len() - NOTES_MAX;
-                notes.splice(NOTES_MAX.., [format!("and {more} more")]);
-            }
+            shorten(&mut notes, NOTES_MAX);
             (report.notes, report.succeeded_ms) = (notes, Some(clock::unix_ms()));
             !is_partial
         })

@@ -14,6 +14,7 @@ use super::failback::stranded;
 use super::source::Source;
 use super::tasks::{Notes, Round, Setback};
 use super::topic_configs::READ_ONLY;
+use super::topic_named;
 use crate::config::{Edit, Scope};
 use crate::metadata::link_spec::{REPLICATION_FACTOR, Start};
 use crate::metadata::{Configs, Draft, Image, Link, ShadowTopic, Topic, TopicState};
@@ -57,19 +58,12 @@ pub(super) async fn run(Round { node, link, source }: Round) -> Result<Notes, Se
     Ok(node.metadata.change(apply_all).await?)
 }
 
-/// The link's copy of this name, if it has one.
-fn copy_named(image: &Image, link: &Link, name: &str) -> Option<(Arc<Topic>, Arc<ShadowTopic>)> {
-    let topic = image.topic(name)?;
-    let shadow = image.shadows().topic(topic.id).filter(|shadow| shadow.link == link.name())?;
-    Some((topic.clone(), shadow.clone()))
-}
-
 pub(super) async fn find(image: &Image, link: &Link, source: &Source) -> Result<BTreeMap<String, Found>, Setback> {
     let options = &link.spec.topics;
     let mut listed = source.topics(link, None).await?;
     listed.retain(|name, topic| {
         let is_internal = topic.is_internal || INTERNAL_PREFIXES.iter().any(|prefix| name.starts_with(prefix));
-        let is_wanted = match copy_named(image, link, name) {
+        let is_wanted = match topic_named(image, link.name(), name) {
             Some((_, shadow)) => shadow.is_following(),
             None => !link.ending && options.filters.selects_if(name, !is_internal),
         };
@@ -130,7 +124,7 @@ pub(super) fn apply(
     found: &Found,
     notes: &mut Notes,
 ) -> Result<(), String> {
-    match copy_named(draft, link, name) {
+    match topic_named(draft, link.name(), name) {
         Some((topic, shadow)) if shadow.is_following() => {
             let mut note = |problem| notes.push(format!("{name}: {problem}"));
             update(draft, &topic, &shadow, found, &mut note).unwrap_or_else(note);

@@ -23,7 +23,7 @@ pub(crate) use self::report::FailbackReport;
 use self::report::FailbackTopic;
 use super::links::{self, LinkError};
 use super::source::{Source, check_cluster};
-use super::tasks::Setback;
+use super::tasks::{Setback, shorten};
 use super::{topics_of, until};
 use crate::clock;
 use crate::lane::Fork;
@@ -55,9 +55,7 @@ pub(crate) async fn fail_back(
     if spec.name != name {
         return Err(LinkError::Invalid(format!("the file is for the link {:?}, not {name:?}", spec.name)));
     }
-    let (created_ms, refused) = (clock::unix_ms(), Default::default());
-    let mut link =
-        Link { spec: Arc::new(spec), source_cluster_id: None, created_ms, paused: false, ending: false, refused };
+    let mut link = Link::new(spec, clock::unix_ms());
     let source = Source::new(name, &link.spec.client).await?;
     let silent = |_| Setback::Unavailable(format!("the source has not answered within {WAIT_MAX:?}"));
     let remotes = timeout(WAIT_MAX, look(node, &mut link, &source)).await.map_err(silent)??;
@@ -154,10 +152,7 @@ fn plan(image: &Image, link: &Link, own_id: &str, remotes: &Remotes) -> Plan {
         };
         plan.notes.push(format!("{name} {note}"));
     }
-    if plan.notes.len() > NOTES_MAX {
-        let more = plan.notes.len() - NOTES_MAX;
-        plan.notes.splice(NOTES_MAX.., [format!("and {more} more")]);
-    }
+    shorten(&mut plan.notes, NOTES_MAX);
     plan
 }
 

@@ -15,7 +15,7 @@ use crate::lane::{Cut, Haul};
 use crate::metadata::{Draft, Failback, OFFSETS_TOPIC, Rescue, ShadowTopic, Topic, TopicState};
 use crate::node::Node;
 use crate::shadow::tasks::Round;
-use crate::shadow::{Running, polls, topics_of, until};
+use crate::shadow::{LinkedTopic, Running, polls, until};
 use crate::topics;
 
 /// A topic that is failing back, as it was when a step began.
@@ -23,6 +23,12 @@ struct Subject {
     topic: Arc<Topic>,
     shadow: Arc<ShadowTopic>,
     failback: Failback,
+}
+
+impl Subject {
+    fn new((topic, shadow): LinkedTopic) -> Self {
+        Self { failback: shadow.failback.clone().unwrap_or_default(), topic, shadow }
+    }
 }
 
 /// What a step has brought about.
@@ -36,21 +42,14 @@ enum Outcome {
 
 /// Runs for ever.
 pub(in crate::shadow) async fn run(node: &Arc<Node>, running: &Running) {
-    let subjects = || {
-        let image = node.metadata.image();
-        image.shadows().link(&running.spec.name).filter(|link| !link.paused && node.metadata.is_controller())?;
-        let subjects = topics_of(&image, &running.spec.name).filter(|(_, it)| it.state() == TopicState::FailingBack);
-        let subjects = subjects.filter_map(|(topic, shadow)| {
-            Some(Subject { topic: topic.clone(), shadow: shadow.clone(), failback: shadow.failback.clone()? })
-        });
-        Some(Vec::from_iter(subjects)).filter(|subjects| !subjects.is_empty())
-    };
+    let failing_back =
+        || running.topics_to_tend(node, |it| it.state() == TopicState::FailingBack && it.failback.is_some());
     loop {
-        until(node, subjects).await;
+        until(node, failing_back).await;
         for delay in polls() {
-            let Some(subjects) = subjects() else { break };
+            let Some(topics) = failing_back() else { break };
             let (fresh, rescued): (Vec<_>, Vec<_>) =
-                subjects.into_iter().partition(|it| it.failback.rescues.is_empty());
+                topics.into_iter().map(Subject::new).partition(|it| it.failback.rescues.is_empty());
             if !rescued.is_empty() {
                 let outcomes = cut_all(node, running, &rescued).await;
                 note(node, &rescued, outcomes.unwrap_or_else(|reason| vec![Err(reason); rescued.len()])).await;
@@ -159,7 +158,7 @@ async fn clamp(node: &Node, subjects: &[Subject]) -> Result<(), String> {
 async fn note(node: &Node, subjects: &[Subject], outcomes: Vec<Result<Outcome, String>>) {
     let decide = |draft: &mut Draft| {
         for (subject, outcome) in subjects.iter().zip(&outcomes) {
-            let is_same = draft.shadows().topic(subject.topic.id).is_some_and(|it| Arc::ptr_eq(it, &subject.shadow));
+            let is_same = draft.shadows().is_current(&subject.shadow);
             let Some(topic) = draft.topic_by_id(subject.topic.id).filter(|_| is_same).cloned() else { continue };
             match outcome {
                 Ok(outcome) => advance(draft, &topic, subject, outcome.clone()),
