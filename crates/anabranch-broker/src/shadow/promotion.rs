@@ -6,7 +6,7 @@
 //! **Invariant:** a topic is released only at the source's end, with no transaction open, and after the last sync.
 //! **Invariant:** one loop sets and lifts the fences, so a round that is under way cannot set one that was lifted.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -14,12 +14,12 @@ use anabranch_client::admin::OffsetQuery;
 use anabranch_protocol::messages::IncrementalAlterConfigsRequest;
 use anabranch_protocol::messages::incremental_alter_configs_request::{AlterConfigsResource, AlterableConfig};
 use anabranch_protocol::messages::metadata_response::MetadataResponseTopic;
-use anabranch_protocol::{ErrorCode, NodeId, Offset, TopicId};
+use anabranch_protocol::{ErrorCode, Offset, TopicId};
 use tokio::time::{Instant, sleep};
 
 use super::links::{self, LinkError};
 use super::pull::checks::is_gone;
-use super::source::{DESCRIBE_CONFIGS_VERSIONS, Source, configs_in, configs_request};
+use super::source::Source;
 use super::survey::Survey;
 use super::tasks::{OFFSET_TASK, Round, Setback, TASKS, TOPIC_TASK};
 use super::topic_configs::{READ_ONLY, final_offset};
@@ -374,18 +374,10 @@ async fn final_offsets(
         |name: &str| matches!(configs.get(name), Some(Ok(it)) if it.get(READ_ONLY).is_some_and(|it| it == "true"));
     let open = Vec::from_iter(all.iter().copied().filter(|name| !is_fenced(name)));
     let refusals = alter_fence(source, &open, SET, false).await?;
-    let partitions = |name: &str| listed.get(name).into_iter().flat_map(|topic| &topic.partitions);
-    let leaders: BTreeSet<NodeId> =
-        all.iter().flat_map(|name| partitions(name)).filter_map(|it| it.leader_id.known()).collect();
-    let mut found = BTreeMap::new();
-    for leader in leaders {
-        let connection = source.client.open_raw(leader).await?;
-        let response = connection.ask(DESCRIBE_CONFIGS_VERSIONS, &configs_request(&all, &[]), Duration::ZERO).await?;
-        for (name, configs) in configs_in(response) {
-            let configs = configs.unwrap_or_default();
-            let led = partitions(&name).filter(|it| it.leader_id == leader).map(|it| it.partition_index);
-            found.extend(led.filter_map(|index| Some(((name.clone(), index), final_offset(&configs, index)?))));
-        }
+    let topics: Vec<_> = all.iter().filter_map(|name| listed.get(*name)).collect();
+    let (found, failure) = source.ask_leaders(&topics, final_offset).await;
+    if let Some(setback) = failure {
+        return Err(setback);
     }
     let ends = |topic: &Topic| {
         let ends = (0..topic.partition_count()).map(|index| found.get(&(topic.name.to_string(), index)).copied());

@@ -12,7 +12,7 @@ use anabranch_protocol::messages::describe_configs_request::DescribeConfigsResou
 use anabranch_protocol::messages::metadata_request::MetadataRequestTopic;
 use anabranch_protocol::messages::metadata_response::MetadataResponseTopic;
 use anabranch_protocol::messages::{DescribeConfigsRequest, DescribeConfigsResponse, MetadataRequest};
-use anabranch_protocol::{ErrorCode, Offset};
+use anabranch_protocol::{ErrorCode, NodeId, Offset};
 
 use super::tasks::Setback;
 use crate::metadata::link_spec::{ClientOptions, Login, Pem, ScramMechanism};
@@ -20,11 +20,14 @@ use crate::metadata::{Configs, Link};
 use crate::reconfigure::Resource;
 
 pub(super) const METADATA_VERSIONS: RangeInclusive<i16> = 4..=13;
-pub(super) const DESCRIBE_CONFIGS_VERSIONS: RangeInclusive<i16> = 1..=4;
+const DESCRIBE_CONFIGS_VERSIONS: RangeInclusive<i16> = 1..=4;
 /// Short, since whoever asks tries again, and should say meanwhile what is wrong.
 const RETRYING_MAX: Duration = Duration::from_secs(2);
 const ANSWER_WAIT_MAX: Duration = Duration::from_secs(15);
 const TOPICS_PER_REQUEST_MAX: usize = 1000;
+
+/// By the topic's name and the partition's index.
+pub(super) type ByPartition<T> = BTreeMap<(String, i32), T>;
 
 #[derive(Clone)]
 pub(crate) struct Source {
@@ -88,6 +91,50 @@ impl Source {
         Ok(all)
     }
 
+    /// What `read` finds of each partition of `topics`, in the settings as its own leader describes them. Also says why
+    /// a leader has not answered, if one has not.
+    pub(super) async fn ask_leaders<T>(
+        &self,
+        topics: &[&MetadataResponseTopic],
+        read: fn(&Configs, i32) -> Option<T>,
+    ) -> (ByPartition<T>, Option<Setback>) {
+        let (mut names, mut led) = (Vec::new(), BTreeMap::<NodeId, Vec<(&str, i32)>>::new());
+        for topic in topics {
+            let Some(name) = topic.name.as_deref() else { continue };
+            names.push(name);
+            for partition in &topic.partitions {
+                if let Some(leader) = partition.leader_id.known() {
+                    led.entry(leader).or_default().push((name, partition.partition_index));
+                }
+            }
+        }
+        let (request, mut found, mut failure) = (configs_request(&names, &[]), BTreeMap::new(), None);
+        for (leader, partitions) in led {
+            let described: BTreeMap<_, _> = match self.describe_at(leader, &request).await {
+                Ok(response) => configs_in(response).collect(),
+                Err(setback) => {
+                    failure = Some(setback);
+                    continue;
+                }
+            };
+            for (name, index) in partitions {
+                if let Some(Ok(configs)) = described.get(name) {
+                    found.extend(read(configs, index).map(|value| ((name.to_owned(), index), value)));
+                }
+            }
+        }
+        (found, failure)
+    }
+
+    async fn describe_at(
+        &self,
+        broker: NodeId,
+        request: &DescribeConfigsRequest,
+    ) -> Result<DescribeConfigsResponse, Setback> {
+        let connection = self.client.open_raw(broker).await?;
+        Ok(connection.ask(DESCRIBE_CONFIGS_VERSIONS, request, Duration::ZERO).await?)
+    }
+
     /// An offset in each partition of these topics, each of which comes with its number of partitions. A time that no
     /// record reaches gives [`Offset::NONE`].
     pub(crate) async fn offsets<'a>(
@@ -131,7 +178,7 @@ pub(super) fn metadata_request(names: Option<Vec<&str>>) -> MetadataRequest {
     }
 }
 
-pub(super) fn configs_request(topics: &[&str], keys: &[&str]) -> DescribeConfigsRequest {
+fn configs_request(topics: &[&str], keys: &[&str]) -> DescribeConfigsRequest {
     let resource = |name: &&str| DescribeConfigsResource {
         resource_type: Resource::TOPIC,
         resource_name: (*name).into(),
@@ -140,9 +187,7 @@ pub(super) fn configs_request(topics: &[&str], keys: &[&str]) -> DescribeConfigs
     DescribeConfigsRequest { resources: topics.iter().map(resource).collect(), ..Default::default() }
 }
 
-pub(super) fn configs_in(
-    response: DescribeConfigsResponse,
-) -> impl Iterator<Item = (String, Result<Configs, ErrorCode>)> {
+fn configs_in(response: DescribeConfigsResponse) -> impl Iterator<Item = (String, Result<Configs, ErrorCode>)> {
     response.results.into_iter().map(|result| {
         let values = result.configs.into_iter().filter_map(|config| Some((config.name, config.value?)));
         (result.resource_name, result.error_code.into_result().map(|()| values.collect()))

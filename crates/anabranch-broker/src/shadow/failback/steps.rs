@@ -3,7 +3,6 @@
 //! **Invariant:** nothing is cut before the metadata says that all of its topic's stranded records are kept.
 //! **Invariant:** nothing is cut unless the cluster that took over has just shown that it still has the topic.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use tokio::time::sleep;
@@ -14,6 +13,7 @@ use super::{each, stranded};
 use crate::lane::{Cut, Haul};
 use crate::metadata::{Draft, Failback, OFFSETS_TOPIC, Rescue, ShadowTopic, Topic, TopicState};
 use crate::node::Node;
+use crate::shadow::source::ByPartition;
 use crate::shadow::tasks::Round;
 use crate::shadow::{LinkedTopic, Running, polls, until};
 use crate::topics;
@@ -113,12 +113,7 @@ async fn cut_all(
     Ok(outcomes)
 }
 
-async fn cut(
-    node: &Node,
-    subject: &Subject,
-    remotes: &Remotes,
-    intact: &BTreeMap<(String, i32), bool>,
-) -> Result<Outcome, String> {
+async fn cut(node: &Node, subject: &Subject, remotes: &Remotes, intact: &ByPartition<bool>) -> Result<Outcome, String> {
     let Subject { topic, shadow, failback } = subject;
     let remote = remotes.get(&*topic.name).filter(|remote| remote.listed.topic_id == shadow.source_topic_id.get());
     let remote = remote.ok_or("the source no longer shows the topic")?;
