@@ -77,10 +77,11 @@ pub(in crate::shadow) async fn admit(
 
     selected.retain(|(topic, _)| !can_fence(topic));
     if !selected.is_empty() {
-        let before = ends(&source, &selected, OffsetQuery::Latest).await;
+        let mut before = ends(&source, &selected, OffsetQuery::Latest).await;
         sleep(QUIET_MIN).await;
         for (name, after) in ends(&source, &selected, OffsetQuery::Latest).await {
-            if before.get(&name) != Some(&Ok(after.map_err(Setback::Unavailable)?)) {
+            let earlier = before.remove(&name).transpose().map_err(Setback::Unavailable)?;
+            if earlier != Some(after.map_err(Setback::Unavailable)?) {
                 let problem = format!("records still arrive in {name:?} at the source; stop its producers first");
                 return Err(LinkError::Conflict(problem));
             }
