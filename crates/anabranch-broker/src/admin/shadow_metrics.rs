@@ -35,8 +35,9 @@ impl Page<'_> {
             let topics = link.topics.iter().filter(is_copied_here);
             topics.map(|topic| ([("link", &*link.name), ("topic", &*topic.name)], &topic.partitions))
         });
-        let records =
-            copies.clone().map(|(labels, all)| (labels, gauge(all.iter().flat_map(|it| it.lag_records).sum::<i64>())));
+        let records = copies.clone().map(|(labels, all)| {
+            (labels, gauge(all.iter().flat_map(|it| it.lag_records).fold(0, i64::saturating_add)))
+        });
         self.family("shadow_lag_records", "Offsets that the source was last known to have beyond the copy.", records)?;
         let seconds = copies.clone().map(|(labels, all)| {
             (labels, ConstGauge::new(all.iter().flat_map(|it| it.lag_seconds).fold(0.0, f64::max)))

@@ -155,7 +155,7 @@ impl LinkStatus {
             .collect();
         let copies = || topics.iter().filter(|it| !matches!(it.state, TopicState::FailedOver | TopicState::Promoted));
         let has_answered = link.source_cluster_id.is_some();
-        let lag_records = copies().map(|it| it.lag_records).sum::<Option<i64>>().filter(|_| has_answered);
+        let lag_records = total(copies().map(|it| it.lag_records)).filter(|_| has_answered);
         let lag_seconds = largest(copies().map(|it| it.lag_seconds)).filter(|_| has_answered);
         let state = LinkState::of(image, link);
         let tasks = [records_task(state, &topics)].into_iter().chain(TASKS.iter().map(|task| {
@@ -224,7 +224,7 @@ impl TopicStatus {
             name: topic.name.to_string(),
             state: if is_paused && shadow.state() == TopicState::Active { TopicState::Paused } else { shadow.state() },
             reason,
-            lag_records: partitions.iter().map(|partition| partition.lag_records).sum(),
+            lag_records: total(partitions.iter().map(|partition| partition.lag_records)),
             lag_seconds: largest(partitions.iter().map(|partition| partition.lag_seconds)),
             partitions,
         }
@@ -248,7 +248,7 @@ impl PartitionStatus {
             start_offset: report.map(|it| it.start),
             end_offset: report.map(|it| it.end),
             source_end_offset: source_end,
-            lag_records: source_end.zip(copied).map(|(source_end, copied)| (source_end - copied).max(0)),
+            lag_records: source_end.zip(copied).map(|(source_end, copied)| source_end.saturating_sub(copied).max(0)),
             lag_seconds: lag_ms.map(|lag_ms| lag_ms as f64 / 1000.0),
             reason: trouble.filter(|_| is_pulled),
             open_transactions: report.iter().flat_map(|it| &it.open).map(Into::into).collect(),
@@ -265,7 +265,29 @@ fn given(text: &str) -> Option<String> {
     (!text.is_empty()).then(|| text.into())
 }
 
+/// `None` if any is. They rest on what a source claims, which may be anything.
+fn total(mut counts: impl Iterator<Item = Option<i64>>) -> Option<i64> {
+    counts.try_fold(0, |total: i64, next| Some(total.saturating_add(next?)))
+}
+
 /// `None` if any is.
 fn largest(mut seconds: impl Iterator<Item = Option<f64>>) -> Option<f64> {
     seconds.try_fold(0.0, |largest: f64, next| Some(largest.max(next?)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_end_that_a_source_claims_overflows_the_lag() {
+        let lag = |source_end| {
+            let mut report = PartitionReport::default();
+            (report.end, report.source_end) = (1, source_end);
+            PartitionStatus::new(0, Some(&report), &ShadowTopic::default(), true).lag_records
+        };
+        assert_eq!([lag(Some(5)), lag(Some(i64::MIN)), lag(None)], [Some(4), Some(0), None]);
+        assert_eq!(total([lag(Some(i64::MAX)); 2].into_iter()), Some(i64::MAX));
+        assert_eq!(total([lag(Some(5)), lag(None)].into_iter()), None);
+    }
 }

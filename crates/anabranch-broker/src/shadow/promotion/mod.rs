@@ -86,7 +86,8 @@ async fn report_late_records(node: &Arc<Node>, running: &Running, copies: &[Link
     let decide = |draft: &mut Draft| {
         for (topic, seen) in copies {
             let Some(Ok(ends)) = found.get(&*topic.name) else { continue };
-            let late: i64 = ends.iter().zip(&seen.forks).map(|(end, fork)| (end.0 - fork.offset).max(0)).sum();
+            let late = ends.iter().zip(&seen.forks).map(|(end, fork)| end.0.saturating_sub(fork.offset).max(0));
+            let late = late.fold(0, i64::saturating_add);
             let reason = format!("a producer still writes to the source, which has {late} records that are not here");
             let is_same = draft.shadows().is_current(seen);
             if late > 0 && is_same && reason != seen.reason {
