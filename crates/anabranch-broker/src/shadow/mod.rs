@@ -20,6 +20,7 @@ mod offset_sync;
 pub(crate) mod preview;
 mod promotion;
 mod pull;
+mod refusals;
 mod source;
 pub(crate) mod status;
 mod survey;
@@ -32,19 +33,18 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anabranch_protocol::ErrorCode;
 use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio::task::JoinError;
 use tokio_util::task::AbortOnDropHandle;
 
 pub(crate) use self::file::{Attachments, parse as parse_file};
+pub(crate) use self::refusals::{refuse_copy, refuse_records, refuse_settings};
 use self::source::Source;
 pub(crate) use self::tasks::{Setback, TaskState};
 use self::tasks::{TASKS, TaskReport};
-use crate::decisions::ItemError;
 pub(crate) use crate::metadata::link_spec::Spec;
-use crate::metadata::{Configs, Image, ShadowTopic, Topic};
+use crate::metadata::{Image, ShadowTopic, Topic};
 use crate::node::Node;
 use crate::rpc::Services;
 
@@ -164,36 +164,6 @@ fn topic_named(image: &Image, link: &str, name: &str) -> Option<LinkedTopic> {
     let topic = image.topic(name)?;
     let shadow = image.shadows().topic(topic.id).filter(|shadow| shadow.link == link)?;
     Some((topic.clone(), shadow.clone()))
-}
-
-/// Refuses a client's change to a copy.
-pub(crate) fn refuse_copy(image: &Image, topic: &Topic) -> Result<(), ItemError> {
-    if image.shadows().is_copy(topic.id) {
-        let message =
-            format!("{:?} is a shadow topic, which only its link changes until it has taken over", topic.name);
-        return Err(ItemError::new(ErrorCode::POLICY_VIOLATION, message));
-    }
-    Ok(())
-}
-
-/// Refuses a producer's records for a copy, or for a topic that is read-only.
-pub(crate) fn refuse_records(image: &Image, topic: &Topic) -> Result<(), ItemError> {
-    refuse_copy(image, topic)?;
-    if topic.settings.read_only {
-        let message = format!("{:?} takes no records while it has {}=true", topic.name, topic_configs::READ_ONLY);
-        return Err(ItemError::new(ErrorCode::POLICY_VIOLATION, message));
-    }
-    Ok(())
-}
-
-/// Refuses to give a copy these settings, if they change one that follows its source.
-pub(crate) fn refuse_settings(image: &Image, topic: &Topic, configs: &Configs) -> Result<(), ItemError> {
-    let shadow = image.shadows().topic(topic.id).filter(|shadow| !shadow.takes_writes());
-    let Some(link) = shadow.and_then(|shadow| image.shadows().link(&shadow.link)) else { return Ok(()) };
-    link.spec.topics.synced().find(|key| configs.get(*key) != topic.configs.get(*key)).map_or(Ok(()), |key| {
-        let message = format!("{:?} is a shadow topic, whose {key} follows its source", topic.name);
-        Err(ItemError::new(ErrorCode::POLICY_VIOLATION, message))
-    })
 }
 
 /// Endless delays, short at first.
