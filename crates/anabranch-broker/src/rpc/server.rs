@@ -101,7 +101,11 @@ async fn admit(peers: &Peers, tcp: TcpStream) -> Result<Option<(Wire, Greeting)>
     if let Some(refusal) = answer.refusal {
         return Err(RpcError::Refused(refusal));
     }
-    Ok(caller.to.is_some().then(|| (peers.hear(&caller), (wire, caller)).1))
+    if caller.to.is_none() {
+        return Ok(None);
+    }
+    peers.hear(&caller);
+    Ok(Some((wire, caller)))
 }
 
 async fn answer_calls(services: &Services, Wire { reader, mut writer }: Wire) -> Result<(), RpcError> {
