@@ -5,6 +5,7 @@
 
 mod check;
 mod import;
+mod mailbox;
 mod manifest;
 mod pack;
 mod piece;
@@ -21,10 +22,11 @@ use std::sync::{Arc, Weak};
 use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
-use parking_lot::{Condvar, Mutex};
 
 pub use self::import::Import;
 pub(crate) use self::import::Installation;
+pub(crate) use self::mailbox::Mailbox;
+use self::mailbox::Request;
 pub(crate) use self::manifest::Manifest;
 pub(crate) use self::piece::Order;
 use self::piece::Piece;
@@ -32,7 +34,6 @@ use self::policy::{Candidate, Conditions, Reason};
 use self::rewrite::{Rewrite, RewriteError};
 pub(crate) use self::store::{Draft, Store};
 pub(crate) use self::transfer::Transfer;
-use crate::journal::Done;
 use crate::{EntryId, FileId, Options, ReadError, Usage, WriteError};
 
 const IDLE_DELAY: Duration = Duration::from_secs(1);
@@ -52,92 +53,6 @@ pub struct Checkpoint {
     pub header: Bytes,
     /// The sum of the changes of all checkpoints.
     pub state: BTreeMap<Bytes, Bytes>,
-}
-
-/// Where the log's handles and the keeper leave things for one another.
-#[derive(Default)]
-pub(crate) struct Mailbox {
-    mail: Mutex<Mail>,
-    wake: Condvar,
-}
-
-#[derive(Default)]
-struct Mail {
-    /// Checkpoints that wait are merged, so there is at most one.
-    request: Option<Request>,
-    order: Option<Order>,
-    transfers: Vec<Transfer>,
-    has_news: bool,
-    closed: bool,
-    checkpointed: Option<EntryId>,
-    usage: Usage,
-}
-
-struct Request {
-    draft: Draft,
-    waiting: Vec<Done>,
-}
-
-impl Request {
-    fn merge_into(self, earlier: &mut Option<Self>) {
-        match earlier {
-            Some(earlier) => {
-                earlier.draft.absorb(self.draft);
-                earlier.waiting.extend(self.waiting);
-            }
-            None => *earlier = Some(self),
-        }
-    }
-
-    fn answer(self, result: &Result<(), WriteError>) {
-        self.waiting.into_iter().for_each(|done| done(result.clone()));
-    }
-}
-
-impl Mailbox {
-    pub(crate) fn request_checkpoint(&self, draft: Draft, done: Done) {
-        let mut mail = self.mail.lock();
-        if mail.closed {
-            drop(mail);
-            return done(Err(WriteError::Closed));
-        }
-        Request { draft, waiting: vec![done] }.merge_into(&mut mail.request);
-        drop(mail);
-        self.notify();
-    }
-
-    pub(crate) fn request_compaction(&self, order: Order) {
-        let mut mail = self.mail.lock();
-        let error = if mail.closed {
-            WriteError::Closed
-        } else if mail.order.is_some() {
-            WriteError::Refused("cannot compact: another call waits".into())
-        } else {
-            mail.order = Some(order);
-            drop(mail);
-            return self.notify();
-        };
-        drop(mail);
-        (order.done)(Err(error.into()));
-    }
-
-    pub(crate) fn notify(&self) {
-        self.mail.lock().has_news = true;
-        self.wake.notify_one();
-    }
-
-    pub(crate) fn close(&self) {
-        self.mail.lock().closed = true;
-        self.notify();
-    }
-
-    pub(crate) fn checkpointed(&self) -> Option<EntryId> {
-        self.mail.lock().checkpointed
-    }
-
-    pub(crate) fn usage(&self) -> Usage {
-        self.mail.lock().usage.clone()
-    }
 }
 
 /// What a step leaves to do.
@@ -199,18 +114,13 @@ impl Keeper {
     /// The keeper's thread.
     pub(crate) fn run(mut self) {
         let now_ms = || SystemTime::UNIX_EPOCH.elapsed().map_or(0, |elapsed| elapsed.as_millis() as u64);
-        let mailbox = self.mailbox.clone();
         loop {
             let delay = match self.step(now_ms()) {
                 Progress::More => Duration::ZERO,
                 Progress::Stuck | Progress::Paused => RETRY_DELAY,
                 Progress::Idle => IDLE_DELAY,
             };
-            let mut mail = mailbox.mail.lock();
-            mailbox.wake.wait_while_for(&mut mail, |mail| !mail.has_news, delay);
-            mail.has_news = false;
-            if mail.closed {
-                drop(mail);
+            if !self.mailbox.wait(delay) {
                 return self.finish(now_ms());
             }
         }
@@ -219,7 +129,7 @@ impl Keeper {
     /// Does a bounded amount of work.
     pub(crate) fn step(&mut self, now_ms: u64) -> Progress {
         // Taken first, so that each checkpoint that was asked for before them is written before them.
-        let transfers = std::mem::take(&mut self.mailbox.mail.lock().transfers);
+        let transfers = self.mailbox.take_transfers();
         let checkpointed = self.write_checkpoint(now_ms);
         transfers.into_iter().for_each(|transfer| self.take_up(transfer));
         let checkpointed = checkpointed.and(self.install(now_ms));
@@ -264,8 +174,9 @@ impl Keeper {
 
     /// Answers the waiting request, unless it should be tried again.
     fn write_checkpoint(&mut self, now_ms: u64) -> Result<(), WriteError> {
-        let new = self.mailbox.mail.lock().request.take();
-        new.into_iter().for_each(|new| new.merge_into(&mut self.request));
+        if let Some(new) = self.mailbox.take_request() {
+            new.merge_into(&mut self.request);
+        }
         if self.request.as_ref().is_some_and(|request| !request.draft.partitions.truncations.is_empty()) {
             self.abandon_rewrite();
             self.abandon_compaction(&WriteError::Refused("a partition was truncated meanwhile".into()));
@@ -294,16 +205,16 @@ impl Keeper {
         if let Some(piece) = self.piece.take() {
             return self.advance_piece(piece, now_ms);
         }
-        if self.rewrite.is_none() && !std::mem::take(&mut self.is_rewriters_turn) {
-            let order = self.mailbox.mail.lock().order.take();
-            if let Some(order) = order {
-                self.piece = Piece::begin(&mut self.store, order, self.options.segment_bytes, now_ms);
-                self.is_rewriters_turn = true;
-                return Progress::More;
-            }
+        if self.rewrite.is_none()
+            && !std::mem::take(&mut self.is_rewriters_turn)
+            && let Some(order) = self.mailbox.take_order()
+        {
+            self.piece = Piece::begin(&mut self.store, order, self.options.segment_bytes, now_ms);
+            self.is_rewriters_turn = true;
+            return Progress::More;
         }
         let progress = self.advance_rewrite(now_ms);
-        if self.mailbox.mail.lock().order.is_some() { Progress::More } else { progress }
+        if self.mailbox.has_order() { Progress::More } else { progress }
     }
 
     fn advance_piece(&mut self, mut piece: Piece, now_ms: u64) -> Progress {
@@ -325,8 +236,9 @@ impl Keeper {
         if let Some(piece) = self.piece.take() {
             piece.abandon(&self.store, error.clone().into());
         }
-        let waiting = self.mailbox.mail.lock().order.take();
-        waiting.into_iter().for_each(|order| (order.done)(Err(error.clone().into())));
+        if let Some(order) = self.mailbox.take_order() {
+            (order.done)(Err(error.clone().into()));
+        }
     }
 
     fn advance_rewrite(&mut self, now_ms: u64) -> Progress {
@@ -408,8 +320,7 @@ impl Keeper {
 
     fn publish(&mut self) {
         self.store.measure(&mut self.usage);
-        let mut mail = self.mailbox.mail.lock();
-        (mail.checkpointed, mail.usage) = (self.store.manifest.applied.map(EntryId::from), self.usage.clone());
+        self.mailbox.publish(self.store.manifest.applied.map(EntryId::from), self.usage.clone());
     }
 
     /// Writes the last checkpoint of a closed log, whose writer has finished.
@@ -438,7 +349,7 @@ impl Drop for Keeper {
         self.mailbox.close();
         self.abandon_compaction(&WriteError::Closed);
         self.abandon_transfers();
-        let late = self.mailbox.mail.lock().request.take();
+        let late = self.mailbox.take_request();
         self.request.take().into_iter().chain(late).for_each(|request| request.answer(&Err(WriteError::Closed)));
     }
 }

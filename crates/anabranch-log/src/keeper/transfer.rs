@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
+use super::Keeper;
 use super::import::{Begun, Import, Installation};
 use super::state::Saved;
-use super::{Keeper, Mailbox};
 use crate::{Checkpoint, OpenError, WriteError};
 
 pub(crate) enum Transfer {
@@ -14,7 +14,7 @@ pub(crate) enum Transfer {
 }
 
 impl Transfer {
-    fn refuse(self, error: WriteError) {
+    pub(super) fn refuse(self, error: WriteError) {
         match self {
             Self::Export(done) => done(Err(error.into())),
             Self::Import(done) => done(Err(error.into())),
@@ -25,19 +25,6 @@ impl Transfer {
 
 pub(super) fn importing() -> WriteError {
     WriteError::Refused("the log is being rebuilt from another replica".into())
-}
-
-impl Mailbox {
-    pub(crate) fn request_transfer(&self, transfer: Transfer) {
-        let mut mail = self.mail.lock();
-        if mail.closed {
-            drop(mail);
-            return transfer.refuse(WriteError::Closed);
-        }
-        mail.transfers.push(transfer);
-        drop(mail);
-        self.notify();
-    }
 }
 
 impl Keeper {
@@ -84,7 +71,7 @@ impl Keeper {
     }
 
     pub(super) fn abandon_transfers(&mut self) {
-        let waiting = std::mem::take(&mut self.mailbox.mail.lock().transfers);
+        let waiting = self.mailbox.take_transfers();
         let transfers = self.installation.take().map(Transfer::Install).into_iter().chain(waiting);
         transfers.for_each(|transfer| transfer.refuse(WriteError::Closed));
     }
