@@ -23,19 +23,26 @@ pytestmark = pytest.mark.one_node
 STREAMS_TOPICS = "data echo max min min-suppressed min-raw dif sum sws-raw sws-suppressed cnt avg tagg fk"
 
 
-def restart(broker):
-    broker.kill()
-    broker.start()
-
-
 def is_stable(wire, topic, partition):
     stable = wire.list_offset(topic, LATEST, partition, isolation_level=READ_COMMITTED).offset
     return stable == wire.offset(topic, LATEST, partition)
 
 
-def await_offset(wire, topic, offset, writer):
-    eventually(f"offset {offset} is reached", lambda: wire.offset(topic) >= offset or writer.poll() is not None, 240)
-    assert writer.poll() is None
+def kill_at(offsets, broker, connect, topic, partitions, writer):
+    """Kills and restarts the broker as `writer` takes partition 0 to each of `offsets`. Gives a new connection."""
+
+    def await_offset(wire, offset):
+        eventually(f"{offset} is reached", lambda: wire.offset(topic) >= offset or writer.poll() is not None, 240)
+        assert writer.poll() is None
+
+    wire = connect(broker)
+    for offset in offsets:
+        await_offset(wire, offset)
+        broker.kill()
+        broker.start()
+        wire = connect(broker)
+        wire.await_partitions(topic.name, partitions)
+    return wire
 
 
 @pytest.fixture
@@ -188,12 +195,8 @@ def test_the_transactional_message_copier(start_broker, connect, launch):
         --enable-random-aborts"""
     command = [*installs.java("org.apache.kafka.tools.TransactionalMessageCopier"), *arguments.split()]
     copier, _ = launch("copier", command)
-    for share in range(1, 6):
-        # The offsets count aborted records and markers too, so the copier is far from done at the last kill.
-        await_offset(wire, copied, 1000 * share, copier)
-        restart(broker)
-        wire = connect(broker)
-        wire.await_partitions(copied.name, 1)
+    # The offsets count aborted records and markers too, so the copier is far from done at the last kill.
+    wire = kill_at([1000, 2000, 3000, 4000, 5000], broker, connect, copied, 1, copier)
     assert copier.wait(400) == 0
     eventually("the last markers are written", lambda: is_stable(wire, copied, 0))
     assert committed_values(wire, copied) == values
@@ -222,11 +225,7 @@ def test_the_streams_smoke_test_with_exactly_once(start_broker, connect, launch,
     driver, verdict = launch("driver", [*streams, "SmokeDriver", broker.address, "20"])
 
     # Partition 0 gets about half of the 4,000 records, and a marker for each commit.
-    for share in range(1, 5):
-        await_offset(wire, echo, 350 * share, application)
-        restart(broker)
-        wire = connect(broker)
-        wire.await_partitions(echo.name, 2)
+    kill_at([350, 700, 1050, 1400], broker, connect, echo, 2, application)
     assert driver.wait(400) == 0
     assert {"ALL-RECORDS-DELIVERED", "SUCCESS"} <= set(verdict().splitlines())
     assert "PROCESSED-MORE-THAN-GENERATED" not in verdict()
