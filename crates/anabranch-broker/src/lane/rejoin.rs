@@ -1,8 +1,8 @@
-//! What a failback does to partitions: one keeps the records that never left another, which is then cut back to its fork.
+//! What a failback does to partitions: one keeps the records that never left another, which is cut back to its fork.
 //!
 //! **Invariant:** a record is rescued once, however often it is offered.
 //! **Invariant:** a cut keeps nothing that any replica may have compacted in favour of what it drops.
-//! **Invariant:** a cut raises the leader epoch, so that a consumer finds out before it meets another record at an offset.
+//! **Invariant:** a cut raises the leader epoch, so a consumer finds out before it meets another record at an offset.
 
 use anabranch_protocol::Offset;
 use prost::Message;

@@ -29,6 +29,7 @@ use anabranch_protocol::ErrorCode;
 use arc_swap::ArcSwapOption;
 use prost::Message;
 use tokio::sync::{Mutex, watch};
+use tokio::time::timeout;
 
 pub(crate) use self::draft::Draft;
 use self::forwarding::Reservation;
@@ -131,7 +132,7 @@ impl Metadata {
             }
         };
         tokio::select! {
-            decision = tokio::time::timeout(CHANGE_WAIT_MAX, change) => decision.map_err(|_| ErrorCode::REQUEST_TIMED_OUT),
+            decision = timeout(CHANGE_WAIT_MAX, change) => decision.map_err(|_| ErrorCode::REQUEST_TIMED_OUT),
             _ = self.closed() => Err(ErrorCode::NOT_CONTROLLER),
         }
     }

@@ -1,6 +1,6 @@
 //! Partitions that are on their way to another lane.
 //!
-//! **Invariant:** a partition changes its lane only under the seal of its move, and a seal that was lifted never returns.
+//! **Invariant:** a partition changes its lane only under the seal of its move, and a lifted seal never returns.
 //! **Invariant:** a field number keeps its meaning for ever.
 
 use std::sync::Arc;
@@ -112,8 +112,8 @@ impl Draft {
         self.write(Fact::Topic(topic.into()));
     }
 
-    /// Sends each of these partitions to those replicas, on a lane of the durability that `topic` asks for now. One that
-    /// is there already stays. The caller then [writes](Self::set_topic) the topic.
+    /// Sends each of these partitions to those replicas, on a lane of the durability that `topic` asks for now. One
+    /// that is there already stays. The caller then [writes](Self::set_topic) the topic.
     pub(crate) fn send(&mut self, topic: &mut Topic, targets: Vec<(i32, Vec<NodeId>)>, pins: bool) {
         let cached = topic.settings.write_caching;
         let (mut indexes, mut lists) = (Vec::new(), Vec::new());

@@ -118,7 +118,7 @@ impl Draft {
         placed
     }
 
-    /// The base that gives a partition the leader epoch 0 on `lane`, or a higher one if the lane's term is later than known.
+    /// The base that gives a partition the leader epoch 0 on `lane`, or more if the lane's term is later than known.
     pub(crate) fn first_epoch_base(&self, lane: LaneId) -> i64 {
         -(self.conditions.terms.get(&lane).map_or(1, |term| term.0) as i64)
     }

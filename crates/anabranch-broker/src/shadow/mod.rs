@@ -7,7 +7,7 @@
 //! | On | Runs |
 //! |---|---|
 //! | the controller | a link's [tasks], the [promotion] and [failback] of its topics, and the end of each [handover] |
-//! | a lane's leader | the [pull] of its partitions, their [verify], and the commands that make the [lanes] follow the metadata |
+//! | a lane's leader | the [pull] of its partitions, their [verify], and the [lanes] as they follow the metadata |
 //! | any node | changes to [links], and their [status] |
 
 mod access_sync;

@@ -1,7 +1,7 @@
 //! The background thread: it writes checkpoints, frees dead files, and with the time that is left rewrites files and
 //! compacts partitions, by turns.
 //!
-//! **Invariant:** only this thread changes the manifest and the sealed runs, so its changes never race with one another.
+//! **Invariant:** only this thread changes the manifest and the sealed runs, so its changes never race.
 
 mod check;
 mod import;

@@ -23,7 +23,7 @@ struct Source {
     key: PartitionKey,
     run: SealedRun,
     from_offset: i64,
-    /// Whether the copy's run must end here too: the partition's next run stays where it is, or a pass may resume there.
+    /// Whether the copy's run must end here too: the partition's next run stays put, or a pass may resume there.
     ends_run: bool,
 }
 

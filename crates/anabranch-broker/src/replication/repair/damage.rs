@@ -37,7 +37,8 @@ pub(in crate::replication) async fn condemn(core: &Arc<Core>) -> String {
             continue;
         };
         if !std::mem::replace(&mut has_complained, true) {
-            tracing::error!(group = ?core.group, damage, "this replica is damaged, and is rebuilt once the others can do that");
+            let group = core.group;
+            tracing::error!(?group, damage, "this replica is damaged, and is rebuilt once the others can do that");
         }
         core.doubts.set_leaving(true);
         if may_leave(core).await {

@@ -140,7 +140,8 @@ async fn find_floor(core: &Core, doubt: Doubt) -> Floor {
         match Hearing::hold(core).await.map(|hearing| hearing.floor(doubt)) {
             Some(Ok(floor)) if doubt == Doubt::Unsynced || abstain_through(core, floor.term).await => return floor,
             Some(Err(reason)) if Instant::now() >= complain_at => {
-                tracing::error!(group = ?core.group, ?doubt, reason, "this replica cannot yet tell what it has forgotten");
+                let group = core.group;
+                tracing::error!(?group, ?doubt, reason, "this replica cannot yet tell what it has forgotten");
                 complain_at = Instant::now() + COMPLAINT_DELAY;
             }
             _ => {}

@@ -1,4 +1,4 @@
-//! What a replica has of each partition while it is rebuilt. It outlasts a connection and a leader, but not the process.
+//! What a replica has of each partition while it is rebuilt. It outlasts a connection and a leader, not the process.
 
 use std::collections::VecDeque;
 

@@ -189,6 +189,7 @@ fn advance(draft: &mut Draft, topic: &Topic, Subject { shadow, failback, .. }: &
         }
     };
     let stranded: u64 = rescues.iter().map(|rescue| rescue.records).sum();
-    tracing::info!(link = next.link, topic = ?topic.name, state = next.state().name(), stranded, "a failback has made a step");
+    let state = next.state().name();
+    tracing::info!(link = next.link, topic = ?topic.name, state, stranded, "a failback has made a step");
     draft.set_shadow_topic(ShadowTopic { failback: Some(Failback { rescues, ..failback.clone() }), ..next });
 }

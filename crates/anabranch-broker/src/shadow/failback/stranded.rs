@@ -80,7 +80,7 @@ impl Sorter {
         }
     }
 
-    /// Takes some of `batches`, from offset `from` on. `aborted` are the transactions among them that this cluster aborted.
+    /// Takes some of `batches`, from offset `from` on. `aborted` are their transactions that this cluster aborted.
     pub(super) fn sort(
         &self,
         batches: Bytes,
