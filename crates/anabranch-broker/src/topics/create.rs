@@ -7,7 +7,7 @@ use anabranch_protocol::{ErrorCode, NodeId};
 
 use super::{assignment, check_copies, check_lanes, check_room, find_by_id, name, pin};
 use crate::config::{Edit, Scope, TopicSettings};
-use crate::decisions::{ItemError, decide_each};
+use crate::decisions::{ItemError, decide_all};
 use crate::metadata::{Configs, Draft, Image, OFFSETS_TOPIC, TRANSACTIONS_TOPIC, Topic};
 use crate::node::Node;
 
@@ -35,9 +35,8 @@ pub(crate) async fn create_on_demand(node: &Node, mut names: Vec<&str>) {
     if names.is_empty() || node.cluster.view().controller().is_none() {
         return;
     }
-    names.sort_unstable();
-    names.dedup();
-    let outcomes = decide_each(node, &names, |name| *name, false, |draft, name| with_defaults(draft, name)).await;
+    let create = |draft: &mut Draft, name: &&str| with_defaults(draft, name);
+    let outcomes = decide_all(node, &names, false, create).await;
     let mut refused = outcomes.iter().filter_map(|(name, outcome)| Some((name, outcome.as_ref().err()?)));
     // The client is only told that the topic is unknown, so this is the one place that gives the cause.
     if let Some((topic, refusal)) = refused.next() {
