@@ -1,8 +1,8 @@
 //! OffsetFetch, versions 1 to 10. What has no offset, an unknown group or topic too, gets -1 and no error.
 //!
 //! 2 adds a group's own error and takes null for all topics, 5 adds leader epochs, 7 `require_stable`, which refuses an
-//! offset that an open transaction has written, 8 takes many groups, 9 adds a member that classic groups ignore, and 10 names topics
-//! by id.
+//! offset that an open transaction has written, 8 takes many groups, 9 adds a member that classic groups ignore, and 10
+//! names topics by id.
 
 use anabranch_protocol::acl::{Operation, ResourceType};
 use anabranch_protocol::messages::offset_fetch_request::{
@@ -48,15 +48,18 @@ async fn fetch(
     let image = cx.node.metadata.image();
     let by_id = cx.version >= 10;
     let mut responses: Vec<_> = groups.iter_mut().map(|group| look_up(cx, group, &image, by_id)).collect();
+    let asks_for_all: Vec<_> = groups.iter().map(|group| group.topics.is_none()).collect();
     let check = |group: &OffsetFetchRequestGroup| cx.authorize(Operation::Describe, Resource::Group(&group.group_id));
     let fetched =
         Context::serve_allowed(groups, check, |groups| cx.node.groups.fetch(groups, require_stable, image)).await;
-    for (response, fetched) in responses.iter_mut().zip(fetched) {
+    for ((response, fetched), asks_for_all) in responses.iter_mut().zip(fetched).zip(asks_for_all) {
         match fetched {
             Ok(mut topics) => {
                 // A topic that is gone has no id to be listed under.
                 topics.retain(|topic| !by_id || topic.topic_id != TopicId::NONE);
-                topics.retain(|topic| cx.may(Operation::Describe, Resource::Topic(&topic.name)));
+                if asks_for_all {
+                    topics.retain(|topic| cx.may(Operation::Describe, Resource::Topic(&topic.name)));
+                }
                 topics.append(&mut response.topics);
                 response.topics = topics;
             }
