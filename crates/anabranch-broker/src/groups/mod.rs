@@ -12,6 +12,7 @@ mod offsets;
 mod patterns;
 mod pending;
 mod record;
+mod roll;
 mod service;
 #[cfg(test)]
 mod tests;

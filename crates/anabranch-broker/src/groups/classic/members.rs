@@ -4,6 +4,7 @@
 //! protocols, assignment and waiting join) changes only through [`Members`].
 
 use std::collections::BTreeMap;
+use std::ops::Deref;
 use std::time::{Duration, Instant};
 
 use anabranch_protocol::messages::{JoinGroupResponse, SyncGroupResponse};
@@ -11,6 +12,7 @@ use bytes::Bytes;
 use foldhash::{HashMap, HashSet};
 
 use crate::coordinator::Responder;
+use crate::groups::roll::{Enrolled, Roll};
 
 /// What a member, or one of its protocols, costs beyond its strings and bytes.
 pub(super) const ENTRY_BYTES: usize = 256;
@@ -117,6 +119,12 @@ impl Member {
     }
 }
 
+impl Enrolled for Member {
+    fn instance_id(&self) -> Option<&str> {
+        self.identity.instance_id.as_deref()
+    }
+}
+
 /// A client's timeout as a duration. Kafka lets a negative one expire at once.
 pub(in crate::groups) fn millis(timeout_ms: i32) -> Duration {
     Duration::from_millis(timeout_ms.try_into().unwrap_or(0))
@@ -124,22 +132,21 @@ pub(in crate::groups) fn millis(timeout_ms: i32) -> Duration {
 
 #[derive(Default)]
 pub(super) struct Members {
-    by_id: BTreeMap<String, Box<Member>>,
-    id_by_instance: HashMap<String, String>,
+    roll: Roll<Member>,
     supporters_by_protocol: HashMap<String, usize>,
     joining: usize,
     size_bytes: usize,
 }
 
+impl Deref for Members {
+    type Target = Roll<Member>;
+
+    fn deref(&self) -> &Roll<Member> {
+        &self.roll
+    }
+}
+
 impl Members {
-    pub(super) fn len(&self) -> usize {
-        self.by_id.len()
-    }
-
-    pub(super) fn is_empty(&self) -> bool {
-        self.by_id.is_empty()
-    }
-
     /// How many members wait for the answer to a join.
     pub(super) fn joining(&self) -> usize {
         self.joining
@@ -149,44 +156,22 @@ impl Members {
         self.size_bytes
     }
 
-    pub(super) fn get(&self, id: &str) -> Option<&Member> {
-        self.by_id.get(id).map(Box::as_ref)
-    }
-
     pub(super) fn get_mut(&mut self, id: &str) -> Option<&mut Member> {
-        self.by_id.get_mut(id).map(Box::as_mut)
-    }
-
-    pub(super) fn id_of_instance(&self, instance_id: &str) -> Option<&str> {
-        self.id_by_instance.get(instance_id).map(String::as_str)
-    }
-
-    pub(super) fn iter(&self) -> impl Iterator<Item = (&String, &Member)> {
-        self.by_id.iter().map(|(id, member)| (id, member.as_ref()))
-    }
-
-    pub(super) fn ids_where(&self, matches: impl Fn(&Member) -> bool) -> Vec<String> {
-        self.iter().filter(|(_, member)| matches(member)).map(|(id, _)| id.clone()).collect()
+        self.roll.get_mut(id)
     }
 
     pub(super) fn insert(&mut self, id: String, member: Member) {
         self.remove(&id);
-        if let Some(instance_id) = &member.identity.instance_id {
-            self.id_by_instance.insert(instance_id.clone(), id.clone());
-        }
         for protocol in &member.terms.protocols {
             *self.supporters_by_protocol.entry(protocol.name.clone()).or_default() += 1;
         }
         self.joining += usize::from(member.is_joining());
         self.size_bytes += member.size_bytes(&id);
-        self.by_id.insert(id, Box::new(member));
+        self.roll.insert(id, member);
     }
 
     pub(super) fn remove(&mut self, id: &str) -> Option<Member> {
-        let member = *self.by_id.remove(id)?;
-        if let Some(instance_id) = &member.identity.instance_id {
-            self.id_by_instance.remove(instance_id);
-        }
+        let member = self.roll.remove(id)?;
         for protocol in &member.terms.protocols {
             match self.supporters_by_protocol.get_mut(&protocol.name) {
                 Some(supporters) if *supporters > 1 => *supporters -= 1,
@@ -205,7 +190,7 @@ impl Members {
     }
 
     pub(super) fn set_assignment(&mut self, id: &str, assignment: Bytes) {
-        if let Some(member) = self.by_id.get_mut(id) {
+        if let Some(member) = self.roll.get_mut(id) {
             self.size_bytes = self.size_bytes - member.assignment.len() + assignment.len();
             member.assignment = assignment;
         }
@@ -217,7 +202,7 @@ impl Members {
         id: &str,
         join: Option<Responder<JoinGroupResponse>>,
     ) -> Option<Responder<JoinGroupResponse>> {
-        let member = self.by_id.get_mut(id)?;
+        let member = self.roll.get_mut(id)?;
         self.joining = self.joining - usize::from(member.is_joining()) + usize::from(join.is_some());
         std::mem::replace(&mut member.join, join)
     }
@@ -229,7 +214,7 @@ impl Members {
     /// Each member votes for its favourite among the protocols that all support. A tie goes to the first by name.
     pub(super) fn elect_protocol(&self) -> Option<&str> {
         let mut votes = BTreeMap::<&str, usize>::new();
-        for member in self.by_id.values() {
+        for (_, member) in self.roll.iter() {
             let favourite = member.terms.protocols.iter().find(|protocol| self.all_support(&protocol.name))?;
             *votes.entry(&favourite.name).or_default() += 1;
         }
@@ -238,6 +223,6 @@ impl Members {
 
     /// How long the slowest member may take to rejoin.
     pub(super) fn rebalance_timeout(&self) -> Duration {
-        millis(self.by_id.values().map(|member| member.terms.rebalance_timeout_ms).max().unwrap_or(0))
+        millis(self.roll.iter().map(|(_, member)| member.terms.rebalance_timeout_ms).max().unwrap_or(0))
     }
 }

@@ -243,11 +243,7 @@ impl Classic {
     }
 
     fn check_member(&self, member_id: &str, instance_id: Option<&str>) -> Result<(), ErrorCode> {
-        match instance_id.map(|instance_id| self.members.id_of_instance(instance_id)) {
-            Some(None) => Err(ErrorCode::UNKNOWN_MEMBER_ID),
-            Some(Some(holder)) if holder != member_id => Err(ErrorCode::FENCED_INSTANCE_ID),
-            _ => self.members.get(member_id).map(drop).ok_or(ErrorCode::UNKNOWN_MEMBER_ID),
-        }
+        self.members.identify(member_id, instance_id).map(|_| ())
     }
 
     fn check_generation(&self, member_id: &str, instance_id: Option<&str>, generation: i32) -> Result<(), ErrorCode> {

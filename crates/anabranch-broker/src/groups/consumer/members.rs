@@ -5,12 +5,14 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::mem;
+use std::ops::Deref;
 use std::time::Instant;
 
 use foldhash::HashMap;
 
 use super::holding::{Holding, Partition, Partitions};
 use super::record::Profile;
+use crate::groups::roll::{Enrolled, Roll};
 
 /// What a member, a name and a partition cost beyond their strings and bytes.
 const MEMBER_BYTES: usize = 512;
@@ -75,6 +77,12 @@ impl Member {
     }
 }
 
+impl Enrolled for Member {
+    fn instance_id(&self) -> Option<&str> {
+        self.profile.instance_id.as_deref()
+    }
+}
+
 /// The records of a member, in the order in which they are written.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Part {
@@ -85,8 +93,7 @@ pub(super) enum Part {
 
 #[derive(Default)]
 pub(super) struct Members {
-    by_id: BTreeMap<String, Box<Member>>,
-    id_by_instance: HashMap<String, String>,
+    roll: Roll<Member>,
     subscriptions_by_topic: BTreeMap<String, usize>,
     /// Above 1 only for what a classic group's own assignor gave to several members.
     holders: HashMap<Partition, usize>,
@@ -96,15 +103,15 @@ pub(super) struct Members {
     unsaved: BTreeSet<(Part, String)>,
 }
 
+impl Deref for Members {
+    type Target = Roll<Member>;
+
+    fn deref(&self) -> &Roll<Member> {
+        &self.roll
+    }
+}
+
 impl Members {
-    pub(super) fn len(&self) -> usize {
-        self.by_id.len()
-    }
-
-    pub(super) fn is_empty(&self) -> bool {
-        self.by_id.is_empty()
-    }
-
     pub(super) fn are_all_classic(&self) -> bool {
         self.classic_count == self.len()
     }
@@ -117,24 +124,8 @@ impl Members {
         self.profile_bytes + self.partition_count * PARTITION_BYTES
     }
 
-    pub(super) fn get(&self, id: &str) -> Option<&Member> {
-        self.by_id.get(id).map(Box::as_ref)
-    }
-
     pub(super) fn presence_mut(&mut self, id: &str) -> Option<&mut Presence> {
-        self.by_id.get_mut(id).map(|member| &mut member.presence)
-    }
-
-    pub(super) fn id_of_instance(&self, instance_id: &str) -> Option<&str> {
-        self.id_by_instance.get(instance_id).map(String::as_str)
-    }
-
-    pub(super) fn iter(&self) -> impl Iterator<Item = (&String, &Member)> {
-        self.by_id.iter().map(|(id, member)| (id, member.as_ref()))
-    }
-
-    pub(super) fn ids_where(&self, matches: impl Fn(&Member) -> bool) -> Vec<String> {
-        self.iter().filter(|(_, member)| matches(member)).map(|(id, _)| id.clone()).collect()
+        self.roll.get_mut(id).map(|member| &mut member.presence)
     }
 
     /// Sorted. They need not exist.
@@ -160,7 +151,7 @@ impl Members {
 
     pub(super) fn remove(&mut self, id: &str) -> Option<Member> {
         let (target, holding) = (self.set_target(id, Partitions::new())?, self.set_holding(id, Holding::default())?);
-        let member = *self.by_id.remove(id)?;
+        let member = self.roll.remove(id)?;
         self.uncount(id, &member.profile);
         self.mark_unsaved(Part::Profile, id);
         Some(Member { target, holding, ..member })
@@ -168,24 +159,18 @@ impl Members {
 
     /// Adds the member if it is new.
     pub(super) fn set_profile(&mut self, id: &str, profile: Profile) {
-        let mut member = self.by_id.remove(id).inspect(|member| self.uncount(id, &member.profile)).unwrap_or_default();
-        if let Some(instance_id) = &profile.instance_id {
-            self.id_by_instance.insert(instance_id.clone(), id.to_owned());
-        }
+        let mut member = self.roll.remove(id).inspect(|member| self.uncount(id, &member.profile)).unwrap_or_default();
         for topic in profile.topics() {
             *self.subscriptions_by_topic.entry(topic.clone()).or_default() += 1;
         }
         self.classic_count += usize::from(profile.classic.is_some());
         self.profile_bytes += id.len() + profile.size_bytes();
         member.profile = profile;
-        self.by_id.insert(id.to_owned(), member);
+        self.roll.insert(id.to_owned(), member);
         self.mark_unsaved(Part::Profile, id);
     }
 
     fn uncount(&mut self, id: &str, profile: &Profile) {
-        if let Some(instance_id) = profile.instance_id.as_ref().filter(|it| self.id_of_instance(it) == Some(id)) {
-            self.id_by_instance.remove(instance_id);
-        }
         for topic in profile.topics() {
             match self.subscriptions_by_topic.get_mut(topic) {
                 Some(count) if *count > 1 => *count -= 1,
@@ -198,7 +183,7 @@ impl Members {
 
     /// Returns the one that it had.
     pub(super) fn set_target(&mut self, id: &str, target: Partitions) -> Option<Partitions> {
-        let member = self.by_id.get_mut(id)?;
+        let member = self.roll.get_mut(id)?;
         self.partition_count = self.partition_count - member.target.len() + target.len();
         self.unsaved.insert((Part::Target, id.to_owned()));
         Some(mem::replace(&mut member.target, target))
@@ -206,7 +191,7 @@ impl Members {
 
     /// Returns the one that it had.
     pub(super) fn set_holding(&mut self, id: &str, holding: Holding) -> Option<Holding> {
-        let member = self.by_id.get_mut(id)?;
+        let member = self.roll.get_mut(id)?;
         for partition in member.holding.partitions() {
             self.partition_count -= 1;
             match self.holders.get_mut(partition) {

@@ -204,11 +204,7 @@ impl Consumer {
     }
 
     fn member(&self, member_id: &str, instance_id: Option<&str>) -> Result<&Member, ErrorCode> {
-        match instance_id.map(|instance_id| self.members.id_of_instance(instance_id)) {
-            Some(None) => Err(ErrorCode::UNKNOWN_MEMBER_ID),
-            Some(Some(holder)) if holder != member_id => Err(ErrorCode::FENCED_INSTANCE_ID),
-            _ => self.members.get(member_id).ok_or(ErrorCode::UNKNOWN_MEMBER_ID),
-        }
+        self.members.identify(member_id, instance_id)
     }
 
     fn renew_session(&mut self, member_id: &str, image: &Image, now: Instant) {
