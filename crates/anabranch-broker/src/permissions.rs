@@ -2,14 +2,13 @@
 
 use anabranch_protocol::ErrorCode;
 
-use crate::access::{Acl, AclFilter, Members, role_principal};
+use crate::access::{Acl, AclFilter, Members, check_name, role_principal};
 use crate::decisions::ItemError;
 use crate::metadata::{Draft, Image};
 
 const ACLS_MAX: usize = 200_000;
 const ROLES_MAX: usize = 50_000;
 const MEMBERS_MAX: usize = 10_000;
-const NAME_BYTES_MAX: usize = 1024;
 
 /// An ACL that nothing enforces would only mislead, so as in Kafka there are none without an authorizer.
 pub(crate) fn require_authorizer(image: &Image) -> Result<(), ItemError> {
@@ -52,8 +51,8 @@ pub(crate) fn set_role(draft: &mut Draft, name: &str, members: &Members) -> Resu
 /// The same for a shadow link, whose role it becomes.
 pub(crate) fn set_role_for(draft: &mut Draft, name: &str, members: &Members, link: &str) -> Result<(), ItemError> {
     let roles = &draft.policy().roles;
-    check_name("role", name)?;
-    members.iter().try_for_each(|member| check_name("member", &member.name))?;
+    check_name("role", name).map_err(ItemError::invalid_request)?;
+    members.iter().try_for_each(|member| check_name("member", &member.name)).map_err(ItemError::invalid_request)?;
     let too_many = |message| Err(ItemError::new(ErrorCode::POLICY_VIOLATION, message));
     match roles.get(name) {
         Some(present) if present == members && draft.policy().role_maker(name) == link => return Ok(()),
@@ -72,12 +71,4 @@ pub(crate) fn delete_role(draft: &mut Draft, name: &str, with_its_acls: bool) {
     if with_its_acls {
         delete_acls(draft, &AclFilter::of_principal(&role_principal(name)));
     }
-}
-
-pub(crate) fn check_name(of: &str, name: &str) -> Result<(), ItemError> {
-    if name.is_empty() || name.len() > NAME_BYTES_MAX || name.contains(char::is_control) {
-        let rule = format!("the name of a {of} has 1 to {NAME_BYTES_MAX} bytes and no control characters");
-        return Err(ItemError::invalid_request(format!("{rule}, unlike {name:?}")));
-    }
-    Ok(())
 }

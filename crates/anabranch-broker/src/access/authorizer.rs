@@ -147,7 +147,7 @@ impl Subject {
     }
 
     /// The ACLs of a pattern that name this subject, found from whichever side is smaller.
-    fn own<'a>(&'a self, grants: &'a Grants) -> impl Iterator<Item = &'a super::Acl> {
+    fn own<'a>(&'a self, grants: &'a Grants) -> impl Iterator<Item = &'a Acl> {
         let by_grant = (grants.len() <= self.principals.len()).then_some(grants);
         let by_principal = by_grant.is_none().then_some(&self.principals);
         let named = by_grant.into_iter().flatten().filter(|(principal, _)| self.principals.contains(&***principal));

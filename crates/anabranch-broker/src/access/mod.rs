@@ -14,6 +14,6 @@ mod tests;
 pub(crate) use self::acl::{Acl, AclFilter};
 pub(crate) use self::acls::Acls;
 pub(crate) use self::authorizer::{Authorizer, Policy};
-pub(crate) use self::identity::Identity;
+pub(crate) use self::identity::{Identity, check_name};
 pub(crate) use self::rights::{Resource, Rights};
 pub(crate) use self::roles::{Member, MemberKind, Members, Roles, role_principal};

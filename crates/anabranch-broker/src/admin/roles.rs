@@ -12,8 +12,7 @@ use utoipa_axum::routes;
 
 use super::input::{Body, Name, flag, query};
 use super::refusal::Refusal;
-use crate::access::{Member, MemberKind, Members};
-use crate::decisions::ItemError;
+use crate::access::{Member, MemberKind, Members, check_name};
 use crate::metadata::Draft;
 use crate::node::Node;
 use crate::permissions;
@@ -66,10 +65,8 @@ fn not_found() -> Refusal {
 }
 
 fn set(draft: &mut Draft, role: &str, members: &Members) -> Result<(), Refusal> {
-    let invalid = |error: ItemError| {
-        Refusal::detailed(StatusCode::BAD_REQUEST, 2, format!("Invalid role name: {}", error.message))
-    };
-    permissions::check_name("role", role).map_err(invalid)?;
+    let invalid = |cause: String| Refusal::detailed(StatusCode::BAD_REQUEST, 2, format!("Invalid role name: {cause}"));
+    check_name("role", role).map_err(invalid)?;
     permissions::set_role(draft, role, members).map_err(|error| match error.code {
         ErrorCode::INVALID_REQUEST => malformed(error.message),
         _ => error.into(),

@@ -6,11 +6,10 @@ use anabranch_protocol::ErrorCode;
 
 use super::credential::{ITERATIONS, random_word};
 use super::{Credential, Mechanism, ScramHash};
-use crate::access::Identity;
+use crate::access::{Identity, check_name};
 use crate::decisions::ItemError;
 use crate::metadata::Draft;
 use crate::node::Node;
-use crate::permissions::check_name;
 
 const USERS_MAX: usize = 100_000;
 /// Kafka's. The upper end also bounds what one PLAIN login can cost.
@@ -99,7 +98,7 @@ pub(super) fn check_password(password: &str) -> Result<(), ItemError> {
 }
 
 fn check_user_name(name: &str) -> Result<(), ItemError> {
-    check_name("user", name).map_err(|error| unacceptable(error.message))
+    check_name("user", name).map_err(unacceptable)
 }
 
 fn check(draft: &Draft, name: &str, credential: &Credential) -> Result<(), ItemError> {

@@ -10,10 +10,9 @@ use serde_json::Value;
 use super::jwks::decode;
 use super::key_source::KeySource;
 use super::verdict::{Failure, Proof};
-use crate::access::Identity;
+use crate::access::{Identity, check_name};
 use crate::clock;
 use crate::config::SaslSettings;
-use crate::permissions::check_name;
 
 const GROUPS_MAX: usize = 1000;
 
