@@ -110,7 +110,9 @@ impl Context {
 
     fn decide(&self, operation: Operation, resource: Resource, allowed: bool) -> Result<(), ErrorCode> {
         if let Some(trail) = &self.trail {
-            trail.record(self, operation, resource, allowed)?;
+            let authorizer = self.authorizer();
+            let client = (authorizer.identity(), self.address, &*self.client_id);
+            trail.record(&self.node.audit, client, operation, resource, allowed)?;
         }
         if allowed { Ok(()) } else { Err(resource.refusal()) }
     }

@@ -2,6 +2,7 @@
 
 use std::any::Any;
 use std::collections::HashMap;
+use std::net::SocketAddr;
 use std::sync::Arc;
 
 use anabranch_protocol::acl::{Operation, ResourceType};
@@ -11,9 +12,8 @@ use parking_lot::Mutex;
 use super::event::{self, Activity, ApiCall};
 use super::queue::Share;
 use super::subjects::Subjects;
-use super::{caller, excludes, share};
-use crate::access::Resource;
-use crate::api::Context;
+use super::{Audit, caller, excludes, share};
+use crate::access::{Identity, Resource};
 use crate::config::{EventType, snake_name};
 use crate::metadata::Image;
 
@@ -58,7 +58,8 @@ impl Trail {
     /// An error means that the request must be refused with it.
     pub(crate) fn record(
         &self,
-        cx: &Context,
+        audit: &Audit,
+        (identity, address, client_id): (&Identity, SocketAddr, &str),
         operation: Operation,
         on: Resource,
         allowed: bool,
@@ -68,13 +69,12 @@ impl Trail {
         if allowed && !self.records_all && !manages() {
             return Ok(());
         }
-        let (settings, authorizer) = (self.image.settings(), cx.authorizer());
-        let user = &authorizer.identity().user;
+        let (settings, user) = (self.image.settings(), &identity.user);
         let is_excluded_topic = |name| settings.audit_excluded_topics.0.iter().any(|excluded| excluded == name);
         if excludes(settings, user) || matches!(on, Resource::Topic(name) if is_excluded_topic(name)) {
             return Ok(());
         }
-        let caller = caller(&self.image, Some(user), true, cx.address, &cx.client_id);
+        let caller = caller(&self.image, Some(user), true, address, client_id);
         let call = ApiCall {
             service: event::KAFKA_SERVICE,
             operation: &self.key.api().map(snake_name).unwrap_or_default(),
@@ -90,7 +90,7 @@ impl Trail {
         };
         let record = |subjects: &[_]| {
             let events = event::api_call(settings.node_id, &caller, &call, subjects);
-            cx.node.audit.record(settings, events, share, self.management.is_none())
+            audit.record(settings, events, share, self.management.is_none())
         };
         let Some(management) = &self.management else { return record(&[]) };
         let Management { subjects, decided } = &mut *management.lock();
