@@ -28,6 +28,7 @@ mod node;
 #[doc(hidden)]
 pub mod offline;
 mod partitions;
+mod patterns;
 mod permissions;
 mod produce;
 mod raft_id;

@@ -17,6 +17,7 @@ use crate::login::Passwords;
 use crate::metadata::{Draft, LaneId, Metadata, OFFSETS_TOPIC, Topic};
 use crate::metrics::Metrics;
 use crate::partitions::Partitions;
+use crate::patterns::Patterns;
 use crate::produce::{ProducerIds, Refusals};
 use crate::replication::{GroupError, Mesh};
 use crate::rpc::Peers;
@@ -46,6 +47,7 @@ pub(crate) struct Node {
     pub(crate) refusals: Refusals,
     pub(crate) replies: ReplyBudget,
     pub(crate) passwords: Passwords,
+    pub(crate) patterns: Patterns,
     pub(crate) metrics: Metrics,
     /// Cancelled once the cluster has removed this node.
     pub(crate) removed: CancellationToken,
@@ -85,6 +87,7 @@ impl Node {
             refusals: Refusals::default(),
             replies: ReplyBudget::default(),
             passwords: Passwords::default(),
+            patterns: Patterns::default(),
             metrics,
             removed: CancellationToken::new(),
             data_dir,

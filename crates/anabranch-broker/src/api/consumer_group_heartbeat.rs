@@ -57,7 +57,7 @@ async fn beat(
 async fn find_matches(cx: &Context, regex: String) -> Result<Matches, ItemError> {
     let image = cx.node.metadata.image();
     let metadata_version = image.version();
-    let found = cx.node.groups.patterns.find(&regex, image).await?;
+    let found = cx.node.patterns.find(&regex, image).await?;
     let visible = found.iter().filter(|topic| cx.may(Operation::Describe, Resource::Topic(topic)));
     Ok(Matches { regex, metadata_version, topics: visible.map(|topic| topic.to_string()).collect() })
 }

@@ -34,7 +34,7 @@ async fn list(cx: &Context, request: ListTransactionsRequest) -> Result<Vec<Tran
     listed.retain(|state| cx.may(Operation::Describe, Resource::TransactionalId(&state.transactional_id)));
     let Some(pattern) = request.transactional_id_pattern.filter(|it| !it.is_empty()) else { return Ok(listed) };
     let ids = listed.iter().map(|state| state.transactional_id.as_str().into()).collect();
-    let matched = cx.node.groups.patterns.among(pattern, ids).await.map_err(|refusal| refusal.code)?;
+    let matched = cx.node.patterns.among(pattern, ids).await.map_err(|refusal| refusal.code)?;
     // They are in the order of the list.
     let mut matched = matched.iter().peekable();
     listed.retain(|state| matched.next_if(|id| id.as_bytes() == state.transactional_id.as_bytes()).is_some());

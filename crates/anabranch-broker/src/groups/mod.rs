@@ -9,7 +9,6 @@ mod consumer;
 mod machine;
 mod membership;
 mod offsets;
-mod patterns;
 mod pending;
 mod record;
 mod roll;

@@ -21,7 +21,6 @@ use futures_util::future::join_all;
 use tokio::sync::watch;
 
 use super::machine::{GroupCopy, GroupMachine, GroupSummary};
-use super::patterns::Patterns;
 use super::{Heartbeat, Join, Matches, Refusal, Rules};
 use crate::coordinator::{Coordinator, Journal, Limits, Part, Reply};
 use crate::lane::{Incarnation, Marker, Verified};
@@ -33,7 +32,6 @@ const LOAD_WAIT_MAX: Duration = Duration::from_secs(2);
 
 pub(crate) struct Groups {
     pub(super) coordinator: Coordinator<GroupMachine>,
-    pub(crate) patterns: Patterns,
 }
 
 impl Groups {
@@ -52,8 +50,7 @@ impl Groups {
             load_wait_max: LOAD_WAIT_MAX,
             state_bytes_max: STATE_BYTES_MAX,
         };
-        let coordinator = Coordinator::new(journal, limits, move || GroupMachine::new(rules.clone()));
-        Self { coordinator, patterns: Patterns::new() }
+        Self { coordinator: Coordinator::new(journal, limits, move || GroupMachine::new(rules.clone())) }
     }
 
     pub(crate) async fn join(&self, join: Join) -> Result<JoinGroupResponse, ErrorCode> {

@@ -16,8 +16,9 @@ use anabranch_protocol::{Message, TopicId};
 use bytes::Bytes;
 
 use super::transcript::{Command, Stage, code, place};
-use crate::groups::{Heartbeat, Matches, Refusal, patterns};
+use crate::groups::{Heartbeat, Matches, Refusal};
 use crate::metadata::{Configs, Draft};
+use crate::patterns;
 
 impl Stage {
     pub(super) fn change_metadata(&mut self, verb: &str, command: &Command) {

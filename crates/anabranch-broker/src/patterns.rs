@@ -35,11 +35,13 @@ pub(crate) struct Patterns {
     turns: Arc<Semaphore>,
 }
 
-impl Patterns {
-    pub(super) fn new() -> Self {
+impl Default for Patterns {
+    fn default() -> Self {
         Self { recent: Mutex::default(), turns: Arc::new(Semaphore::new(RUNNING_MAX)) }
     }
+}
 
+impl Patterns {
     pub(crate) async fn find(&self, regex: &str, image: Arc<Image>) -> Matched {
         let matched = {
             let mut recent = self.recent.lock();
@@ -62,7 +64,7 @@ impl Patterns {
     }
 }
 
-pub(super) fn select<'a>(regex: &str, names: impl Iterator<Item = &'a Arc<str>>, time_max: Duration) -> Matched {
+pub(crate) fn select<'a>(regex: &str, names: impl Iterator<Item = &'a Arc<str>>, time_max: Duration) -> Matched {
     let deadline = Instant::now() + time_max;
     let compiled = compile(regex)?;
     let mut matched = Vec::new();
