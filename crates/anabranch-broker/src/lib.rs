@@ -5,6 +5,7 @@
 mod access;
 mod admin;
 mod api;
+mod atlas;
 mod audit;
 mod blocking;
 mod broker;

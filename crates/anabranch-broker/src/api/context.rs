@@ -12,11 +12,11 @@ use tokio_util::sync::CancellationToken;
 
 use super::pacing::Pacer;
 use crate::access::{Authorizer, Identity, Resource, Rights};
+use crate::atlas::Atlas;
 use crate::audit::Trail;
 use crate::login::Session;
 use crate::node::Node;
 use crate::throttle::Holds;
-use crate::topics::Atlas;
 
 /// One connection.
 pub(crate) struct Peer {

@@ -12,8 +12,9 @@ use anabranch_protocol::messages::{DescribeTopicPartitionsRequest, DescribeTopic
 
 use super::{Context, Needs};
 use crate::access::Resource;
+use crate::atlas::{Atlas, Placement};
 use crate::metadata::Topic;
-use crate::topics::{self, Atlas, Placement};
+use crate::topics;
 
 pub(super) const NEEDS: Needs = Needs::Rights(&[(Operation::Describe, ResourceType::Topic)]);
 

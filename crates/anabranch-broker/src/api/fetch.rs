@@ -14,10 +14,11 @@ use anabranch_protocol::{ErrorCode, NodeId, Offset, Records, TopicId};
 
 use super::{Answer, Context, Needs};
 use crate::access::Resource;
+use crate::atlas::Placement;
 use crate::config::ReplicaSelector;
 use crate::fetch::{self, Content, Limits, Planned, SessionRequest, Slice, TopicRef, Wanted};
 use crate::lane::Aborted;
-use crate::topics::{NAME_BYTES_MAX, Placement};
+use crate::topics::NAME_BYTES_MAX;
 
 pub(super) const NEEDS: Needs = Needs::Rights(&[(Operation::Read, ResourceType::Topic)]);
 

@@ -14,8 +14,9 @@ use foldhash::HashSet;
 
 use super::{Context, Needs};
 use crate::access::Resource;
+use crate::atlas::{Atlas, Placement};
 use crate::metadata::{Endpoint, Image, NodeInfo, Topic};
-use crate::topics::{self, Atlas, Placement};
+use crate::topics;
 
 pub(super) const NEEDS: Needs = Needs::Rights(&[
     (Operation::Describe, ResourceType::Topic),

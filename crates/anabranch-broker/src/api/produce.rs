@@ -20,11 +20,11 @@ use tokio::time::{Instant, timeout};
 use super::end_txn::refusal_of_write;
 use super::{Answer, Context, Needs};
 use crate::access::Resource;
+use crate::atlas::Placement;
 use crate::lane::{AppendError, Appended};
 use crate::metadata::{Image, Topic};
 use crate::partitions::{Partition, Quorum};
 use crate::produce::{Gathering, Inspector, Rejection, patience};
-use crate::topics::Placement;
 use crate::transactions::Protocol;
 use crate::{clock, shadow};
 

@@ -5,7 +5,6 @@
 mod assignment;
 mod create;
 mod name;
-mod placement;
 
 use std::sync::Arc;
 
@@ -14,7 +13,6 @@ use anabranch_protocol::{ErrorCode, NodeId, TopicId};
 pub(crate) use self::assignment::validate as validate_assignment;
 pub(crate) use self::create::{create, create_on_demand, ensure};
 pub(crate) use self::name::{NAME_BYTES_MAX, validate as validate_name};
-pub(crate) use self::placement::{Atlas, Placement};
 use crate::decisions::ItemError;
 use crate::metadata::{Draft, Image, LANES_PER_NODE_MAX, Topic};
 

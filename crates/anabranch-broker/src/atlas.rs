@@ -1,4 +1,4 @@
-//! Where a partition is, as clients are told it.
+//! Where the brokers and the partitions are, as clients are told it.
 
 use std::sync::Arc;
 
