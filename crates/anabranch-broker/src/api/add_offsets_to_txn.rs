@@ -6,7 +6,7 @@ use anabranch_protocol::ErrorCode;
 use anabranch_protocol::acl::{Operation, ResourceType};
 use anabranch_protocol::messages::{AddOffsetsToTxnRequest, AddOffsetsToTxnResponse};
 
-use super::end_txn::fenced_since;
+use super::transaction_errors::fenced_since;
 use super::{Context, Needs};
 use crate::access::Resource;
 use crate::coordinator::partition_of;

@@ -12,7 +12,7 @@ use anabranch_protocol::messages::add_partitions_to_txn_response::{
 };
 use anabranch_protocol::messages::{AddPartitionsToTxnRequest, AddPartitionsToTxnResponse};
 
-use super::end_txn::fenced_since;
+use super::transaction_errors::fenced_since;
 use super::{Context, Needs};
 use crate::access::Resource;
 use crate::lane::Incarnation;

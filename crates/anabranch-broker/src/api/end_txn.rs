@@ -6,6 +6,7 @@ use anabranch_protocol::ErrorCode;
 use anabranch_protocol::acl::{Operation, ResourceType};
 use anabranch_protocol::messages::{EndTxnRequest, EndTxnResponse};
 
+use super::transaction_errors::fenced_since;
 use super::{Context, Needs};
 use crate::access::Resource;
 use crate::lane::Incarnation;
@@ -26,18 +27,4 @@ async fn end(cx: &Context, request: &EndTxnRequest) -> Result<Incarnation, Error
     cx.authorize(Operation::Write, Resource::TransactionalId(id))?;
     let producer = Incarnation { id: request.producer_id, epoch: request.producer_epoch };
     cx.node.transactions.end(&cx.node, id, producer, request.committed, protocol).await
-}
-
-/// `error` as a request at `version` may get it, if its API has had `PRODUCER_FENCED` from `since` on.
-pub(super) fn fenced_since(since: i16, version: i16, error: ErrorCode) -> ErrorCode {
-    if error == ErrorCode::PRODUCER_FENCED && version < since { ErrorCode::INVALID_PRODUCER_EPOCH } else { error }
-}
-
-/// The coordinator's refusal of a write, as a client may get it that may not know `TRANSACTION_ABORTABLE`.
-pub(super) fn refusal_of_write(error: ErrorCode, knows_abortable: bool) -> ErrorCode {
-    match error {
-        ErrorCode::PRODUCER_FENCED => ErrorCode::INVALID_PRODUCER_EPOCH,
-        ErrorCode::TRANSACTION_ABORTABLE if !knows_abortable => ErrorCode::INVALID_TXN_STATE,
-        error => error,
-    }
 }

@@ -6,7 +6,7 @@ use anabranch_protocol::ErrorCode;
 use anabranch_protocol::acl::{Operation, ResourceType};
 use anabranch_protocol::messages::{InitProducerIdRequest, InitProducerIdResponse};
 
-use super::end_txn::fenced_since;
+use super::transaction_errors::fenced_since;
 use super::{Context, Needs};
 use crate::access::Resource;
 use crate::lane::Incarnation;

@@ -60,6 +60,7 @@ mod reference;
 mod sasl_authenticate;
 mod sasl_handshake;
 mod sync_group;
+mod transaction_errors;
 mod txn_offset_commit;
 mod write_txn_markers;
 

@@ -17,7 +17,7 @@ use anabranch_protocol::{Compression, ErrorCode, Offset, Records};
 use futures_util::FutureExt;
 use tokio::time::{Instant, timeout};
 
-use super::end_txn::refusal_of_write;
+use super::transaction_errors::refusal_of_write;
 use super::{Answer, Context, Needs};
 use crate::access::Resource;
 use crate::atlas::Placement;

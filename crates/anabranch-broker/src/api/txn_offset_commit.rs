@@ -16,8 +16,8 @@ use anabranch_protocol::messages::txn_offset_commit_response::{
 use anabranch_protocol::messages::{OffsetCommitRequest, TxnOffsetCommitRequest, TxnOffsetCommitResponse};
 use futures_util::TryFutureExt;
 
-use super::end_txn::refusal_of_write;
 use super::offset_commit::commit_allowed;
+use super::transaction_errors::refusal_of_write;
 use super::{Context, Needs};
 use crate::access::Resource;
 use crate::coordinator::partition_of;
