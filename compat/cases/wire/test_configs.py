@@ -267,7 +267,7 @@ def test_list_config_resources(wire, topic):
 
     assert {(TOPIC, topic.name), (BROKER, "0")} <= listed()
     assert {kind for kind, _ in listed(TOPIC)} == {TOPIC}
-    assert (BROKER, "0") in listed(BROKER)
+    assert listed(BROKER) == {(BROKER, str(broker.node_id)) for broker in wire.call("Metadata", topics=[]).brokers}
     assert wire.call("ListConfigResources", resource_types=[99]).error_code == Error.UNSUPPORTED_VERSION
 
 

@@ -28,7 +28,7 @@ pub(super) async fn handle(cx: Context, request: ListConfigResourcesRequest) -> 
         response.config_resources.push(ConfigResource { resource_name, resource_type });
     };
     if is_wanted(Resource::BROKER) {
-        list(Resource::BROKER, cx.node.id.to_string());
+        cx.atlas().brokers().for_each(|(id, ..)| list(Resource::BROKER, id.to_string()));
     }
     if is_wanted(Resource::GROUP) {
         cx.node.metadata.image().configured_groups().for_each(|group| list(Resource::GROUP, group.clone()));
