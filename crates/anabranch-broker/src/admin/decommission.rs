@@ -3,13 +3,13 @@
 use std::sync::Arc;
 
 use anabranch_protocol::NodeId;
-use axum::http::StatusCode;
 use axum::{Extension, Json};
 use serde::Serialize;
 use utoipa::ToSchema;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
+use super::brokers;
 use super::input::Name;
 use super::refusal::Refusal;
 use crate::metadata::{Draft, Image};
@@ -30,11 +30,10 @@ struct DecommissionProgress {
 
 /// The node that `id` names, or `None` if that has been removed.
 fn member(image: &Image, id: &str) -> Result<Option<NodeId>, Refusal> {
-    let node = id.parse().map(NodeId).map_err(|_| Refusal::bad_request(format!("{id:?} is not a node id")))?;
-    match image.nodes().contains_key(&node) {
-        true => Ok(Some(node)),
-        false if image.removed_nodes().contains(&node) => Ok(None),
-        false => Err(Refusal::new(StatusCode::NOT_FOUND, format!("the cluster has no node {node}"))),
+    let is_removed = id.parse().map(NodeId).is_ok_and(|node| image.removed_nodes().contains(&node));
+    match brokers::find(image, id) {
+        Err(_) if is_removed => Ok(None),
+        found => found.map(Some),
     }
 }
 

@@ -1,12 +1,13 @@
-//! The admin API: readiness, metrics, brokers, users and roles, under Redpanda's routes.
+//! The admin API: readiness, metrics, brokers, users and roles under Redpanda's routes, and recovery and shadow links.
 //!
 //! **Invariant:** it answers from before recovery starts until the node has stopped, and is ready only while Kafka
 //! clients are served.
 
-mod cluster;
+mod brokers;
 mod cluster_metrics;
 mod decommission;
 mod guard;
+mod health;
 mod http;
 mod input;
 mod recovery;

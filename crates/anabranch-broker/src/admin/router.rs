@@ -13,7 +13,7 @@ use utoipa_axum::routes;
 
 use super::guard::guard;
 use super::refusal::Refusal;
-use super::{Shared, cluster, decommission, recovery, roles, shadow_links, status, users};
+use super::{Shared, brokers, decommission, health, recovery, roles, shadow_links, status, users};
 
 const LOGIN_SCHEME: &str = "superuser";
 
@@ -25,7 +25,11 @@ pub(super) fn router(shared: &Arc<Shared>) -> Router {
 }
 
 fn all_routes(shared: &Arc<Shared>) -> OpenApiRouter {
-    let guarded = users::routes().merge(roles::routes()).merge(cluster::routes()).routes(routes!(openapi));
+    let guarded = users::routes()
+        .merge(roles::routes())
+        .merge(brokers::routes())
+        .merge(health::routes())
+        .routes(routes!(openapi));
     let guarded = guarded.merge(shadow_links::routes()).merge(decommission::routes()).merge(recovery::routes());
     guarded.route_layer(from_fn_with_state(shared.clone(), guard)).merge(status::routes(shared.clone()))
 }

@@ -1,4 +1,4 @@
-//! `/v1/brokers`, their maintenance and `/v1/cluster/health_overview`, with Redpanda's bodies.
+//! `/v1/brokers` and their maintenance, with Redpanda's bodies.
 
 use std::sync::Arc;
 
@@ -13,15 +13,13 @@ use utoipa_axum::routes;
 use super::input::Name;
 use super::refusal::Refusal;
 use crate::blocking;
-use crate::cluster::{Disk, GroupHealth, Health, differing_defaults};
+use crate::cluster::{Disk, Health};
 use crate::metadata::Image;
 use crate::node::Node;
 
-const PARTITIONS_LISTED_MAX: usize = 128;
-
 pub(super) fn routes() -> OpenApiRouter {
     let brokers = OpenApiRouter::new().routes(routes!(list_brokers)).routes(routes!(get_broker));
-    brokers.routes(routes!(start_maintenance, end_maintenance)).routes(routes!(health_overview))
+    brokers.routes(routes!(start_maintenance, end_maintenance))
 }
 
 #[derive(Serialize, ToSchema)]
@@ -84,7 +82,7 @@ fn describe(node: &Node, health: &Health, id: NodeId) -> Broker {
     }
 }
 
-fn find(image: &Image, id: &str) -> Result<NodeId, Refusal> {
+pub(super) fn find(image: &Image, id: &str) -> Result<NodeId, Refusal> {
     match id.parse().map(NodeId) {
         Ok(id) if image.nodes().contains_key(&id) => Ok(id),
         Ok(id) => Err(Refusal::new(StatusCode::NOT_FOUND, format!("there is no broker {id}"))),
@@ -126,72 +124,4 @@ async fn end_maintenance(Extension(node): Extension<Arc<Node>>, Name(id): Name) 
 async fn set_maintenance(node: &Node, id: &str, is_on: bool) -> Result<(), Refusal> {
     let change = node.change_metadata(|draft| find(draft, id).map(|id| draft.set_maintenance(id, is_on)));
     change.await.map_err(Refusal::unconfirmed)?
-}
-
-#[derive(Serialize, ToSchema)]
-struct HealthOverview {
-    /// Whether every node is ready and every replica is in sync, so that any one node may be stopped.
-    is_healthy: bool,
-    unhealthy_reasons: Vec<&'static str>,
-    /// -1 if there is none.
-    controller_id: i32,
-    cluster_version: u32,
-    all_nodes: Vec<i32>,
-    nodes_down: Vec<i32>,
-    /// Those that are alive, but starting, rebuilding or stopping.
-    nodes_not_ready: Vec<i32>,
-    /// At most 128, each as `kafka/<topic>/<partition>`.
-    leaderless_partitions: Vec<String>,
-    leaderless_count: usize,
-    under_replicated_partitions: Vec<String>,
-    under_replicated_count: usize,
-    /// The settings of topics for which the nodes have different defaults. That does not count as unhealthy.
-    differing_topic_defaults: Vec<String>,
-}
-
-/// Says whether every partition is served, with all its copies.
-#[utoipa::path(get, path = "/v1/cluster/health_overview", tag = "cluster",
-    responses((status = 200, body = HealthOverview), (status = "4XX", body = Refusal)))]
-async fn health_overview(Extension(node): Extension<Arc<Node>>) -> Json<HealthOverview> {
-    let (health, differing) = tokio::join!(Health::afresh(&node), differing_defaults(&node));
-    Json(blocking::run(move || overview(&health, differing)).await)
-}
-
-fn overview(health: &Health, differing_topic_defaults: Vec<String>) -> HealthOverview {
-    let nodes = |is_meant: &dyn Fn(NodeId) -> bool| -> Vec<i32> {
-        health.image.nodes().keys().filter(|&&node| is_meant(node)).map(|node| node.0).collect()
-    };
-    let partitions = |state| {
-        let listed = health.partitions(state).take(PARTITIONS_LISTED_MAX);
-        (listed.map(|(topic, index)| format!("kafka/{topic}/{index}")).collect(), health.partitions(state).count())
-    };
-    let (nodes_down, nodes_not_ready) = (nodes(&|node| !health.is_alive(node)), nodes(&|node| health.is_unready(node)));
-    let (leaderless_partitions, leaderless_count) = partitions(GroupHealth::Leaderless);
-    let (under_replicated_partitions, under_replicated_count) = partitions(GroupHealth::UnderReplicated);
-    // A lane that is empty now will be given partitions again.
-    let has_impaired_lane = health.image.lanes().keys().any(|&lane| health.of_lane(lane) != GroupHealth::Whole);
-    let reasons = [
-        ("no_elected_controller", health.of_metadata() == GroupHealth::Leaderless),
-        ("nodes_down", !nodes_down.is_empty()),
-        ("nodes_not_ready", !nodes_not_ready.is_empty()),
-        ("leaderless_partitions", leaderless_count > 0),
-        ("under_replicated_partitions", under_replicated_count > 0),
-        ("under_replicated_metadata", health.of_metadata() == GroupHealth::UnderReplicated),
-        ("under_replicated_empty_lanes", has_impaired_lane && leaderless_count + under_replicated_count == 0),
-    ];
-    let unhealthy_reasons: Vec<_> = reasons.into_iter().filter_map(|(reason, holds)| holds.then_some(reason)).collect();
-    HealthOverview {
-        is_healthy: unhealthy_reasons.is_empty(),
-        unhealthy_reasons,
-        controller_id: health.controller().unwrap_or(NodeId::NONE).0,
-        cluster_version: health.image.cluster_version(),
-        all_nodes: nodes(&|_| true),
-        nodes_down,
-        nodes_not_ready,
-        leaderless_partitions,
-        leaderless_count,
-        under_replicated_partitions,
-        under_replicated_count,
-        differing_topic_defaults,
-    }
 }
