@@ -33,6 +33,7 @@ impl Pacer {
     pub(super) fn pace(self: Arc<Self>, call: Call, request_bytes: usize) -> Call {
         let Call { pipelined, starting } = call;
         let starting = async move {
+            self.meter.carry_over(&self.peer.node.ledger, &mut self.peer.holds.lock(), Instant::now());
             let delay = self.delay();
             if !delay.is_zero() {
                 self.peer.leaving.run_until_cancelled(tokio::time::sleep(delay)).await;

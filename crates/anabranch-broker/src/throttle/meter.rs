@@ -20,6 +20,8 @@ pub(crate) struct Holds {
     client: Option<Instant>,
     /// For a limit of the node.
     node: Option<Instant>,
+    /// Whether the debt that earlier connections left has been looked at.
+    has_carried_over: bool,
 }
 
 impl Holds {
@@ -92,6 +94,16 @@ impl Meter {
 
     pub(crate) fn counts_thread_time(&self) -> bool {
         self.client.is_some_and(|limits| limits.thread_seconds.is_some())
+    }
+
+    /// Holds a connection's first request under a byte rate for the debt that others left beyond the longest delay.
+    /// Otherwise no quota would bind a client that connects anew for each request.
+    pub(crate) fn carry_over(&self, ledger: &Ledger, holds: &mut Holds, now: Instant) {
+        let byte_rate = self.client.and_then(|limits| limits.request_bytes.or(limits.response_bytes));
+        if let Some(limit) = byte_rate.filter(|_| !holds.has_carried_over) {
+            holds.client = holds.client.max(Some(now + ledger.arrears(limit, self.delay_max, now)));
+            holds.has_carried_over = true;
+        }
     }
 
     /// How much longer a connection with these `holds` waits before a request such as this one.

@@ -115,6 +115,21 @@ fn producers_get_their_limit_and_share_it_evenly() {
 }
 
 #[test]
+fn a_producer_that_connects_anew_for_each_request_gains_one_longest_delay_and_no_more() {
+    let mut bench = Bench::new(&[]);
+    bench.limit_producers("a/", 1000.0);
+    let (meter, mut now) = (bench.meter(ApiKey::PRODUCE, "a/x").unwrap(), bench.now);
+    for _ in 0..100 {
+        let mut holds = Holds::default();
+        meter.carry_over(&bench.ledger, &mut holds, now);
+        now += meter.delay(holds, now);
+        meter.charge(&bench.ledger, &mut holds, Usage::RequestBytes(1000), now);
+    }
+    // 99 seconds' worth came before the last request, of which the burst and 30 seconds' are not waited for.
+    assert_eq!((now - bench.now).as_secs(), 68);
+}
+
+#[test]
 fn a_thousand_consumers_with_a_backlog_stay_within_the_limit() {
     let greedy = |bench: &Bench, meter: &Meter| Usage::ResponseBytes(meter.fetch_bytes_max(&bench.ledger, bench.now));
     for connections in [1, 1000] {

@@ -141,15 +141,20 @@ async fn held_clients_take_none_of_the_memory_for_requests() {
     let broker = TestBroker::start_with(&memory).await;
     let mut admin = broker.connect().await;
     admin.make_topic("t", &[]).await;
-    admin.ask(quota("producer_byte_rate", Some(1.0))).await;
+    // Each is charged once before there is debt, which would hold its first request.
+    admin.ask(quota("producer_byte_rate", Some(1e12))).await;
     let mut held = Vec::new();
     for _ in 0..5 {
         let mut connection = broker.connect().await;
+        assert_eq!(connection.delay_for_producing(1).await, 0);
+        held.push(connection);
+    }
+    admin.ask(quota("producer_byte_rate", Some(1.0))).await;
+    for connection in &mut held {
         assert!(connection.delay_for_producing(10_000).await > 3_000_000);
         connection.send(BY_NAME, produce("t", batch(&[0; 40_000]))).await;
-        held.push(connection);
     }
     admin.ask(quota("producer_byte_rate", Some(1e12))).await;
     assert_eq!(admin.delay_for_producing(40_000).await, 0);
-    assert_eq!(admin.read_all("t").await.len(), held.len() + 1);
+    assert_eq!(admin.read_all("t").await.len(), 2 * held.len() + 1);
 }
