@@ -62,7 +62,6 @@ impl Collector for Scrape {
         let Some(node) = &self.node else { return Ok(()) };
         let image = node.metadata.image();
         page.requests(&node.metrics)?;
-        page.single("throttle_accounts", "Users and clients whose use is kept.", &gauge(node.ledger.account_count()))?;
         page.audit(&node.audit)?;
         page.cluster(node)?;
         page.topics(node, &image)?;
@@ -109,8 +108,8 @@ impl Page<'_> {
     }
 
     fn topics(&mut self, node: &Node, image: &Image) -> fmt::Result {
-        self.single("topics", "Topics that exist.", &gauge(image.topics().count()))?;
-        self.single("partitions", "Partitions that exist.", &gauge(image.partition_count()))?;
+        self.single("cluster_topics", "Topics that exist.", &gauge(image.topics().count()))?;
+        self.single("cluster_partitions", "Partitions that exist.", &gauge(image.partition_count()))?;
 
         let topics = || image.topics().map(|topic| ([("topic", &*topic.name)], topic));
         let each =
@@ -142,7 +141,7 @@ impl Page<'_> {
                 Some(([("group", &*group.id), ("topic", &**name)], gauge(total?)))
             })
         });
-        self.family("group_lag", "Records that a topic keeps beyond a group's committed offsets.", lags)
+        self.family("group_lag_records", "Records that a topic keeps beyond a group's committed offsets.", lags)
     }
 
     fn rebuilds(&mut self, node: &Node) -> fmt::Result {
@@ -150,14 +149,14 @@ impl Page<'_> {
         self.single("rebuilds", "Checkpoints taken from a leader.", &counts.finished)?;
         self.single("rebuild_pulled_bytes", "Bytes of batches pulled for them.", &counts.pulled_bytes)?;
         self.single("rebuild_set_aside", "Damaged logs that were set aside.", &counts.set_aside)?;
-        self.single("recovery_sent_bytes", "Bytes sent under the throttled rate.", &sent)?;
-        self.single("recovery_received_bytes", "Bytes taken under the throttled rate.", &received)?;
+        self.single("replication_throttled_sent_bytes", "Bytes sent under the throttled rate.", &sent)?;
+        self.single("replication_throttled_received_bytes", "Bytes taken under the throttled rate.", &received)?;
 
         let lanes = node.partitions.lanes();
         let groups = lanes.iter().map(|(id, lane)| (id.to_string(), lane.group()));
         let groups: Vec<_> = groups.chain([("metadata".into(), node.metadata.group())]).collect();
         let each =
-            |pick: fn(&Control) -> usize| groups.iter().map(move |(name, it)| ([("group", &**name)], gauge(pick(it))));
+            |pick: fn(&Control) -> usize| groups.iter().map(move |(name, it)| ([("lane", &**name)], gauge(pick(it))));
         self.family("rebuild_partitions_left", "Partitions yet to be pulled.", each(Control::partitions_left))?;
         self.family("rebuild_in_doubt", "1 while a replica may have forgotten.", each(|it| it.abstains().into()))?;
         self.family("rebuild_damaged", "1 while a replica is damaged.", each(|it| it.is_damaged().into()))

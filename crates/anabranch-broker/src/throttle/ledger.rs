@@ -40,7 +40,8 @@ impl Ledger {
         Limit { account: self.hasher.hash_one(name), per_second }
     }
 
-    pub(crate) fn account_count(&self) -> usize {
+    #[cfg(test)]
+    pub(super) fn account_count(&self) -> usize {
         self.accounts.lock().len()
     }
 

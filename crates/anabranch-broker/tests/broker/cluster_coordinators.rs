@@ -150,7 +150,7 @@ async fn await_lag(cluster: &TestCluster, lag: i32) {
         cluster.to_coordinator(GROUP, "late").await.ask_at(8, request.clone()).await.topics[0].partitions[0].error_code
     })
     .await;
-    let series = format!("\nanabranch_group_lag{{group=\"late\",topic=\"t\"}} {lag}\n");
+    let series = format!("\nanabranch_group_lag_records{{group=\"late\",topic=\"t\"}} {lag}\n");
     eventually("the coordinator counts every partition", async || {
         scrape_of(cluster.broker(cluster.coordinator(GROUP, "late").await)).await.contains(&series)
     })

@@ -1,5 +1,7 @@
 //! What `/metrics` says after known requests.
 
+use std::collections::BTreeSet;
+
 use anabranch_broker::Broker;
 use anabranch_protocol::Offset;
 use anabranch_protocol::messages::offset_commit_request::{OffsetCommitRequestPartition, OffsetCommitRequestTopic};
@@ -50,8 +52,22 @@ async fn requests_bytes_and_lag_are_counted_and_a_groups_name_stays_text() {
         ("requests_unsupported_total", 3),
         (r#"topic_produced_bytes_total{topic="t"}"#, bytes),
         (r#"topic_fetched_bytes_total{topic="t"}"#, bytes),
-        (r#"group_lag{group="a\"b\\c\nd",topic="t"}"#, 2),
+        (r#"group_lag_records{group="a\"b\\c\nd",topic="t"}"#, 2),
     ] {
         assert!(text.contains(&format!("\nanabranch_{series} {value}\n")), "{series} is not {value} in {text}");
     }
+}
+
+#[tokio::test]
+async fn the_manual_lists_the_metrics_that_are_served_and_no_others() {
+    let broker = TestBroker::start().await;
+    let text = scrape(&broker).await;
+    let served: BTreeSet<_> = (text.lines())
+        .filter_map(|line| line.strip_prefix("# TYPE anabranch_")?.split_once(' '))
+        .map(|(name, kind)| if kind == "counter" { format!("{name}_total") } else { name.to_owned() })
+        .collect();
+    let manual = std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/monitoring.md")).unwrap();
+    let rows = manual.lines().skip_while(|line| !line.starts_with("| `ready`")).take_while(|line| !line.is_empty());
+    let names = rows.flat_map(|row| row.split('|').nth(1).unwrap().split(','));
+    assert_eq!(served, names.map(|name| name.trim_matches([' ', '`']).to_owned()).collect::<BTreeSet<_>>());
 }

@@ -348,6 +348,9 @@ async fn a_thousand_partitions_move_together() {
     cluster.move_to("wide", &[2, 1]).await;
     assert_eq!(cluster.read("wide", 0).await, [b"kept"]);
     for id in [2, 1] {
-        assert!(cluster.metric(id, "recovery_received_bytes_total").await > 0, "node {id} was not throttled");
+        assert!(
+            cluster.metric(id, "replication_throttled_received_bytes_total").await > 0,
+            "node {id} was not throttled"
+        );
     }
 }
