@@ -85,6 +85,7 @@ pub(crate) struct Loss {
     may_lose_from: i64,
     /// Whether no survivor has any of it, so that it starts empty.
     #[prost(bool, tag = 5)]
+    #[serde(rename = "lost_whole")]
     is_lost_whole: bool,
 }
 

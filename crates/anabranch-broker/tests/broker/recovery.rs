@@ -24,7 +24,7 @@ pub(crate) fn order(lost: &[i32], dry_run: bool) -> String {
 }
 
 fn loss(topic: &str, node: usize, may_lose_from: i64, is_lost_whole: bool) -> Value {
-    json!({"topic": topic, "partition": 0, "node": node, "may_lose_from": may_lose_from, "is_lost_whole": is_lost_whole})
+    json!({"topic": topic, "partition": 0, "node": node, "may_lose_from": may_lose_from, "lost_whole": is_lost_whole})
 }
 
 impl TestCluster {

@@ -43,7 +43,7 @@ struct Loss {
     partition: i32,
     node: i32,
     may_lose_from: i64,
-    is_lost_whole: bool,
+    lost_whole: bool,
 }
 
 impl Args {
@@ -75,7 +75,7 @@ impl Args {
 impl Recovery {
     fn sheet(&self, status: &str) -> Sheet {
         let losses =
-            self.partitions.iter().map(|it| row![it.topic, it.partition, it.node, it.may_lose_from, it.is_lost_whole]);
+            self.partitions.iter().map(|it| row![it.topic, it.partition, it.node, it.may_lose_from, it.lost_whole]);
         Sheet::default()
             .field("status", if self.is_needed { status } else { "not needed: every group has a majority" })
             .field("survivors", self.survivors.clone())
