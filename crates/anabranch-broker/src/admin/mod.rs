@@ -11,6 +11,8 @@ mod health;
 mod http;
 mod input;
 mod recovery;
+#[cfg(test)]
+mod reference;
 mod refusal;
 mod roles;
 mod router;

@@ -38,12 +38,16 @@ fn all_routes(shared: &Arc<Shared>) -> OpenApiRouter {
 #[utoipa::path(get, path = "/openapi.json", tag = "status",
     responses((status = 200, body = Object), (status = "4XX", body = Refusal)))]
 async fn openapi() -> Json<OpenApi> {
+    Json(document())
+}
+
+pub(super) fn document() -> OpenApi {
     let mut document = all_routes(&Arc::default()).into_openapi();
     document.info = Info::new("Anabranch admin API", env!("CARGO_PKG_VERSION"));
     document.security = Some(vec![SecurityRequirement::new(LOGIN_SCHEME, [""; 0])]);
     let scheme = SecurityScheme::Http(Http::new(HttpAuthScheme::Basic));
     document.components.get_or_insert_default().add_security_scheme(LOGIN_SCHEME, scheme);
-    Json(document)
+    document
 }
 
 /// Answers hold names that users chose, which a browser must not take for a page.
