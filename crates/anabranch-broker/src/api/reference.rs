@@ -1,6 +1,17 @@
-//! Keeps the table of `docs/authorization.md` in step with what each API states that it needs.
+//! Keeps the docs' tables of APIs in step with what is served, and with what each API states that it needs.
 
 use super::{HANDLERS, Needs};
+
+#[test]
+fn the_docs_list_each_api_with_its_versions() {
+    let rows = HANDLERS.iter().map(|(api, _)| {
+        let versions = api.versions;
+        let versions = if versions.min == versions.max { versions.min.to_string() } else { versions.to_string() };
+        format!("| {} | {} | {versions} |\n", api.key.0, api.name)
+    });
+    let table = format!("| Key | API | Versions |\n|---|---|---|\n{}", rows.collect::<String>());
+    crate::docs::check_tables("compatibility.md", &[("<!-- apis -->\n", table)]);
+}
 
 #[test]
 fn the_docs_list_what_each_api_needs() {
