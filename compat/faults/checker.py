@@ -4,7 +4,6 @@ The logs as they are at the end are the reference: all that a client was told on
 """
 
 import math
-import re
 import sys
 from bisect import bisect_left, bisect_right
 from collections import Counter, defaultdict
@@ -28,9 +27,6 @@ from faults.history import (
     Trouble,
     Write,
 )
-
-# With this error our consumer drops its mark on the lost records, so a commit that waits may succeed without it.
-TRUNCATED = re.compile(r"(?P<topic>\S+)-(?P<index>\d+) was read up to offset (?P<offset>\d+), but its new leader")
 
 EXAMPLES_MAX = 5
 # After a permitted loss, consumers that had read past the new end take this long to find their place again.
@@ -121,7 +117,6 @@ class Checker:
         # By group and partition: the start and end of each commit of each offset; and each answer about them.
         self._commits: dict[tuple[str, str], dict[int, list[tuple[float, float]]]] = defaultdict(dict)
         self._group_offsets: dict[tuple[str, str], list[tuple[float, float, int, str]]] = defaultdict(list)
-        self._void_marks: set[tuple[str, str, int]] = set()
         self._reads_committed: dict[str, bool] = {}
         self._idle: set[str] = set()
         self._busy: set[str] = set()
@@ -147,8 +142,6 @@ class Checker:
                     self._commits[event.group, partition].setdefault(offset, []).append(span)
             case Poll() if event.group:
                 self._reads_committed[event.group] = event.read_committed
-                if cut := TRUNCATED.match(event.error):
-                    self._void_marks.add((event.group, f"{cut['topic']}:{cut['index']}", int(cut["offset"])))
             case GroupOffsets():
                 for partition, offset in event.offsets.items():
                     self._group_offsets[event.group, partition].append((event.start, event.end, offset, event.node))
@@ -242,9 +235,6 @@ class Checker:
 
     def check_group_offsets(self) -> None:
         """A committed offset is a register: an answer must not be one that a later commit had surely replaced."""
-        for group, partition, offset in self._void_marks:
-            if spans := self._commits[group, partition].get(offset):
-                spans[:] = [(start, math.inf) for start, _ in spans]
         self._committed = {key: sorted({0, *commits}) for key, commits in self._commits.items()}
         for (group, partition), answers in self._group_offsets.items():
             sources = {offset: self._commits_of(group, partition, offset) for _, _, offset, _ in answers}

@@ -155,13 +155,11 @@ def test_a_loss_is_permitted_only_in_its_partitions_and_its_time(loss, expected)
     assert found(sound() | without("b", 2)(sound()) | {"loss": loss}) == expected
 
 
-@pytest.mark.parametrize(("read_until", "expected"), [(8, set()), (7, {"commit-lost"})])
-def test_a_commit_is_in_doubt_only_if_its_consumer_was_told_that_those_records_are_gone(read_until, expected):
-    error = f"topic-1 was read up to offset {read_until}, but its new leader has lost all from 1"
+@pytest.mark.parametrize(("outcome", "expected"), [("unknown", set()), ("ok", {"commit-lost"})])
+def test_a_commit_is_in_doubt_only_if_its_consumer_said_so(outcome, expected):
     events = [
         Commit("one", "g", 9, 10, "ok", {B: 1}),
-        Commit("one", "g", 11, 12, "ok", {B: 8}),
-        Poll("one", "g", True, 13, [], error),
+        Commit("one", "g", 11, 12, outcome, {B: 8}),
         GroupOffsets("n1", "g", 14, 15, {B: 1}),
     ]
     assert found(sound() | dict(enumerate(events))) == expected

@@ -8,7 +8,7 @@ use super::outage::Subject;
 use super::queue::Point;
 use super::queues::QueueId;
 use super::turn::{CallId, Retry, Turn};
-use super::{ConsumeError, Position, Reset};
+use super::{CommitError, ConsumeError, Position, Reset};
 use crate::{ErrorCode, LeaderEpoch, NodeId, Offset, RequestError, TopicId, TopicPartition};
 
 pub(super) type Cursors = BTreeMap<TopicPartition, Cursor>;
@@ -135,12 +135,21 @@ impl Cursor {
         }
     }
 
-    /// Restarts on a log that is not the one that was read.
-    pub(super) fn restart_on_other_log(&mut self, turn: &mut Turn) {
+    /// Restarts because the log cannot be read on. Unlike after a seek, the application must hear of a later mark.
+    pub(super) fn restart_unasked(&mut self, turn: &mut Turn) {
+        if let Some(queue) = turn.queues.get(self.queue) {
+            queue.lease.void();
+        }
         self.restart(turn);
+    }
+
+    /// Restarts on a log that is not the one that was read.
+    pub(super) fn restart_on_other_log(&mut self, partition: &TopicPartition, turn: &mut Turn) {
+        self.restart_unasked(turn);
         self.plan_stop(turn);
-        if let Some(queue) = turn.queues.get_mut(self.queue) {
-            queue.forget_log();
+        let dropped = turn.queues.get_mut(self.queue).and_then(|queue| queue.forget_log());
+        if dropped.is_some() && dropped != self.committed {
+            turn.queues.signals.miss(CommitError::Voided { partition: partition.clone() });
         }
     }
 

@@ -101,6 +101,14 @@ pub enum CommitError {
         /// One of the partitions concerned.
         partition: TopicPartition,
     },
+    /// Marks were dropped, since their offsets now belong to other records or to none: a new leader lacks what was
+    /// read, the topic was made anew, or the position was reset.
+    #[error("the log of {partition} is no longer the one that was read, so its marks were dropped uncommitted")]
+    #[non_exhaustive]
+    Voided {
+        /// One of the partitions concerned.
+        partition: TopicPartition,
+    },
     /// The coordinator refuses the commit.
     #[error("the commit failed: {0}")]
     Refused(RequestError),

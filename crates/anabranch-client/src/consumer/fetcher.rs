@@ -313,7 +313,7 @@ fn accept(
             Some(position) => {
                 tracing::warn!(%partition, %offset, ?position, "the log does not hold this offset: resetting");
                 turn.queues.counters.resets += 1;
-                cursor.restart(turn);
+                cursor.restart_unasked(turn);
                 cursor.go_to(position, turn);
             }
             None => cursor.halt(ConsumeError::OffsetOutOfRange { partition: partition.clone(), offset }, turn),

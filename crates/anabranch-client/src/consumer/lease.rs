@@ -13,6 +13,7 @@ use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU8, AtomicU64};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
+use super::CommitError;
 use super::claim::GroupMetadata;
 use crate::{Offset, TopicPartition};
 
@@ -47,8 +48,8 @@ pub(super) struct Signals {
     commit_after: Option<u64>,
     marked_count: AtomicU64,
     commit_due: AtomicBool,
-    /// A partition with a mark that will never be committed.
-    missed: Mutex<Option<TopicPartition>>,
+    /// Why a mark will never be committed.
+    missed: Mutex<Option<CommitError>>,
     rewind_due: AtomicBool,
     /// From the actor, for transactions. `None` if they cannot commit this consumer's offsets.
     pub(super) group: Mutex<Option<GroupMetadata>>,
@@ -67,11 +68,11 @@ impl Signals {
         self.rewind_due.swap(false, SeqCst)
     }
 
-    pub(super) fn miss(&self, partition: &TopicPartition) {
-        *self.missed.lock() = Some(partition.clone());
+    pub(super) fn miss(&self, error: CommitError) {
+        *self.missed.lock() = Some(error);
     }
 
-    pub(super) fn take_missed(&self) -> Option<TopicPartition> {
+    pub(super) fn take_missed(&self) -> Option<CommitError> {
         self.missed.lock().take()
     }
 
@@ -99,6 +100,8 @@ pub(super) struct Lease {
     /// One past the last record whose offset a transaction has committed.
     transacted: AtomicI64,
     is_claimed: AtomicBool,
+    /// Its records are not those of the log any more, so a mark is an error.
+    is_void: AtomicBool,
     /// A [`Rewind`] that the actor has yet to make, or 0.
     rewind: AtomicU8,
     pub(super) signals: Arc<Signals>,
@@ -107,8 +110,8 @@ pub(super) struct Lease {
 impl Lease {
     pub(super) fn new(partition: TopicPartition, term: Term, signals: Arc<Signals>) -> Arc<Self> {
         let [delivered, marked, transacted] = [NOTHING; 3].map(AtomicI64::new);
-        let (term, (is_claimed, rewind)) = (AtomicU8::new(term as u8), Default::default());
-        Arc::new(Self { partition, term, delivered, marked, transacted, is_claimed, rewind, signals })
+        let (term, (is_claimed, is_void, rewind)) = (AtomicU8::new(term as u8), Default::default());
+        Arc::new(Self { partition, term, delivered, marked, transacted, is_claimed, is_void, rewind, signals })
     }
 
     /// The lease that follows this one after a seek. A pause carries over.
@@ -136,6 +139,11 @@ impl Lease {
         self.term.store(term as u8, SeqCst);
     }
 
+    /// Comes before a restart that the application did not ask for, and so before the last look at the marks.
+    pub(super) fn void(&self) {
+        self.is_void.store(true, SeqCst);
+    }
+
     /// Notes that the records before `until` go to the application, unless the lease forbids it. Only the one reader
     /// that holds the partition calls this.
     #[inline]
@@ -153,8 +161,10 @@ impl Lease {
     pub(super) fn mark(&self, until: Offset, records: usize) {
         if self.marked.fetch_max(until.0, SeqCst) < until.0 {
             self.signals.count(records);
-            if self.is(Term::Released) {
-                self.signals.miss(&self.partition);
+            if self.is_void.load(SeqCst) {
+                self.signals.miss(CommitError::Voided { partition: self.partition.clone() });
+            } else if self.is(Term::Released) {
+                self.signals.miss(CommitError::Revoked { partition: self.partition.clone() });
             }
         }
     }

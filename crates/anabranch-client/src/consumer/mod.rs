@@ -136,7 +136,8 @@ impl Consumer {
     /// Commits all that is [marked](Record::commit), and waits until the group has it. It retries through rebalances
     /// and changes of coordinator, for `default.api.timeout.ms` at most.
     ///
-    /// [`CommitError::Revoked`] tells that a mark since the last call came too late; the others are committed.
+    /// [`CommitError::Revoked`] and [`CommitError::Voided`] tell that a mark since the last call was dropped; the
+    /// others are committed.
     pub async fn commit(&self) -> Result<(), CommitError> {
         if !self.has_group {
             return Err(CommitError::NoGroup);

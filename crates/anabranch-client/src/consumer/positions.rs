@@ -197,7 +197,7 @@ fn route(partition: &TopicPartition, cursor: &mut Cursor, turn: &mut Turn) -> Op
     let topic = topic.filter(|topic| topic.is_described())?;
     let (id, leader) = (topic.id, topic.leader(partition.partition()));
     if std::mem::replace(&mut cursor.topic_id, id).is_some_and(|old| Some(old) != id) {
-        cursor.restart_on_other_log(turn);
+        cursor.restart_on_other_log(partition, turn);
         cursor.committed = None;
         // Another member may have begun on the new topic already.
         cursor.needs_committed = turn.config.group.is_some();
@@ -253,7 +253,7 @@ fn truncate(partition: &TopicPartition, cursor: &mut Cursor, diverged: Point, tu
         return cursor.retry.back_off(turn);
     }
     let read_until = queue.position().unwrap_or(diverged.offset);
-    cursor.restart_on_other_log(turn);
+    cursor.restart_on_other_log(partition, turn);
     let error = ConsumeError::Truncated { partition: partition.clone(), diverged_at: diverged.offset, read_until };
     turn.queues.notify(error);
     if turn.config.reset == Reset::Fail {

@@ -188,9 +188,11 @@ impl Queue {
         self.was_evicted = false;
     }
 
-    /// For a log that is no longer the one that was read: its old offsets must not be committed.
-    pub(super) fn forget_log(&mut self) {
-        (self.carried, self.log_start, self.log_end) = (None, None, None);
+    /// For a log that is no longer the one that was read: its old offsets must not be committed. Returns the one that
+    /// was due.
+    pub(super) fn forget_log(&mut self) -> Option<Offset> {
+        (self.log_start, self.log_end) = (None, None);
+        self.carried.take().map(|point| point.offset)
     }
 
     pub(super) fn start_at(&mut self, point: Point) {

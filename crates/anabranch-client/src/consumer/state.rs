@@ -326,7 +326,7 @@ impl Parts {
         turn.recover(&Subject::Partition(partition.clone()));
         if is_grouped && marked.is_some_and(|point| cursor.committed != Some(point.offset)) {
             tracing::warn!(%partition, "given up before its offset was committed");
-            turn.queues.signals.miss(partition);
+            turn.queues.signals.miss(CommitError::Revoked { partition: partition.clone() });
             if let Some(stopping) = &mut self.stopping {
                 stopping.result = Err(match self.commits.last_failure.clone() {
                     _ if is_lost => CommitError::Revoked { partition: partition.clone() },

@@ -231,8 +231,7 @@ impl Commits {
         if covered.is_empty() {
             return;
         }
-        let missed = turn.queues.signals.take_missed();
-        let result = result.and(missed.map_or(Ok(()), |partition| Err(CommitError::Revoked { partition })));
+        let result = result.and(turn.queues.signals.take_missed().map_or(Ok(()), Err));
         covered.into_iter().for_each(|waiter| _ = waiter.reply.send(result.clone()));
     }
 

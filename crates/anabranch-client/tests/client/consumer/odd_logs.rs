@@ -3,7 +3,7 @@
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
-use anabranch_client::consumer::{ConsumeError, Isolation, Position, Reset};
+use anabranch_client::consumer::{CommitError, ConsumeError, Isolation, Position, Reset};
 use anabranch_client::{Compression, LeaderEpoch, Offset};
 use anabranch_protocol::batch::{Batch, BatchBuilder, BatchMut, Batches};
 use anabranch_protocol::messages::fetch_response::AbortedTransaction;
@@ -55,6 +55,30 @@ impl Scene {
             });
             part.aborted_transactions = Some(listed.collect());
         });
+    }
+
+    /// Makes up a new leader for whom the old epoch ends at `end_offset`. Returns whether the consumer has asked that.
+    ///
+    /// The leader epoch is one higher until then. The broker would refuse fetches in that epoch, so it then goes
+    /// unknown.
+    fn change_leader(&self, end_offset: i64) -> Arc<Mutex<bool>> {
+        let has_asked = Arc::new(Mutex::new(false));
+        let asked = has_asked.clone();
+        self.proxy.on_response(move |key, version, body| match key {
+            ApiKey::METADATA => Verdict::Replace(edited(body, version, |response: &mut MetadataResponse| {
+                let epoch = &mut response.topics[0].partitions[0].leader_epoch;
+                *epoch = if *asked.lock() { LeaderEpoch::NONE } else { LeaderEpoch(epoch.0 + 1) };
+            })),
+            ApiKey::OFFSET_FOR_LEADER_EPOCH => {
+                *asked.lock() = true;
+                Verdict::Replace(edited(body, version, |response: &mut OffsetForLeaderEpochResponse| {
+                    let end = &mut response.topics[0].partitions[0];
+                    (end.error_code, end.end_offset) = (Default::default(), Offset(end_offset));
+                }))
+            }
+            _ => Verdict::Pass,
+        });
+        has_asked
     }
 
     async fn fill_singly(&self, count: i64) {
@@ -145,25 +169,7 @@ async fn a_new_leader_that_lacks_what_was_read_is_found_out() {
         let consumer = scene.loner().reset(reset).start_at(Position::Start).build().unwrap();
         let mut records = consumer.records();
         expect(&mut records, 0..10).await;
-
-        // The leader epoch is one higher until the consumer has asked where the old one ends. The broker would refuse
-        // fetches in that epoch, so it then goes unknown.
-        let has_asked = Arc::new(Mutex::new(false));
-        let asked = has_asked.clone();
-        scene.proxy.on_response(move |key, version, body| match key {
-            ApiKey::METADATA => Verdict::Replace(edited(body, version, |response: &mut MetadataResponse| {
-                let epoch = &mut response.topics[0].partitions[0].leader_epoch;
-                *epoch = if *asked.lock() { LeaderEpoch::NONE } else { LeaderEpoch(epoch.0 + 1) };
-            })),
-            ApiKey::OFFSET_FOR_LEADER_EPOCH => {
-                *asked.lock() = true;
-                Verdict::Replace(edited(body, version, |response: &mut OffsetForLeaderEpochResponse| {
-                    let end = &mut response.topics[0].partitions[0];
-                    (end.error_code, end.end_offset) = (Default::default(), Offset(end_offset));
-                }))
-            }
-            _ => Verdict::Pass,
-        });
+        let has_asked = scene.change_leader(end_offset);
         if end_offset == 10 {
             until(|| *has_asked.lock()).await;
             scene.fill(10..11, 0).await;
@@ -183,6 +189,34 @@ async fn a_new_leader_that_lacks_what_was_read_is_found_out() {
             expect(&mut records, 6..10).await;
         }
         scene.proxy.on_response(|_, _, _| Verdict::Pass);
+    }
+}
+
+#[tokio::test]
+async fn a_commit_fails_if_a_truncation_has_voided_a_mark_made_before_or_after_it() {
+    for is_marked_before in [true, false] {
+        let scene = Scene::new(1).await;
+        scene.fill(0..10, 0).await;
+        let consumer = scene.member().build().unwrap();
+        let mut records = consumer.records();
+        expect(&mut records, 0..9).await;
+        let last = next(&mut records).await;
+        if is_marked_before {
+            last.commit();
+        }
+        scene.change_leader(6);
+        let error = next_error(&mut records).await;
+        assert!(matches!(error, ConsumeError::Truncated { .. }), "{error}");
+        if !is_marked_before {
+            last.commit();
+        }
+
+        let error = consumer.commit().await.unwrap_err();
+        assert!(matches!(&error, CommitError::Voided { partition, .. } if *partition == scene.partition(0)), "{error}");
+        assert_eq!(scene.committed(0).await, None);
+        next(&mut records).await.commit();
+        consumer.commit().await.unwrap();
+        assert_eq!(scene.committed(0).await, Some(7));
     }
 }
 
