@@ -11,6 +11,7 @@ import struct
 import subprocess
 import urllib.request
 import uuid
+from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -24,6 +25,8 @@ HOST = "127.0.0.1"
 START_S_MAX = 180.0
 # Below the ephemeral range, or a client's own socket could take the port while its broker restarts.
 PORTS = range(20_000, 32_000)
+# A process keeps its claim on this many ports, the latest: more than any one case has.
+CLAIMS_MAX = 128
 
 # Shorter waits than the defaults, under names that both products know.
 BRISK_SETTINGS = {
@@ -33,15 +36,27 @@ BRISK_SETTINGS = {
     "log.cleaner.backoff.ms": "500",
 }
 
+_claims: deque[socket.socket] = deque()
+
 
 def free_port() -> int:
+    """A port that no other call gives, in any process, though its broker has yet to bind it or is restarting.
+
+    The claim is the UDP port of the same number, which does not get in the broker's way.
+    """
     for port in random.SystemRandom().sample(PORTS, 1000):
+        claim = socket.socket(type=socket.SOCK_DGRAM)
         with socket.socket() as probe:
             try:
+                claim.bind((HOST, port))
                 probe.bind((HOST, port))
             except OSError:
+                claim.close()
                 continue
-            return port
+        _claims.append(claim)
+        if len(_claims) > CLAIMS_MAX:
+            _claims.popleft().close()
+        return port
     raise SetupError(f"found no free port in {PORTS}")
 
 
