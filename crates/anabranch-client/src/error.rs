@@ -169,6 +169,11 @@ impl RequestError {
     }
 }
 
+/// The end of a timeout's message.
+pub(crate) fn because(error: &Option<RequestError>) -> String {
+    error.as_ref().map(|error| format!(": {error}")).unwrap_or_default()
+}
+
 /// A broker's text with its control characters escaped, so that it stays one harmless line.
 pub(crate) fn printable(text: &str) -> String {
     let mut line = String::with_capacity(text.len());

@@ -58,7 +58,6 @@ mod settings;
 pub use anabranch_protocol::{Compression, ErrorCode, LeaderEpoch, NodeId, Offset, TopicId};
 pub use bytes::Bytes;
 pub use client::{Client, ClientBuilder, ConnectError};
-pub use cluster::Broker;
 pub use codec::{CodecError, Decode, Encode, Json};
 pub use counters::ConnectionCounters;
 pub use error::RequestError;

@@ -15,7 +15,7 @@ pub const CLUSTER_NAME: &str = "kafka-cluster";
 /// Text that is none of the words of its kind.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{text:?} is not one of {}", names.join(", "))]
-pub struct UnknownWord {
+pub struct UnknownAclWord {
     text: String,
     names: &'static [&'static str],
 }
@@ -59,11 +59,11 @@ macro_rules! words {
 
         /// Case, dashes and underscores do not count.
         impl FromStr for $Kind {
-            type Err = UnknownWord;
+            type Err = UnknownAclWord;
 
-            fn from_str(text: &str) -> Result<Self, UnknownWord> {
+            fn from_str(text: &str) -> Result<Self, UnknownAclWord> {
                 let found = Self::WORDS.iter().find(|word| letters(word.name()).eq(letters(text)));
-                found.copied().ok_or_else(|| UnknownWord { text: text.into(), names: &[$($name),*] })
+                found.copied().ok_or_else(|| UnknownAclWord { text: text.into(), names: &[$($name),*] })
             }
         }
     };

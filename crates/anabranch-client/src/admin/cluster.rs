@@ -8,8 +8,8 @@ use anabranch_protocol::messages::DescribeLogDirsRequest;
 use anabranch_protocol::messages::describe_log_dirs_response::DescribeLogDirsResult;
 
 use super::{Admin, AdminError};
-use crate::cluster::Topics;
-use crate::{Broker, ErrorCode, RequestError, TopicPartition};
+use crate::cluster::{BrokerInfo, Topics};
+use crate::{ErrorCode, RequestError, TopicPartition};
 
 /// A cluster and its live brokers.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -20,7 +20,7 @@ pub struct ClusterInfo {
     /// The broker that takes changes. A Kafka cluster without ZooKeeper names any of its brokers.
     pub controller: Option<NodeId>,
     /// The brokers, by id.
-    pub brokers: Vec<Broker>,
+    pub brokers: Vec<BrokerInfo>,
 }
 
 /// One of a broker's data directories.

@@ -39,7 +39,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub use acls::{Acl, AclFilter, PatternFilter};
-pub use anabranch_protocol::acl::{Operation, PatternType, Permission, ResourceType, UnknownWord};
+pub use anabranch_protocol::acl::{Operation, PatternType, Permission, ResourceType, UnknownAclWord};
 use anabranch_protocol::{ErrorCode, NodeId};
 pub use cluster::{ClusterInfo, LogDir};
 pub use configs::{ConfigChange, ConfigEntry, ConfigResource, ConfigSource};
@@ -54,6 +54,7 @@ pub use roles::{Role, RoleMember};
 pub use topics::{NewTopic, PartitionInfo, TopicInfo};
 pub use users::{ScramMechanism, UserInfo};
 
+pub use crate::cluster::BrokerInfo;
 use crate::cluster::{CoordinatorKey, Link, Topics};
 use crate::settings::millis_i32;
 use crate::{Client, RequestError};

@@ -39,7 +39,7 @@ impl Topics<'_> {
 /// One broker of a cluster.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
-pub struct Broker {
+pub struct BrokerInfo {
     /// Its id.
     pub id: NodeId,
     /// The host that it advertises.
@@ -54,7 +54,7 @@ pub struct Broker {
 pub(crate) struct Metadata {
     pub(crate) cluster_id: Option<String>,
     pub(crate) controller: Option<NodeId>,
-    pub(crate) brokers: Vec<Broker>,
+    pub(crate) brokers: Vec<BrokerInfo>,
     pub(crate) topics: Vec<TopicMetadata>,
 }
 
@@ -80,7 +80,7 @@ pub(crate) struct PartitionMetadata {
 
 impl From<MetadataResponse> for Metadata {
     fn from(response: MetadataResponse) -> Self {
-        let brokers = response.brokers.into_iter().map(|broker| Broker {
+        let brokers = response.brokers.into_iter().map(|broker| BrokerInfo {
             id: broker.node_id,
             host: broker.host,
             port: u16::try_from(broker.port).unwrap_or_default(),

@@ -21,7 +21,7 @@ use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 pub(crate) use link::Link;
 use link::Target;
-pub use metadata::Broker;
+pub use metadata::BrokerInfo;
 pub(crate) use metadata::{Metadata, PartitionMetadata, TopicMetadata, Topics};
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep};
@@ -180,7 +180,7 @@ impl Cluster {
             let partitions = metadata.topics.iter_mut().flat_map(|topic| &mut topic.partitions);
             partitions.for_each(|partition| partition.leader_epoch = None);
         }
-        let entry = |broker: &Broker| (broker.id, Address { host: broker.host.clone(), port: broker.port });
+        let entry = |broker: &BrokerInfo| (broker.id, Address { host: broker.host.clone(), port: broker.port });
         if metadata.topics.iter().flat_map(|topic| &topic.partitions).any(|partition| partition.leader.is_none()) {
             // The brokers that it leaves out may be the ones that work.
             self.0.addresses.lock().extend(metadata.brokers.iter().map(entry));

@@ -1,5 +1,6 @@
 //! What can go wrong for a consumer, one type for each operation.
 
+use crate::error::because;
 use crate::{CodecError, Offset, RequestError, SettingError, TopicPartition};
 
 /// A problem that a stream yields among its items. The stream goes on afterwards, except after [`Self::Fenced`].
@@ -113,11 +114,11 @@ pub enum CommitError {
     #[error("the commit failed: {0}")]
     Refused(RequestError),
     /// No attempt succeeded in time.
-    #[error("the commit was not confirmed in time{}", .last.as_ref().map(|last| format!(": {last}")).unwrap_or_default())]
+    #[error("the commit was not confirmed in time{}", because(.last_error))]
     #[non_exhaustive]
     TimedOut {
         /// The latest failure, if there was one.
-        last: Option<RequestError>,
+        last_error: Option<RequestError>,
     },
     /// The consumer has stopped.
     #[error("the consumer has stopped")]

@@ -70,7 +70,7 @@ pub use group::Assignor;
 use reader::Hub;
 pub use record::{Chunk, ChunkRecords, CommitHandle, RawBatches, Record};
 use state::{Command, Interest};
-pub use status::{Counters, PartitionStatus};
+pub use status::{ConsumerCounters, PartitionStatus};
 pub use streams::{Batches, Chunks, PartitionStream, Partitions, Records};
 use tokio::sync::{mpsc, oneshot, watch};
 
@@ -151,7 +151,7 @@ impl Consumer {
     }
 
     /// What this consumer has done so far.
-    pub fn counters(&self) -> Counters {
+    pub fn counters(&self) -> ConsumerCounters {
         self.hub.queues.lock().counters()
     }
 

@@ -15,7 +15,7 @@ use super::budget::Budget;
 use super::config::ConsumerConfig;
 use super::lease::{Lease, Signals, Term};
 use super::queue::{Queue, STALLED_AFTER, Work};
-use super::{ConsumeError, Counters, NotAssigned, PartitionStatus};
+use super::{ConsumeError, ConsumerCounters, NotAssigned, PartitionStatus};
 use crate::TopicPartition;
 
 /// Errors that nobody reads are dropped beyond this number, the oldest first. All are logged.
@@ -47,7 +47,7 @@ pub(super) struct Queues {
 
     pub(super) budget: Arc<Budget>,
     pub(super) signals: Arc<Signals>,
-    pub(super) counters: Counters,
+    pub(super) counters: ConsumerCounters,
     /// A fetch waits for memory, so the actor must hear of each run that is finished and each reader that runs dry.
     pub(super) is_short_of_memory: bool,
     /// Set with each wake-up of the actor, for the reader that caused it.
@@ -75,7 +75,7 @@ impl Queues {
             ids: 0,
             budget: Budget::new(config.memory_bytes_max),
             signals: Arc::new(Signals::new(config.commit_after)),
-            counters: Counters::default(),
+            counters: ConsumerCounters::default(),
             is_short_of_memory: false,
             woke_actor: false,
             has_evicted: false,
@@ -218,8 +218,8 @@ impl Queues {
             .collect()
     }
 
-    pub(super) fn counters(&self) -> Counters {
-        Counters { memory_bytes: self.budget.total(), memory_bytes_peak: self.budget.peak(), ..self.counters }
+    pub(super) fn counters(&self) -> ConsumerCounters {
+        ConsumerCounters { memory_bytes: self.budget.total(), memory_bytes_peak: self.budget.peak(), ..self.counters }
     }
 }
 

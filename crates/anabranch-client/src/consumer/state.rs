@@ -331,7 +331,7 @@ impl Parts {
                 stopping.result = Err(match self.commits.last_failure.clone() {
                     _ if is_lost => CommitError::Revoked { partition: partition.clone() },
                     Some(cause) if !cause.is_retriable() => CommitError::Refused(cause),
-                    last => CommitError::TimedOut { last },
+                    last_error => CommitError::TimedOut { last_error },
                 });
             }
         }

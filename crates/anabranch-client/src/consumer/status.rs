@@ -30,7 +30,7 @@ impl PartitionStatus {
 /// Totals since a consumer started, and its memory.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
-pub struct Counters {
+pub struct ConsumerCounters {
     /// Records that streams have taken, counted a chunk at a time. Raw batches are not counted.
     pub records: u64,
     /// Fetch requests sent.

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use crate::error::because;
 use crate::{CodecError, RequestError, SettingError, TopicPartition};
 
 /// Why a producer cannot be built.
@@ -120,8 +121,4 @@ pub enum DeliveryCause {
     /// Its transaction was aborted first.
     #[error("its transaction was aborted")]
     Aborted,
-}
-
-pub(super) fn because(error: &Option<RequestError>) -> String {
-    error.as_ref().map(|error| format!(": {error}")).unwrap_or_default()
 }

@@ -94,7 +94,7 @@ pub struct ProducerCounters {
     /// The time for which brokers asked the producer to hold back.
     pub throttled_ms: u64,
     /// The memory that batches hold now.
-    pub memory_bytes: u64,
+    pub memory_bytes: usize,
 }
 
 impl Producer {

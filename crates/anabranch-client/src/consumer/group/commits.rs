@@ -85,7 +85,7 @@ impl Commits {
     ) {
         ask_committed(cursors, coordinator, turn);
         for waiter in self.waiters.extract_if(.., |waiter| turn.is_due(waiter.deadline)) {
-            _ = waiter.reply.send(Err(CommitError::TimedOut { last: self.last_failure.clone() }));
+            _ = waiter.reply.send(Err(CommitError::TimedOut { last_error: self.last_failure.clone() }));
         }
         if self.in_flight.is_some() {
             return;

@@ -229,7 +229,7 @@ impl State {
     }
 
     pub(super) fn counters(&self) -> ProducerCounters {
-        ProducerCounters { memory_bytes: self.ledger.memory.held() as u64, ..self.ledger.counters }
+        ProducerCounters { memory_bytes: self.ledger.memory.held(), ..self.ledger.counters }
     }
 
     /// No more records will come.

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::producer::error::because;
+use crate::error::because;
 use crate::producer::{DeliveryError, SendError};
 use crate::{RequestError, TopicPartition};
 

@@ -90,5 +90,5 @@ async fn with_the_broker_gone_drop_does_not_wait_and_close_keeps_its_deadline() 
     scene.proxy.set_mode(Mode::Hang);
     drop(dropped);
     // Had it waited for the request to time out, that would be named as the cause.
-    assert!(matches!(within(closed.close()).await, Err(CommitError::TimedOut { last: None, .. })));
+    assert!(matches!(within(closed.close()).await, Err(CommitError::TimedOut { last_error: None, .. })));
 }

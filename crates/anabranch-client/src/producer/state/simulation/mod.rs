@@ -204,7 +204,7 @@ impl Simulation {
             actions.into_iter().for_each(|action| self.cluster.take(action, &self.state.config));
         }
         let config = &self.state.config;
-        assert!(self.state.counters().memory_bytes <= config.memory_bytes_max as u64);
+        assert!(self.state.counters().memory_bytes <= config.memory_bytes_max);
         self.settled +=
             self.taken[self.settled..].iter().take_while(|taken| taken.delivery.outcome().is_some()).count();
         let oldest = self.taken.get(self.settled);
