@@ -1,6 +1,8 @@
 //! A Kafka-compatible broker that runs in its own process or inside yours.
 //!
 //! Give [`Broker::start`] a [`Config`]. For a test, [`Config::temporary`] needs no port, directory or container.
+//!
+//! All that these pages show is stable. Items that they hide are for the `anabranch` program, and may change.
 
 mod access;
 mod admin;

@@ -37,6 +37,8 @@
 //! | use your own types as keys and values | [`Json`], [`Encode`], [`Decode`] |
 //!
 //! It logs through `tracing`, and the client, each producer and each consumer have `counters()`.
+//!
+//! All that these pages show is stable. Items that they hide are for the other crates of Anabranch, and may change.
 
 pub mod admin;
 mod backoff;

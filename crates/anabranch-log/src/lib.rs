@@ -5,6 +5,8 @@
 //!
 //! This crate knows nothing of Raft's rules, of topics or of an async runtime.
 //!
+//! **It is internal to Anabranch, and any release may change its API.** Only the files that it writes are stable.
+//!
 //! ```
 //! use std::sync::{Arc, mpsc};
 //! use anabranch_log::{EntryId, Log, NewEntry, Options, RealDisk};

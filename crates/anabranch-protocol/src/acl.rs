@@ -31,14 +31,17 @@ macro_rules! words {
 
         impl $Kind {
             /// Every word of this kind.
+            #[doc(hidden)]
             pub const WORDS: &[Self] = &[$(Self::$Word),*];
 
             /// The word with this code on the wire, if there is one.
+            #[doc(hidden)]
             pub fn from_code(code: i8) -> Option<Self> {
                 Self::WORDS.iter().copied().find(|word| word.code() == code)
             }
 
             /// Its code on the wire.
+            #[doc(hidden)]
             pub const fn code(self) -> i8 {
                 self as i8
             }

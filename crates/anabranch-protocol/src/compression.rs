@@ -74,6 +74,7 @@ impl Compression {
     }
 
     /// Appends `input`, compressed, to `output`. Only gzip and zstd have levels; `None` is the codec's default.
+    #[doc(hidden)]
     pub fn compress(self, input: &[u8], level: Option<i32>, output: &mut Vec<u8>) -> io::Result<()> {
         match self {
             Self::None => output.extend_from_slice(input),
@@ -100,6 +101,7 @@ impl Compression {
     }
 
     /// `input` decompressed, if that is at most `bytes_max` long.
+    #[doc(hidden)]
     pub fn decompress(self, input: &[u8], bytes_max: usize) -> Result<Vec<u8>, DecompressError> {
         let mut output = Vec::with_capacity(input.len().saturating_mul(RATIO_GUESS).min(bytes_max));
         let fits = match self {

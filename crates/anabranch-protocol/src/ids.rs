@@ -106,6 +106,7 @@ impl TopicId {
     pub const NONE: Self = Self(Uuid::nil());
 
     /// A new id. It never prints with a leading dash, which a command line would take for a flag.
+    #[doc(hidden)]
     pub fn random() -> Self {
         loop {
             let id = Self(Uuid::new_v4());

@@ -1,5 +1,8 @@
 //! The Kafka wire protocol, without I/O: messages, framing, record batches and compression.
 //!
+//! **This crate is internal to Anabranch, and any release may change it,** the generated messages included. Only the
+//! types that `anabranch-client` re-exports are stable: use them from there.
+//!
 //! ```
 //! use anabranch_protocol::messages::MetadataRequest;
 //! use anabranch_protocol::{Message, Reader, RequestHeader, encode_request};

@@ -323,7 +323,7 @@ impl RawBatches {
         &self.handle.lease.partition
     }
 
-    /// The batches, back to back, with their CRCs checked. `anabranch_protocol::batch::Batches` walks them.
+    /// The batches, back to back in Kafka's format 2, with their CRCs checked.
     pub fn bytes(&self) -> &Bytes {
         &self.bytes
     }
