@@ -102,6 +102,7 @@ impl Scope {
 
 impl Config {
     /// Whether a broker acts on the setting `key`. It accepts many of Kafka's that it does not act on.
+    #[doc(hidden)]
     pub fn honours(key: &str) -> bool {
         Scope::Cluster.honours(Settings::main_name(key))
     }

@@ -12,6 +12,7 @@ pub enum Origin {
     /// In the environment variable of this name.
     Variable(String),
     /// In a properties file.
+    #[non_exhaustive]
     File {
         /// The file.
         path: PathBuf,
@@ -37,6 +38,7 @@ impl fmt::Display for Origin {
 pub enum ConfigError {
     /// The properties file cannot be read.
     #[error("cannot read {}: {cause}", path.display())]
+    #[non_exhaustive]
     Unreadable {
         /// The file.
         path: PathBuf,
@@ -45,6 +47,7 @@ pub enum ConfigError {
     },
     /// Neither Anabranch nor Kafka has a setting of this name.
     #[error("{origin}unknown setting {key:?}")]
+    #[non_exhaustive]
     Unknown {
         /// Where it was given.
         origin: Origin,
@@ -55,6 +58,7 @@ pub enum ConfigError {
     },
     /// A setting cannot take this value.
     #[error("{origin}invalid value {value:?} for {key}: expected {expected}")]
+    #[non_exhaustive]
     Invalid {
         /// Where it was given.
         origin: Origin,
@@ -67,6 +71,7 @@ pub enum ConfigError {
     },
     /// A setting asks for a protection that this release cannot give.
     #[error("{origin}{} asks for a protection that this release cannot give", setting.escape_debug())]
+    #[non_exhaustive]
     Unprotected {
         /// Where it was given.
         origin: Origin,
