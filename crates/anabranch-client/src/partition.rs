@@ -3,6 +3,8 @@
 use std::fmt;
 use std::sync::Arc;
 
+pub(crate) const TOPIC_NAME_BYTES_MAX: usize = 249;
+
 /// A topic and the index of one of its partitions. Cloning it does not allocate.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct TopicPartition {
@@ -41,6 +43,18 @@ impl fmt::Debug for TopicPartition {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         fmt::Display::fmt(self, f)
     }
+}
+
+/// Whether a topic can have this name.
+pub(crate) fn is_topic_name(name: &str) -> bool {
+    let is_allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"._-".contains(&byte);
+    name.len() <= TOPIC_NAME_BYTES_MAX && name.bytes().all(is_allowed) && !matches!(name, "" | "." | "..")
+}
+
+/// The partitions that an answer nests under one topic.
+pub(crate) fn of_topic(topic: String, indexes: Vec<i32>) -> impl Iterator<Item = TopicPartition> {
+    let topic: Arc<str> = topic.into();
+    indexes.into_iter().map(move |index| TopicPartition::new(topic.clone(), index))
 }
 
 /// Nests items under their topics, as requests do. Items of one topic should be next to one another.

@@ -1,7 +1,5 @@
 //! Lists, describes and deletes groups.
 
-use std::sync::Arc;
-
 use anabranch_protocol::messages::{
     ConsumerGroupDescribeRequest, ConsumerProtocolAssignment, DeleteGroupsRequest, DescribeGroupsRequest,
     ListGroupsRequest, describe_groups_response,
@@ -11,6 +9,7 @@ use futures_util::future::try_join_all;
 
 use super::{Admin, AdminError, only};
 use crate::cluster::{CoordinatorKey, Topics};
+use crate::partition::of_topic;
 use crate::{RequestError, TopicPartition};
 
 const CONSUMER_PROTOCOL: &str = "consumer";
@@ -194,11 +193,7 @@ fn classic_member(member: describe_groups_response::DescribedGroupMember, is_con
 }
 
 fn flatten(topics: impl Iterator<Item = (String, Vec<i32>)>) -> Vec<TopicPartition> {
-    let mut partitions = Vec::new();
-    for (name, indexes) in topics {
-        let name: Arc<str> = name.into();
-        partitions.extend(indexes.into_iter().map(|index| TopicPartition::new(name.clone(), index)));
-    }
+    let mut partitions: Vec<_> = topics.flat_map(|(topic, indexes)| of_topic(topic, indexes)).collect();
     partitions.sort();
     partitions
 }

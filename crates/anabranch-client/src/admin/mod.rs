@@ -51,10 +51,10 @@ use parking_lot::Mutex;
 pub use quotas::{Quota, QuotaChange, QuotaEntity, QuotaFilter};
 pub use reassignments::Reassignment;
 pub use roles::{Role, RoleMember};
-pub use topics::{NewTopic, PartitionInfo, TopicInfo};
+pub use topics::{NewTopic, TopicInfo};
 pub use users::{ScramMechanism, UserInfo};
 
-pub use crate::cluster::BrokerInfo;
+pub use crate::cluster::{BrokerInfo, PartitionInfo};
 use crate::cluster::{CoordinatorKey, Link, Topics};
 use crate::settings::millis_i32;
 use crate::{Client, RequestError};

@@ -6,11 +6,11 @@ use anabranch_protocol::messages::create_partitions_request::CreatePartitionsTop
 use anabranch_protocol::messages::create_topics_request::{CreatableTopic, CreatableTopicConfig};
 use anabranch_protocol::messages::delete_topics_request::DeleteTopicState;
 use anabranch_protocol::messages::{CreatePartitionsRequest, CreateTopicsRequest, DeleteTopicsRequest};
-use anabranch_protocol::{ErrorCode, LeaderEpoch, NodeId, TopicId};
+use anabranch_protocol::{ErrorCode, TopicId};
 
 use super::{ANSWER_MARGIN, Admin, AdminError, only};
 use crate::RequestError;
-use crate::cluster::{PartitionMetadata, TopicMetadata, Topics};
+use crate::cluster::{PartitionInfo, TopicMetadata, Topics};
 
 /// Kafka answers a change before its brokers know of it. This is how long a call waits for the change to show.
 const SHOW_WAIT_MAX: Duration = Duration::from_secs(10);
@@ -88,30 +88,8 @@ pub struct TopicInfo {
     pub partitions: Vec<PartitionInfo>,
 }
 
-/// Where one partition is.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct PartitionInfo {
-    /// Its index.
-    pub index: i32,
-    /// Its leader, unless it has none.
-    pub leader: Option<NodeId>,
-    /// Its leader's epoch.
-    pub leader_epoch: Option<LeaderEpoch>,
-    /// The brokers that should have it.
-    pub replicas: Vec<NodeId>,
-    /// Those that are up to date.
-    pub in_sync: Vec<NodeId>,
-    /// Those that are down, or whose disk is.
-    pub offline: Vec<NodeId>,
-}
-
 fn topic_info(topic: TopicMetadata) -> TopicInfo {
-    let partitions = topic.partitions.into_iter().map(|partition| {
-        let PartitionMetadata { index, leader, leader_epoch, replicas, in_sync, offline } = partition;
-        PartitionInfo { index, leader, leader_epoch, replicas, in_sync, offline }
-    });
-    TopicInfo { name: topic.name.to_string(), id: topic.id, internal: topic.internal, partitions: partitions.collect() }
+    TopicInfo { name: topic.name.to_string(), id: topic.id, internal: topic.internal, partitions: topic.partitions }
 }
 
 impl Admin {

@@ -65,17 +65,25 @@ pub(crate) struct TopicMetadata {
     pub(crate) id: Option<TopicId>,
     pub(crate) internal: bool,
     /// Sorted by index.
-    pub(crate) partitions: Vec<PartitionMetadata>,
+    pub(crate) partitions: Vec<PartitionInfo>,
 }
 
+/// Where one partition is.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct PartitionMetadata {
-    pub(crate) index: i32,
-    pub(crate) leader: Option<NodeId>,
-    pub(crate) leader_epoch: Option<LeaderEpoch>,
-    pub(crate) replicas: Vec<NodeId>,
-    pub(crate) in_sync: Vec<NodeId>,
-    pub(crate) offline: Vec<NodeId>,
+#[non_exhaustive]
+pub struct PartitionInfo {
+    /// Its index.
+    pub index: i32,
+    /// Its leader, unless it has none.
+    pub leader: Option<NodeId>,
+    /// Its leader's epoch.
+    pub leader_epoch: Option<LeaderEpoch>,
+    /// The brokers that should have it.
+    pub replicas: Vec<NodeId>,
+    /// Those that are up to date.
+    pub in_sync: Vec<NodeId>,
+    /// Those that are down, or whose disk is.
+    pub offline: Vec<NodeId>,
 }
 
 impl From<MetadataResponse> for Metadata {
@@ -99,7 +107,7 @@ impl From<MetadataResponse> for Metadata {
 
 impl From<MetadataResponseTopic> for TopicMetadata {
     fn from(topic: MetadataResponseTopic) -> Self {
-        let mut partitions: Vec<_> = topic.partitions.into_iter().map(PartitionMetadata::from).collect();
+        let mut partitions: Vec<_> = topic.partitions.into_iter().map(partition_info).collect();
         partitions.sort_by_key(|partition| partition.index);
         Self {
             name: topic.name.unwrap_or_default().into(),
@@ -111,15 +119,13 @@ impl From<MetadataResponseTopic> for TopicMetadata {
     }
 }
 
-impl From<MetadataResponsePartition> for PartitionMetadata {
-    fn from(partition: MetadataResponsePartition) -> Self {
-        Self {
-            index: partition.partition_index,
-            leader: partition.leader_id.known(),
-            leader_epoch: partition.leader_epoch.known(),
-            replicas: partition.replica_nodes,
-            in_sync: partition.isr_nodes,
-            offline: partition.offline_replicas,
-        }
+fn partition_info(partition: MetadataResponsePartition) -> PartitionInfo {
+    PartitionInfo {
+        index: partition.partition_index,
+        leader: partition.leader_id.known(),
+        leader_epoch: partition.leader_epoch.known(),
+        replicas: partition.replica_nodes,
+        in_sync: partition.isr_nodes,
+        offline: partition.offline_replicas,
     }
 }

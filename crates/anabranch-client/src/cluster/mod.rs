@@ -21,8 +21,8 @@ use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 pub(crate) use link::Link;
 use link::Target;
-pub use metadata::BrokerInfo;
-pub(crate) use metadata::{Metadata, PartitionMetadata, TopicMetadata, Topics};
+pub use metadata::{BrokerInfo, PartitionInfo};
+pub(crate) use metadata::{Metadata, TopicMetadata, Topics};
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep};
 

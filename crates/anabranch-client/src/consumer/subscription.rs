@@ -13,9 +13,9 @@ use regex::bytes::{Regex, RegexBuilder};
 
 use super::{ConsumeError, SubscribeError};
 use crate::cluster::TopicMetadata;
+use crate::partition::is_topic_name;
 use crate::{ErrorCode, LeaderEpoch, NodeId, TopicId, TopicPartition};
 
-const TOPIC_NAME_BYTES_MAX: usize = 249;
 const PATTERN_COMPILED_BYTES_MAX: usize = 1 << 20;
 /// How long a topic that a pattern no longer finds is remembered. It may only be hidden by a lagging broker.
 const VANISHED_KEPT_FOR: Duration = Duration::from_secs(600);
@@ -55,8 +55,7 @@ impl Item {
     }
 
     pub(super) fn name(name: &str) -> Result<Self, SubscribeError> {
-        let legal = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(&byte));
-        if !legal || name.len() > TOPIC_NAME_BYTES_MAX || matches!(name, "" | "." | "..") {
+        if !is_topic_name(name) {
             return Err(SubscribeError::InvalidName { name: name.to_owned() });
         }
         Ok(Self::new(name, None))
@@ -355,7 +354,7 @@ fn matching(patterns: &[(usize, &Regex)], name: &str, internal: bool) -> Vec<usi
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::cluster::PartitionMetadata;
+    use crate::cluster::PartitionInfo;
 
     /// `name` exists, `name!` is forbidden, `name?` is unknown and `name'` has another id.
     fn metadata(word: &str) -> TopicMetadata {
@@ -367,7 +366,7 @@ mod tests {
         let id = Some(TopicId(anabranch_protocol::Uuid::from_u128(1 + u128::from(word.ends_with('\'')))));
         let (leader, replicas) = (Some(NodeId(0)), Vec::new());
         let partition =
-            PartitionMetadata { index: 0, leader, leader_epoch: None, in_sync: vec![], offline: vec![], replicas };
+            PartitionInfo { index: 0, leader, leader_epoch: None, in_sync: vec![], offline: vec![], replicas };
         let name: Arc<str> = word.trim_end_matches(['!', '?', '\'']).into();
         TopicMetadata { internal: name.starts_with("__"), name, error, id, partitions: vec![partition] }
     }

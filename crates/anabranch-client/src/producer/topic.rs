@@ -14,9 +14,9 @@ use super::queue::Queue;
 use super::record::Encoded;
 use super::{DeliveryCause, SendError};
 use crate::cluster::TopicMetadata;
+use crate::partition::{TOPIC_NAME_BYTES_MAX, is_topic_name};
 use crate::{RequestError, TopicPartition};
 
-const NAME_BYTES_MAX: usize = 249;
 /// How much goes to one partition before records without a key move on, unless batches are smaller.
 const STICKY_BYTES_MAX: usize = 64 << 10;
 /// A topic that has had no record for this long is left out of metadata requests until it has another.
@@ -24,12 +24,12 @@ const IDLE_MAX: Duration = Duration::from_secs(300);
 
 /// Refuses a name that no topic can have. One that is too long to encode would spoil every metadata request.
 pub(super) fn check_name(name: &str) -> Result<(), SendError> {
-    let is_allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"._-".contains(&byte);
-    if (1..=NAME_BYTES_MAX).contains(&name.len()) && name.bytes().all(is_allowed) {
+    if is_topic_name(name) {
         return Ok(());
     }
-    let message = Some(format!("a name has 1 to {NAME_BYTES_MAX} ASCII letters, digits, '.', '_' and '-'"));
-    let cause = RequestError::Refused { code: ErrorCode::INVALID_TOPIC_EXCEPTION, message };
+    let rule =
+        format!("a name has 1 to {TOPIC_NAME_BYTES_MAX} ASCII letters, digits, '.', '_' and '-', and is not . or ..");
+    let cause = RequestError::Refused { code: ErrorCode::INVALID_TOPIC_EXCEPTION, message: Some(rule) };
     Err(SendError::TopicUnavailable { topic: name.to_owned(), cause })
 }
 

@@ -13,17 +13,12 @@ use bytes::Bytes;
 
 use super::assignor::{Assignor, Member};
 use crate::TopicPartition;
-use crate::partition::by_topic;
+use crate::partition::{by_topic, of_topic};
 
 const VERSION: i16 = 3;
 
 fn nested<'a>(partitions: impl IntoIterator<Item = &'a TopicPartition>) -> impl Iterator<Item = (String, Vec<i32>)> {
     by_topic(partitions.into_iter().map(|partition| (partition, partition.partition()))).into_iter()
-}
-
-fn flat(topic: String, indexes: Vec<i32>) -> impl Iterator<Item = TopicPartition> {
-    let topic: Arc<str> = topic.into();
-    indexes.into_iter().map(move |index| TopicPartition::new(topic.clone(), index))
 }
 
 pub(super) fn write_subscription(
@@ -57,7 +52,7 @@ pub(super) fn read_member(member: JoinGroupResponseMember) -> Member {
         id: member.member_id,
         instance_id: member.group_instance_id,
         topics: subscription.topics.into_iter().map(Arc::from).collect(),
-        owned: subscription.owned_partitions.into_iter().flat_map(|it| flat(it.topic, it.partitions)).collect(),
+        owned: subscription.owned_partitions.into_iter().flat_map(|it| of_topic(it.topic, it.partitions)).collect(),
         generation: older_generation.filter(|_| version < 2).unwrap_or(subscription.generation_id),
     }
 }
@@ -75,5 +70,5 @@ pub(super) fn read_assignment(bytes: Bytes) -> Result<BTreeSet<TopicPartition>, 
         return Ok(BTreeSet::new());
     }
     let (assignment, _) = ConsumerProtocolAssignment::decode_versioned(bytes)?;
-    Ok(assignment.assigned_partitions.into_iter().flat_map(|it| flat(it.topic, it.partitions)).collect())
+    Ok(assignment.assigned_partitions.into_iter().flat_map(|it| of_topic(it.topic, it.partitions)).collect())
 }

@@ -24,7 +24,7 @@ use bytes::Bytes;
 use fastrand::Rng;
 
 use super::log::Log;
-use crate::cluster::{PartitionMetadata, TopicMetadata};
+use crate::cluster::{PartitionInfo, TopicMetadata};
 use crate::consumer::turn::{Answer, Call, Outcome};
 use crate::{ErrorCode, LeaderEpoch, NodeId, Offset, RequestError, TopicId};
 
@@ -116,7 +116,7 @@ impl Cluster {
     }
 
     fn metadata(&self) -> TopicMetadata {
-        let partitions = (0..).zip(&self.partitions).map(|(index, partition)| PartitionMetadata {
+        let partitions = (0..).zip(&self.partitions).map(|(index, partition)| PartitionInfo {
             index,
             leader: Some(partition.leader()),
             leader_epoch: Some(partition.epoch),

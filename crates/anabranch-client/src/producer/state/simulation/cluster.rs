@@ -10,7 +10,7 @@ use anabranch_protocol::{ErrorCode, LeaderEpoch, NodeId, Offset, ProducerId, Top
 use super::coordinator::Coordinator;
 use super::log::Log;
 use crate::RequestError;
-use crate::cluster::{Metadata, PartitionMetadata, TopicMetadata};
+use crate::cluster::{Metadata, PartitionInfo, TopicMetadata};
 use crate::producer::batch::Stamp;
 use crate::producer::config::ProducerConfig;
 use crate::producer::delivery::Ack;
@@ -180,7 +180,7 @@ impl Cluster {
             let epoch = if is_stale { fastrand::usize(..leaders.len()) } else { leaders.len() - 1 };
             let leader = (!one_in(self.error_odds.0)).then_some(NodeId(leaders[epoch] as i32));
             let (leader_epoch, (replicas, in_sync, offline)) = (Some(LeaderEpoch(epoch as i32)), Default::default());
-            PartitionMetadata { index, leader, leader_epoch, replicas, in_sync, offline }
+            PartitionInfo { index, leader, leader_epoch, replicas, in_sync, offline }
         });
         let (id, partitions) = (Some(self.topic_id), partitions.collect());
         let topic = TopicMetadata { name: TOPIC.into(), error: None, id, internal: false, partitions };
