@@ -64,13 +64,6 @@ impl BatchBuilder {
         self.count
     }
 
-    /// How much [`push`](Self::push) would add to the length.
-    #[inline]
-    pub fn record_len(&self, timestamp: i64, key: Option<&[u8]>, value: Option<&[u8]>, headers: &[Header]) -> usize {
-        let body_len = self.body_len(timestamp, key, value, headers);
-        varint::len(body_len as i64) + body_len
-    }
-
     /// Adds a record whose time is `timestamp`, in milliseconds since 1970.
     #[inline]
     pub fn push(&mut self, timestamp: i64, key: Option<&[u8]>, value: Option<&[u8]>, headers: &[Header]) {

@@ -245,11 +245,6 @@ impl Batches {
     pub fn new(bytes: Bytes) -> Self {
         Self(bytes)
     }
-
-    /// What has not been walked.
-    pub fn remainder(&self) -> &Bytes {
-        &self.0
-    }
 }
 
 impl Iterator for Batches {

@@ -5,9 +5,7 @@ const HEADERS: &[Header] = &[(b"h", Some(b"1")), (b"h", None)];
 fn three_records(compression: Compression) -> BatchMut {
     let mut builder = BatchBuilder::new();
     builder.push(1000, Some(b"k"), Some(&[7; 300]), HEADERS);
-    let expected_len = builder.len() + builder.record_len(5000, None, Some(b""), &[]);
     builder.push(5000, None, Some(b""), &[]);
-    assert_eq!(builder.len(), expected_len);
     builder.push(900, Some(b"k"), None, &[]);
     builder.finish(compression, None).unwrap()
 }
@@ -91,7 +89,6 @@ fn a_walk_stops_before_a_batch_that_is_cut_short() {
     for cut in 0..batch.bytes().len() {
         let mut batches = Batches::new([&batch.bytes()[..], &batch.bytes()[..cut]].concat().into());
         assert_eq!((batches.next(), batches.next()), (Some(Ok(batch.clone())), None));
-        assert_eq!(batches.remainder().len(), cut);
     }
 }
 
