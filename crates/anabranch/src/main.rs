@@ -5,6 +5,8 @@ mod commands;
 mod context;
 mod failure;
 mod globals;
+#[cfg(test)]
+mod listings;
 mod offsets;
 mod output;
 mod partition_file;
