@@ -74,3 +74,8 @@ pub use settings::SettingError;
 #[cfg(doctest)]
 #[doc = include_str!("../../../docs/client.md")]
 struct Manual;
+
+/// So must the README's.
+#[cfg(doctest)]
+#[doc = include_str!("../../../README.md")]
+struct Readme;
