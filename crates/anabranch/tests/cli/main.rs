@@ -5,6 +5,7 @@
 mod bench;
 mod cluster;
 mod debug;
+mod deploy;
 mod groups;
 mod guides;
 mod options;
