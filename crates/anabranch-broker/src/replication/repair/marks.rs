@@ -74,8 +74,13 @@ impl Marks {
             ];
             let doubt = signs.into_iter().flatten().max();
             doubt.map_or(Ok(()), |doubt| paths.raise(doubt))?;
-            if is_copy || origin_text.is_none() {
-                replace(&origin, identity)?;
+            // Anew at each start, or an older copy that is written over these files would find its own inode here.
+            match replace(&origin, identity) {
+                // A full disk must not keep a node from starting, since only then can it free space.
+                Err(error) if !is_copy && origin_text.is_some() && is_disk_full(&error) => {
+                    tracing::warn!(%error, ?origin, "an older copy written over this log would go unnoticed");
+                }
+                replaced => replaced?,
             }
             // Opening a log syncs it.
             remove(&running).map(|()| doubt)
@@ -208,6 +213,10 @@ fn identity(path: &Path) -> io::Result<Vec<u8>> {
     Ok(format!("{} {}\n", metadata.ino(), born.unwrap_or_default().as_nanos()).into_bytes())
 }
 
+fn is_disk_full(error: &io::Error) -> bool {
+    matches!(error.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded)
+}
+
 fn read(path: &Path) -> io::Result<Option<Vec<u8>>> {
     fs::read(path).map(Some).or_else(|error| if error.kind() == ErrorKind::NotFound { Ok(None) } else { Err(error) })
 }
@@ -231,4 +240,23 @@ fn remove(path: &Path) -> io::Result<()> {
 
 fn sync_parent(path: &Path) -> io::Result<()> {
     path.parent().map_or(Ok(()), |parent| File::open(parent)?.sync_all())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_copy_that_is_written_over_the_files_is_doubted_if_it_is_older_than_the_last_start() {
+        let root = tempfile::tempdir().unwrap();
+        let marks = Marks::new(root.path().into(), GroupId::Metadata, root.path().into());
+        let origin = root.path().join(ORIGIN);
+        assert_eq!(marks.examine(false, None).await.unwrap(), None);
+        let backup = fs::read(&origin).unwrap();
+
+        fs::write(&origin, &backup).unwrap();
+        assert_eq!(marks.examine(false, None).await.unwrap(), None);
+        fs::write(&origin, &backup).unwrap();
+        assert_eq!(marks.examine(false, None).await.unwrap(), Some(Doubt::Copied));
+    }
 }
