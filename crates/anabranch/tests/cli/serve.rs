@@ -82,3 +82,21 @@ fn kafkas_file_starts_it_and_the_json_log_names_what_is_ignored() {
     assert_eq!(field("settings"), [r#"["num.io.threads", "process.roles"]"#]);
     assert_eq!(field("variables"), [r#"["ANABRANCH_PORT"]"#]);
 }
+
+#[cfg(target_os = "linux")]
+#[test]
+fn more_connections_than_open_files_leave_some_for_the_broker_itself() {
+    use rustix::process::{Resource, Rlimit, prlimit};
+
+    use crate::shell::{Shell, until};
+
+    let shell = Shell::start();
+    let server = &shell.server;
+    prlimit(Some(server.pid()), Resource::Nofile, Rlimit { current: Some(200), maximum: Some(200) }).unwrap();
+    let idle = Vec::from_iter((0..220).map(|_| TcpStream::connect(server.kafka_addr()).unwrap()));
+    until(|| server.log().contains("raise `ulimit -n`"));
+    assert!(server.get("/v1/status/ready").starts_with("HTTP/1.1 200 "));
+    drop(idle);
+    until(|| shell.run("topic list").code == Some(0));
+    assert!(!server.log().contains("Too many open files"), "{}", server.log());
+}
