@@ -5,6 +5,7 @@
 
 use std::fs::{self, File, TryLockError};
 use std::io::{self, Write};
+use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 use anabranch_protocol::NodeId;
@@ -17,6 +18,8 @@ use crate::rpc::Charter;
 const FORMAT: u32 = 1;
 const IDENTITY_FILE: &str = "anabranch.json";
 const IDENTITY_DRAFT: &str = "anabranch.json.new";
+/// It holds records, users' credentials and links' passwords.
+const OWNER_ONLY: u32 = 0o700;
 const KAFKA_FILES: [&str; 4] =
     ["meta.properties", "__cluster_metadata-0", "recovery-point-offset-checkpoint", "replication-offset-checkpoint"];
 
@@ -241,7 +244,8 @@ fn create_durably(path: &Path) -> io::Result<()> {
     if missing.is_empty() && !path.is_dir() {
         return Err(io::ErrorKind::NotADirectory.into());
     }
-    fs::create_dir_all(path)?;
+    path.parent().map_or(Ok(()), fs::create_dir_all)?;
+    fs::DirBuilder::new().recursive(true).mode(OWNER_ONLY).create(path)?;
     missing.iter().filter_map(|dir| dir.parent()).try_for_each(|parent| File::open(parent)?.sync_all())
 }
 
@@ -255,6 +259,7 @@ mod tests {
         let path = root.path().join("a/b");
         let first = DataDir::open(&path, NodeId(7)).unwrap();
         assert_eq!(first.charter(), None);
+        assert_eq!(std::os::unix::fs::MetadataExt::mode(&fs::metadata(&path).unwrap()) & 0o777, OWNER_ONLY);
         let (id, charter) =
             (first.raft_id(), Charter { cluster_id: "c".into(), founders: vec![first.raft_id().into()] });
         let first = first.enter(charter.clone()).unwrap();
