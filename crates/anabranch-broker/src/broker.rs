@@ -6,6 +6,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
+use rustix::io::Errno;
 use tokio::net::TcpListener;
 use tokio::sync::{oneshot, watch};
 use tokio_util::sync::{CancellationToken, DropGuard};
@@ -62,6 +63,16 @@ impl StartError {
             Self::Config(error) => error.help(),
             Self::DataDir(error) => Some(error.help()),
             Self::Join(error) => Some(error.help()),
+            Self::Listen { cause, .. } if Errno::from_io_error(cause) == Some(Errno::MFILE) => {
+                Some("raise the limit on open files, with `ulimit -n` or systemd's LimitNOFILE".into())
+            }
+            Self::Listen { flag: "--kafka-addr", cause, .. }
+                if !matches!(cause.kind(), io::ErrorKind::AddrInUse | io::ErrorKind::PermissionDenied) =>
+            {
+                let help = "give --kafka-addr or listeners an address of this machine, or 0.0.0.0 for all; \
+                            the one by which clients reach it goes in advertised.listeners";
+                Some(help.into())
+            }
             Self::Listen { flag, cause, .. } if cause.kind() == io::ErrorKind::AddrInUse => {
                 Some(format!("stop the other broker, or choose another with {flag}"))
             }

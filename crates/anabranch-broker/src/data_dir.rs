@@ -65,6 +65,9 @@ impl Problem {
 impl DataDirError {
     /// What to do about it.
     pub fn help(&self) -> String {
+        if matches!(&self.problem, Problem::Io(error) if error.kind() == io::ErrorKind::StorageFull) {
+            return "free some space on that disk, or choose another with --data-dir".into();
+        }
         match self.problem {
             Problem::Io(_) => "check the path and its permissions, or choose another with --data-dir".into(),
             Problem::Locked => "stop the other broker, or choose another directory with --data-dir".into(),

@@ -52,6 +52,14 @@ fn an_address_in_use_is_named_with_the_flag_that_changes_it() {
 }
 
 #[test]
+fn an_address_of_another_machine_is_sent_to_advertised_listeners() {
+    let dir = tempdir().unwrap();
+    // It is reserved for documentation, so no machine has it.
+    let refusal = Server::refusal(serve(dir.path()).args(["--kafka-addr", "192.0.2.1:0"]));
+    assert!(refusal.contains("does not have that address") && refusal.contains("advertised.listeners"), "{refusal}");
+}
+
+#[test]
 fn a_wrong_setting_stops_the_start_before_anything_is_written() {
     let dir = tempdir().unwrap();
     for (args, expected) in [
