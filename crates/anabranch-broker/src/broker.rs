@@ -121,6 +121,7 @@ pub struct Broker {
     listeners: Vec<(String, SocketAddr)>,
     admin_addr: SocketAddr,
     admin_has_tls: bool,
+    client_settings: Vec<(&'static str, String)>,
     stop: DropGuard,
     removed: CancellationToken,
     stopped: watch::Receiver<Option<Result<(), StorageError>>>,
@@ -164,6 +165,7 @@ impl Broker {
                 tracing::info!(listener = listener.name, address = %local, tls, sasl, "listening");
             }
         }
+        let client_settings = settings.client_settings(addresses.iter().map(|(_, local)| local.port()));
         let (socket, admin_addr) = listen(&settings.admin_addr, "--admin-addr").await?;
         let admin = Admin::start(socket, admin_tls);
         if settings.enforces_acls() && !settings.authenticates() {
@@ -209,7 +211,7 @@ impl Broker {
         if readiness.await.is_err() {
             life.await.unwrap_or_else(|failure| std::panic::resume_unwind(failure.into_panic()))?;
         }
-        Ok(Self { listeners: addresses, admin_addr, admin_has_tls, stop: guard, removed, stopped })
+        Ok(Self { listeners: addresses, admin_addr, admin_has_tls, client_settings, stop: guard, removed, stopped })
     }
 
     /// Where the first listener takes Kafka clients.
@@ -220,6 +222,12 @@ impl Broker {
     /// Where the listener of this name, in upper case, takes them.
     pub fn listener_addr(&self, name: &str) -> Option<SocketAddr> {
         self.listeners.iter().find(|(listener, _)| listener == name).map(|(_, address)| *address)
+    }
+
+    /// For `anabranch serve` to suggest: `bootstrap.servers`, and whatever else a client of a secured node must set.
+    #[doc(hidden)]
+    pub fn client_settings(&self) -> &[(&'static str, String)] {
+        &self.client_settings
     }
 
     /// Where the admin API and the metrics are served.

@@ -14,7 +14,7 @@ use super::audit::{EventType, FailurePolicy, Listed, NotTheAuditTopic};
 use super::group::{Assignor, Assignors, GroupSettings, MigrationPolicy};
 use super::layers::Layers;
 use super::listeners::{Address, Listener};
-use super::security::{self, ClientAuth, NameAndPassword, Secret};
+use super::security::{self, NameAndPassword, Secret};
 use super::table::{Key, table};
 use super::throughput::{ApiSet, ClientGroups, Positive};
 use super::topic::{ReplicaSelector, TopicSettings};
@@ -312,8 +312,7 @@ impl Settings {
 
     /// Whether any listener asks clients who they are.
     pub(crate) fn authenticates(&self) -> bool {
-        let wants_certificates = |it: &Listener| it.tls.as_ref().is_some_and(|tls| tls.client_auth != ClientAuth::None);
-        self.listeners.iter().any(|listener| listener.sasl.is_some() || wants_certificates(listener))
+        self.listeners.iter().any(Listener::authenticates)
     }
 
     /// The address to give other nodes, once the RPC port is bound to `bound_port`.

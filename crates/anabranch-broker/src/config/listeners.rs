@@ -5,7 +5,7 @@
 use std::fmt;
 use std::net::{IpAddr, Ipv6Addr};
 
-use super::security::{SaslSettings, TlsSettings};
+use super::security::{ClientAuth, SaslSettings, TlsSettings};
 use super::value::{Expected, Kind, Value, list_items};
 
 /// A host's name or IP address, and a port. Port 0 asks for any free one.
@@ -88,6 +88,11 @@ impl Listener {
     pub(crate) fn advertised(&self, bound_port: u16) -> Address {
         let port = if self.advertised.port == 0 { bound_port } else { self.advertised.port };
         Address { host: self.advertised.host.clone(), port }
+    }
+
+    /// Whether it asks clients who they are.
+    pub(super) fn authenticates(&self) -> bool {
+        self.sasl.is_some() || self.tls.as_ref().is_some_and(|tls| tls.client_auth != ClientAuth::None)
     }
 }
 

@@ -19,6 +19,7 @@ mod properties;
 mod reference;
 mod resolve;
 mod security;
+mod suggestion;
 mod table;
 #[cfg(test)]
 mod tests;

@@ -3,7 +3,6 @@
 //! Standard output gets the addresses, once the broker is ready. Logs go to standard error.
 
 use std::io::{self, IsTerminal, Write};
-use std::net::SocketAddr;
 use std::path::PathBuf;
 
 use anabranch_broker::{Broker, Config, ConfigError};
@@ -121,7 +120,7 @@ async fn serve(config: Config) -> Result<(), Failure> {
             return Ok(());
         }
     };
-    announce(broker.kafka_addr(), &broker.admin_url());
+    announce(&broker);
     let outcome = tokio::select! {
         signal = signals.next() => {
             tracing::info!(signal, "stopping");
@@ -136,20 +135,26 @@ async fn serve(config: Config) -> Result<(), Failure> {
     }
 }
 
-fn announce(kafka: SocketAddr, admin: &str) {
-    let mut reachable = kafka;
-    if kafka.ip().is_unspecified() {
-        reachable.set_ip(std::net::Ipv4Addr::LOCALHOST.into());
-    }
-    let brokers = if reachable.to_string() == DEFAULT_BROKERS { String::new() } else { format!(" -b {reachable}") };
+fn announce(broker: &Broker) {
+    let (kafka, admin, command) = (broker.kafka_addr(), broker.admin_url(), first_command(broker.client_settings()));
     let version = env!("CARGO_PKG_VERSION");
     // A closed stdout is no reason to stop serving.
-    let _ = writeln!(
-        io::stdout(),
-        "Anabranch {version} is ready.\n  Kafka  {kafka}\n  Admin  {admin}\n\
-         Try: echo hello | anabranch topic produce greetings{brokers} && \
-         anabranch topic consume greetings --offset :end{brokers}"
-    );
+    let _ = writeln!(io::stdout(), "Anabranch {version} is ready.\n  Kafka  {kafka}\n  Admin  {admin}\nTry: {command}");
+}
+
+fn first_command(client_settings: &[(&str, String)]) -> String {
+    let flag = |(key, value): &(&str, String)| match (*key, value.as_str()) {
+        ("bootstrap.servers", DEFAULT_BROKERS) => String::new(),
+        ("bootstrap.servers", _) => format!(" -b {value}"),
+        _ => format!(" -X {key}={value}"),
+    };
+    let flags: String = client_settings.iter().map(flag).collect();
+    if client_settings.iter().any(|(key, _)| *key == "security.protocol") {
+        // It needs no right, and the flags are too long to give twice.
+        return format!("anabranch topic list{flags}");
+    }
+    let produce = format!("echo hello | anabranch topic produce greetings{flags}");
+    format!("{produce} && anabranch topic consume greetings --offset :end{flags}")
 }
 
 fn start_logging(filter: Targets, format: LogFormat) {

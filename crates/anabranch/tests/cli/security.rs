@@ -55,6 +55,14 @@ fn raw_connection(shell: &Shell) -> TcpStream {
 }
 
 #[test]
+fn the_command_that_a_secured_node_suggests_lacks_only_the_login() {
+    let shell = Shell::secured();
+    let line = shell.server.banner[3].strip_prefix("Try: anabranch ").unwrap();
+    assert!(!line.contains("secret"), "{line}");
+    shell.ok(&line.replace("=NAME", "=root").replace("=PASSWORD", "=secret"));
+}
+
+#[test]
 fn a_salt_does_not_tell_a_new_user_from_an_unknown_one() {
     let shell = Shell::secured();
     shell.root("security user create al -p pw").ok();
