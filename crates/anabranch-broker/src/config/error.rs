@@ -95,6 +95,8 @@ impl ConfigError {
             Self::Unprotected { .. } => {
                 Some("docs/security.md lists what there is; remove the setting only if you can do without it".into())
             }
+            Self::Invalid { value, .. } if value.starts_with(['"', '\'']) => Some("leave the quotes out".into()),
+            Self::Invalid { value, .. } if value.contains(" #") => Some("a comment needs a line of its own".into()),
             Self::Unreadable { .. } | Self::Invalid { .. } | Self::Conflict(_) => None,
         }
     }

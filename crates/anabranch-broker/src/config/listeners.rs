@@ -20,6 +20,10 @@ impl Address {
     pub(super) fn is_wildcard(&self) -> bool {
         self.host.parse::<IpAddr>().is_ok_and(|ip| ip.is_unspecified())
     }
+
+    pub(super) fn is_loopback(&self) -> bool {
+        self.host.eq_ignore_ascii_case("localhost") || self.host.parse::<IpAddr>().is_ok_and(|ip| ip.is_loopback())
+    }
 }
 
 impl fmt::Display for Address {
@@ -116,10 +120,22 @@ impl ListenerSettings<'_> {
         let bound = self.for_clients("listeners", self.listeners)?;
         let advertised = self.for_clients("advertised.listeners", self.advertised)?;
         if bound.is_empty() {
-            return Err(invalid("listeners", "at least one listener that is not a controller's"));
+            return Err(invalid(
+                "listeners",
+                "a listener for clients. No node here is only a controller, so use a broker's file",
+            ));
         }
-        if let Some((name, _)) = advertised.iter().find(|(name, _)| bound.iter().all(|(bound, _)| bound != name)) {
-            return Err(invalid("advertised.listeners", format!("only names that are in listeners, not {name}")));
+        if let Some((name, at)) = advertised.iter().find(|(name, _)| bound.iter().all(|(bound, _)| bound != name)) {
+            let expected = format!("only names that are in listeners; add one there, such as {name}://:{}", at.port);
+            return Err(invalid("advertised.listeners", expected));
+        }
+        for (index, (name, address)) in bound.iter().enumerate() {
+            if let Some((first, _)) = bound[..index].iter().find(|(_, other)| other == address && address.port != 0) {
+                return Err(invalid(
+                    "listeners",
+                    format!("a port for each listener, but {first} and {name} share one"),
+                ));
+            }
         }
         if self.advertised.contains("://0.0.0.0:") || self.advertised.contains("://[::]:") {
             return Err(invalid("advertised.listeners", "an address that a client can reach, not a wildcard"));
@@ -168,7 +184,7 @@ impl ListenerSettings<'_> {
                 return Err(invalid(KEY, format!("each name once, but {listener} comes twice")));
             }
         }
-        found.ok_or_else(|| invalid(KEY, format!("an entry for the listener {listener}")))
+        found.ok_or_else(|| invalid(KEY, format!("an entry for the listener {listener}, such as {listener}:PLAINTEXT")))
     }
 }
 
@@ -210,6 +226,7 @@ mod tests {
             ("PLAINTEXT://::1:9092", "", "listeners"),
             ("PLAINTEXT://:1,plaintext://:2", "", "listeners"),
             ("CONTROLLER://:9093", "", "listeners"),
+            ("PLAINTEXT://:1,INSIDE://:1", "", "listeners"),
             ("OTHER://:1", "", "listener.security.protocol.map"),
             ("PLAINTEXT://:1", "INSIDE://a:1", "advertised.listeners"),
             ("PLAINTEXT://:1", "PLAINTEXT://0.0.0.0:1", "advertised.listeners"),

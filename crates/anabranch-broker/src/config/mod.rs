@@ -7,6 +7,7 @@
 
 mod audit;
 mod broker;
+mod cautions;
 mod change;
 mod describe;
 mod error;
@@ -65,6 +66,8 @@ pub struct Config {
     /// Apart from the settings, since a path need not be text and may hold a comma.
     data_dir: Option<PathBuf>,
     temporary_dir: Option<Arc<TempDir>>,
+    /// The names of variables that were meant for Kafka, and are not read.
+    kafka_variables: Vec<String>,
 }
 
 #[derive(Clone)]
@@ -124,9 +127,11 @@ impl Config {
         for (name, value) in variables {
             let name = name.into().to_string_lossy().into_owned();
             if let Some(key) = name.strip_prefix(VARIABLE_PREFIX) {
-                let key = key.to_ascii_lowercase().replace('_', ".");
+                let key = key_of_variable(key);
                 let value = value.into().to_string_lossy().into_owned();
                 self.given.push(Given { key, value, origin: Origin::Variable(name) });
+            } else if cautions::is_kafka_variable(&name) {
+                self.kafka_variables.push(name);
             }
         }
         self
@@ -155,6 +160,10 @@ impl std::fmt::Debug for Config {
         let keys: Vec<_> = self.given.iter().map(|given| &given.key).collect();
         f.debug_struct("Config").field("data_dir", &self.data_dir).field("keys", &keys).finish()
     }
+}
+
+fn key_of_variable(name_after_prefix: &str) -> String {
+    name_after_prefix.to_ascii_lowercase().replace('_', ".")
 }
 
 /// Bytes that are not UTF-8 are replaced: that spares a comment, and a setting that holds one is refused later.

@@ -32,6 +32,9 @@ impl Config {
         if !further_dirs.is_empty() {
             tracing::warn!(directories = ?further_dirs, "ignoring all but the first of log.dirs");
         }
+        for caution in self.cautions(&settings) {
+            tracing::warn!("{caution}");
+        }
         Ok(settings)
     }
 

@@ -115,6 +115,10 @@ fn a_refusal_says_where_what_and_what_next() {
         (set("log.dirs", ""), r#"invalid value "" for log.dirs: expected a directory / "#),
         (set("kafka.addr", "9092"), r#"invalid value "9092" for kafka.addr: expected host:port / "#),
         (
+            from_file("delete.topic.enable='true'"),
+            r#"FILE:1: invalid value "'true'" for delete.topic.enable: expected true or false / leave the quotes out"#,
+        ),
+        (
             from_file(b"# caf\xe9\nbroker.rack=caf\xe9"),
             "FILE:2: invalid value \"caf\u{fffd}\" for broker.rack: expected text in UTF-8 / ",
         ),
