@@ -91,9 +91,17 @@ impl Context {
             Some((source, _)) => format!("the address is from {source}"),
             None => "start one with `anabranch serve`, or name the cluster with --brokers".to_owned(),
         };
-        builder.connect().await.map_err(|error| match error {
-            ConnectError::Request(RequestError::Unreachable { .. }) => Failure::new(format!("{error}; {advice}")),
-            error => Failure::new(error),
+        let is_plain = layers.iter().all(|(_, layer)| !layer.settings.contains_key("security.protocol"));
+        builder.connect().await.map_err(|error| match &error {
+            // A cause that ends in a question has its own advice.
+            ConnectError::Request(RequestError::Unreachable { cause, .. }) if !cause.ends_with('?') => {
+                Failure::new(format!("{error}; {advice}"))
+            }
+            ConnectError::Request(RequestError::Disconnected { .. }) if is_plain => Failure::new(&error).help(
+                "a secured port needs -X security.protocol and more; `anabranch serve` prints them at its start"
+                    .to_owned(),
+            ),
+            _ => Failure::new(&error),
         })
     }
 

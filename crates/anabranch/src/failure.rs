@@ -6,7 +6,7 @@ use std::process::ExitCode;
 use anabranch_client::admin::AdminError;
 use anabranch_client::consumer::{self, CommitError};
 use anabranch_client::producer::{self, DeliveryError, SendError};
-use anabranch_client::{ErrorCode, SettingError};
+use anabranch_client::{ErrorCode, RequestError, SettingError};
 
 use crate::output::printable;
 
@@ -58,12 +58,18 @@ impl Failure {
 
 impl From<AdminError> for Failure {
     fn from(error: AdminError) -> Self {
-        let help = error.code().and_then(|code| match code {
-            ErrorCode::UNKNOWN_TOPIC_OR_PARTITION => Some("`anabranch topic list` shows the topics"),
-            ErrorCode::GROUP_ID_NOT_FOUND => Some("`anabranch group list` shows the groups"),
-            ErrorCode::NON_EMPTY_GROUP | ErrorCode::GROUP_SUBSCRIBED_TO_TOPIC => Some("stop the group's members first"),
+        let help = match error.code() {
+            Some(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION) => Some("`anabranch topic list` shows the topics"),
+            Some(ErrorCode::GROUP_ID_NOT_FOUND) => Some("`anabranch group list` shows the groups"),
+            Some(ErrorCode::NON_EMPTY_GROUP | ErrorCode::GROUP_SUBSCRIBED_TO_TOPIC) => {
+                Some("stop the group's members first")
+            }
+            // The first connection was made, so this address came from the cluster.
+            _ if matches!(error.cause(), RequestError::Unreachable { .. }) => {
+                Some("if that broker is running, its advertised.listeners must be an address that works from here")
+            }
             _ => None,
-        });
+        };
         Self::new(error).help(help.map(str::to_owned))
     }
 }

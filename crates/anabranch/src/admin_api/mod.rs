@@ -108,7 +108,8 @@ impl AdminApi {
         let stream = stream.map_err(|cause| {
             let is_refused =
                 cause.downcast_ref::<io::Error>().is_some_and(|it| it.kind() == io::ErrorKind::ConnectionRefused);
-            failed(format!("cannot reach the admin API at {address}: {cause}")).transient_if(is_refused)
+            let help = "--admin must name the address that a running node has as its --admin-addr".to_owned();
+            failed(format!("cannot reach the admin API at {address}: {cause}")).transient_if(is_refused).help(help)
         })?;
         let unanswered = |cause| failed(format!("no answer from {address}, so the outcome is unknown: {cause}"));
         let Some(tls) = &self.tls else {

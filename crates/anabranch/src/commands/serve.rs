@@ -127,7 +127,10 @@ async fn serve(config: Config) -> Result<(), Failure> {
             Ok(())
         }
         () = broker.decommissioned() => Ok(()),
-        error = broker.failed() => Err(Failure::new(format!("the broker had to stop: {error}"))),
+        error = broker.failed() => {
+            let help = "check the disk and the kernel's log, and then start it again".to_owned();
+            Err(Failure::new(format!("the broker had to stop: {error}")).help(help))
+        }
     };
     tokio::select! {
         closed = broker.shutdown() => outcome.and(closed.map_err(Failure::new)),

@@ -36,7 +36,7 @@ fn a_local_cluster_is_operated_loses_two_nodes_recovers_and_stops_at_a_signal() 
     assert_eq!(next_line(), "A cluster of 3 nodes is ready. Ctrl-C stops it.");
     let pid = |line: String| line.split_whitespace().skip_while(|word| *word != "Pid").nth(1)?.parse().ok();
     let pids = [(); 3].map(|()| pid(next_line()).and_then(Pid::from_raw).unwrap());
-    assert!(shell.refusal(&format!("{start} --data-dir second")).contains("the address is in use"));
+    assert!(shell.refusal(&format!("{start} --data-dir second")).contains("in use\n  help: stop the other broker"));
 
     early.wait().ok();
     shell.ok(&at("topic create orders"));

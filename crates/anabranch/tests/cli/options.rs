@@ -6,7 +6,7 @@ use std::os::unix::fs::PermissionsExt;
 use rustix::net::{AddressFamily, SocketType, bind, getsockname, socket};
 use serde_json::json;
 
-use crate::shell::{Shell, column};
+use crate::shell::{Shell, column, until};
 
 const PROFILES: &str = ".config/anabranch/profiles.yaml";
 
@@ -44,6 +44,14 @@ fn a_wrong_address_or_setting_gets_one_line() {
         assert!(!refusal.contains("hunter2"), "{refusal}");
     }
     assert_eq!(shell.ok(&format!("--format json topic --admin {closed} list --no-confirm -X client.id=a")), "[]\n");
+}
+
+#[test]
+fn a_broker_that_is_advertised_out_of_reach_and_an_admin_api_that_is_down_name_their_settings() {
+    let (_held, closed) = closed_port();
+    let shell = Shell::start_in(tempfile::tempdir().unwrap(), &[&format!("advertised.listeners=PLAINTEXT://{closed}")]);
+    until(|| shell.refusal("topic create t -X default.api.timeout.ms=500").contains("its advertised.listeners"));
+    assert!(shell.refusal(&format!("cluster health --admin {closed}")).contains("as its --admin-addr"));
 }
 
 #[test]

@@ -60,6 +60,7 @@ fn the_command_that_a_secured_node_suggests_lacks_only_the_login() {
     let line = shell.server.banner[3].strip_prefix("Try: anabranch ").unwrap();
     assert!(!line.contains("secret"), "{line}");
     shell.ok(&line.replace("=NAME", "=root").replace("=PASSWORD", "=secret"));
+    assert!(shell.refusal("topic list").contains("needs -X security.protocol"));
 }
 
 #[test]

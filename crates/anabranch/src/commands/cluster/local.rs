@@ -136,11 +136,15 @@ fn address(first_port: u16, id: u16) -> String {
 async fn await_banner(id: u16, child: &mut Child, log: PathBuf) -> Result<(), Failure> {
     let stdout = child.stdout.take();
     let reading = tokio::task::spawn_blocking(move || BufReader::new(stdout?).lines().next()?.ok());
-    match reading.await {
-        Ok(Some(_)) => Ok(()),
-        _ => Err(Failure::new(format!("node {id} did not start: {}", last_error(&log)))
-            .help(format!("see {}", log.display()))),
+    if let Ok(Some(_)) = reading.await {
+        return Ok(());
     }
+    let cause = last_error(&log);
+    let help = match cause.ends_with("the address is in use") {
+        true => "stop the other broker, or choose others with --kafka-port, --admin-port and --rpc-port".to_owned(),
+        false => format!("see {}", log.display()),
+    };
+    Err(Failure::new(format!("node {id} did not start: {cause}")).help(help))
 }
 
 fn last_error(log: &Path) -> String {
