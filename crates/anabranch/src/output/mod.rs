@@ -17,6 +17,9 @@ use serde_json::ser::{Formatter, Serializer};
 
 use crate::failure::Failure;
 
+/// In a column of statuses, in place of `OK`.
+pub(crate) const DRY_RUN_STATUS: &str = "OK (dry run)";
+
 /// Writes data, and returns once it has left this process.
 pub(crate) fn write(bytes: &[u8]) -> Result<(), Failure> {
     let mut stdout = io::stdout().lock();

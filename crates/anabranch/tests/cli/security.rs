@@ -240,7 +240,7 @@ fn acl_flags_stand_for_every_combination() {
     assert_eq!(acls("list --deny-host 10.0.0.0/8"), [denial]);
     assert_eq!(acls("list --allow-principal * --group g --operation read"), ["User:* * GROUP g LITERAL READ ALLOW"]);
 
-    assert_eq!(acls("delete --allow-principal al --dry").len(), 4);
+    assert_eq!(acls("delete --allow-principal al --dry-run").len(), 4);
     assert!(shell.root("security acl delete --allow-principal al").refusal().contains("delete 4 ACLs"));
     assert_eq!(acls("delete --allow-principal al --operation write --no-confirm").len(), 2);
     assert_eq!(acls("list").len(), 7);

@@ -67,7 +67,7 @@ async fn info(cx: &Context) -> Result<(), Failure> {
     let brokers = cluster.brokers.iter().map(|broker| row![broker.id.0, broker.host, broker.port, broker.rack]);
     let sheet = Sheet::default()
         .field("cluster_id", cluster.id)
-        .field("controller", cluster.controller.map(|node| node.0))
+        .field("controller_id", cluster.controller.map(|node| node.0))
         .table("brokers", Table::new(&["id", "host", "port", "rack"], brokers))
         .table("topics", overview(admin.list_topics().await?.iter().filter(|topic| !topic.internal)));
     cx.print(&sheet)

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use crate::context::Context;
 use crate::failure::Failure;
 use crate::globals::key_and_value;
-use crate::output::{Table, row};
+use crate::output::{DRY_RUN_STATUS, Table, row};
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
@@ -25,8 +25,8 @@ pub(crate) enum Command {
         #[arg(long, value_name = "KEY", value_delimiter = ',')]
         delete: Vec<String>,
         /// Only check the change
-        #[arg(long, alias = "dry-run")]
-        dry: bool,
+        #[arg(long, alias = "dry")]
+        dry_run: bool,
     },
     /// Show quotas: all, or those whose entity has these parts
     #[command(visible_aliases = ["list", "ls"], after_help = "Examples:
@@ -83,9 +83,9 @@ impl Entity {
 impl Command {
     pub(super) async fn run(self, cx: &Context) -> Result<(), Failure> {
         match self {
-            Self::Alter { entity, mut add, delete, dry } => {
+            Self::Alter { entity, mut add, delete, dry_run } => {
                 add.extend(delete.into_iter().map(QuotaChange::delete));
-                alter(cx, &entity.resolve()?, &add, dry).await
+                alter(cx, &entity.resolve()?, &add, dry_run).await
             }
             Self::Describe { entity, any, strict } => {
                 let filter = any.into_iter().fold(QuotaFilter::having(&entity.resolve()?), QuotaFilter::any_of);
@@ -95,16 +95,16 @@ impl Command {
     }
 }
 
-async fn alter(cx: &Context, entity: &QuotaEntity, changes: &[QuotaChange], dry: bool) -> Result<(), Failure> {
+async fn alter(cx: &Context, entity: &QuotaEntity, changes: &[QuotaChange], dry_run: bool) -> Result<(), Failure> {
     if entity.parts().next().is_none() {
         return Err(Failure::new("say whose quota it is, with --name or --default"));
     }
     let admin = cx.admin().await?;
-    match dry {
+    match dry_run {
         true => admin.validate_quotas(entity, changes).await?,
         false => admin.alter_quotas(entity, changes).await?,
     }
-    cx.print(&Table::new(&["entity", "status"], [row![parts(entity), if dry { "VALID" } else { "OK" }]]))
+    cx.print(&Table::new(&["entity", "status"], [row![parts(entity), if dry_run { DRY_RUN_STATUS } else { "OK" }]]))
 }
 
 async fn describe(cx: &Context, filter: &QuotaFilter) -> Result<(), Failure> {

@@ -54,8 +54,11 @@ impl Args {
             api.call::<Recovery>("recover the cluster", Method::POST, "/v1/cluster/recover", Some(order)).await
         };
         let foreseen = recover(true).await?;
+        if !foreseen.is_needed {
+            output::note("Every group has a majority.");
+        }
         if self.dry_run || !foreseen.is_needed {
-            return cx.print(&foreseen.sheet("dry run"));
+            return cx.print(&foreseen.sheet("dry_run"));
         }
         output::write_aside(format!("{}\n", foreseen.sheet("planned").text()).as_bytes());
         let partitions = counted(foreseen.partitions.len(), "partition");
@@ -77,7 +80,7 @@ impl Recovery {
         let losses =
             self.partitions.iter().map(|it| row![it.topic, it.partition, it.node, it.may_lose_from, it.lost_whole]);
         Sheet::default()
-            .field("status", if self.is_needed { status } else { "not needed: every group has a majority" })
+            .field("status", if self.is_needed { status } else { "not_needed" })
             .field("survivors", self.survivors.clone())
             .field("fenced", self.fenced.clone())
             .field("metadata_from", self.metadata_from)

@@ -32,8 +32,8 @@ pub(crate) enum Command {
         #[command(flatten)]
         flags: AclFlags,
         /// Only show what would be deleted
-        #[arg(short, long, alias = "dry-run")]
-        dry: bool,
+        #[arg(short, long, alias = "dry")]
+        dry_run: bool,
     },
 }
 
@@ -41,10 +41,10 @@ impl Command {
     pub(super) async fn run(self, cx: &Context) -> Result<(), Failure> {
         let acls = match self {
             Self::Create(flags) => create(cx, flags.acls()?).await?,
-            Self::List(flags) | Self::Delete { flags, dry: true } => {
+            Self::List(flags) | Self::Delete { flags, dry_run: true } => {
                 selected(&cx.admin().await?, &flags.filters()?).await?
             }
-            Self::Delete { flags, dry: false } => delete(cx, &flags.filters()?).await?,
+            Self::Delete { flags, dry_run: false } => delete(cx, &flags.filters()?).await?,
         };
         cx.print(&table(&acls))
     }

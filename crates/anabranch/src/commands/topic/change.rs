@@ -10,9 +10,7 @@ use super::Topics;
 use crate::context::Context;
 use crate::failure::Failure;
 use crate::globals::key_and_value;
-use crate::output::for_each;
-
-const DRY_RUN: &str = "OK (dry run)";
+use crate::output::{DRY_RUN_STATUS, for_each};
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
@@ -51,7 +49,7 @@ impl Create {
                 Err(error) if self.if_not_exists && error.code() == Some(ErrorCode::TOPIC_ALREADY_EXISTS) => {
                     Ok("OK (exists)")
                 }
-                created => created.map(|()| if self.dry_run { DRY_RUN } else { "OK" }),
+                created => created.map(|()| if self.dry_run { DRY_RUN_STATUS } else { "OK" }),
             }
         })
         .await
@@ -108,7 +106,7 @@ impl AlterConfig {
         changes.extend(self.subtract.iter().map(|(key, items)| ConfigChange::subtract(key, items)));
         let admin = cx.admin().await?;
         for_each(cx, "topic", self.topics.selection()?.names(&admin).await?, async |name| match self.dry_run {
-            true => admin.validate_configs(ConfigResource::Topic(name), &changes).await.map(|()| DRY_RUN),
+            true => admin.validate_configs(ConfigResource::Topic(name), &changes).await.map(|()| DRY_RUN_STATUS),
             false => admin.alter_configs(ConfigResource::Topic(name), &changes).await.map(|()| "OK"),
         })
         .await
