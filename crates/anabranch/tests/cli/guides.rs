@@ -1,4 +1,6 @@
-//! Runs the commands of the guides in `docs/`, section by section, against brokers of the test's own.
+//! Runs the commands of the README and the guides in `docs/`, section by section, against brokers of the test's own.
+//!
+//! **Invariant:** a command names its cluster, or has a current profile, so none falls back on the default address.
 
 use std::collections::VecDeque;
 use std::fs::{self, File};
@@ -9,6 +11,9 @@ use tempfile::{NamedTempFile, TempDir};
 
 use crate::shadow::await_copy;
 use crate::shell::{Running, Shell, until};
+
+/// These build the program or start brokers, as the test has done.
+const NOT_RUN: [&str; 3] = ["cargo ", "anabranch serve", "anabranch cluster start-local"];
 
 fn page(name: &str) -> String {
     fs::read_to_string(Path::new(env!("CARGO_MANIFEST_DIR")).join("../../docs").join(name)).unwrap()
@@ -24,16 +29,42 @@ struct Guide {
     home: TempDir,
     /// Each host in the guide, with the addresses of its Kafka port and its admin API.
     hosts: Vec<[String; 3]>,
+    has_default: bool,
 }
 
 impl Guide {
     fn open(name: &str, hosts: &[(&str, &Shell)]) -> Self {
         let text = page(name);
-        let sections = text.split("\n## ").map(|it| (it.lines().next().unwrap().to_owned(), blocks(it, "sh")));
+        let is_run = |line: &&str| !NOT_RUN.iter().any(|start| line.starts_with(start));
+        let script = |section: &str| blocks(section, "sh").split_inclusive('\n').filter(is_run).collect::<String>();
+        let sections = text.split("\n## ").map(|it| (it.lines().next().unwrap().to_owned(), script(it)));
         let sections = sections.filter(|(_, script)| !script.is_empty()).collect();
         let host =
             |&(name, it): &(&str, &Shell)| [name, it.server.kafka_addr(), it.server.admin_addr()].map(String::from);
-        Self { sections, home: tempfile::tempdir().unwrap(), hosts: hosts.iter().map(host).collect() }
+        Self {
+            sections,
+            home: tempfile::tempdir().unwrap(),
+            hosts: hosts.iter().map(host).collect(),
+            has_default: false,
+        }
+    }
+
+    /// For a page whose commands go to the broker on this machine, which is the first of `hosts`.
+    fn open_with_default(name: &str, hosts: &[(&str, &Shell)]) -> Self {
+        let mut guide = Self { has_default: true, ..Self::open(name, hosts) };
+        let [_, kafka, admin] = &guide.hosts[0];
+        let script = format!("anabranch profile create default --brokers {kafka} --admin {admin}");
+        guide.sections.push_front((String::new(), script));
+        guide.run("");
+        guide
+    }
+
+    /// Makes two of the next section, so that a test can wait where a reader would.
+    fn pause_after(&mut self, lines: usize) {
+        let (heading, script) = self.sections.pop_front().unwrap();
+        let (first, rest) = script.split_at(script.split_inclusive('\n').take(lines).map(str::len).sum());
+        self.sections.push_front((heading.clone(), rest.to_owned()));
+        self.sections.push_front((heading, first.to_owned()));
     }
 
     /// Runs the next section, which must be `heading`, and gives its output.
@@ -46,7 +77,9 @@ impl Guide {
         assert!(!script.contains(":9092") && !script.contains(":9644"), "an address is not the test's: {script}");
         let is_aimed =
             |line: &str| line.contains(" --profile ") || line.contains(" profile ") || line.contains(" config ");
-        assert!(script.lines().all(is_aimed), "a command names no cluster: {script}");
+        assert!(self.has_default || script.lines().all(is_aimed), "a command names no cluster: {script}");
+        // A reader has a terminal at which to agree.
+        let script = format!("anabranch() {{ command anabranch --no-confirm \"$@\"; }}\n{script}");
         let (programs, stdout) =
             (Path::new(env!("CARGO_BIN_EXE_anabranch")).parent().unwrap(), NamedTempFile::new().unwrap());
         let mut shell = Command::new("/bin/sh");
@@ -82,6 +115,48 @@ fn in_use() -> Shell {
     shell.feed("topic produce orders", "a\nb\n").ok();
     assert_eq!(shell.values("orders --group billing --num 1"), "a");
     shell
+}
+
+#[test]
+fn the_readme_greets_and_migrates() {
+    let (old, new) = (in_use(), Shell::start());
+    let mut guide = Guide::open_with_default("../README.md", &[("127.0.0.1", &new), ("old-1", &old)]);
+    assert!(guide.run("Run").ends_with("\nhello\n"));
+    guide.pause_after(2);
+    guide.run("Migrate, or keep a standby");
+    await_copy(&new, "dr", 2);
+    let output = guide.run("Migrate, or keep a standby");
+    assert!(output.contains("EQUAL") && output.contains("PROMOTED"), "{output}");
+    assert_eq!(new.values("orders --group billing --offset :end"), "b");
+    guide.close();
+}
+
+#[test]
+fn getting_started_writes_and_reads_as_it_says() {
+    let shell = Shell::start();
+    let mut guide = Guide::open_with_default("getting-started.md", &[("127.0.0.1", &shell)]);
+    assert_eq!(guide.run("Write and read").matches(" ordered a ").count(), 3);
+    let output = guide.run("Read as a group");
+    assert!(output.lines().any(|line| line.split_whitespace().eq(["TOTAL-LAG", "1"])), "{output}");
+    assert!(["book", "lamp", "pen"].iter().all(|value| output.lines().any(|line| line == *value)), "{output}");
+    assert!(guide.run("Try a cluster").contains("IS-HEALTHY"));
+    guide.close();
+}
+
+#[test]
+fn the_examples_of_the_command_line_work() {
+    let settings = ["listeners=SASL_PLAINTEXT://127.0.0.1:0", "bootstrap.user=admin:change-me"];
+    let (shell, secured) = (Shell::start(), Shell::start_in(tempfile::tempdir().unwrap(), &settings));
+    let mut guide = Guide::open_with_default("cli.md", &[("127.0.0.1", &shell), ("kafka-1", &shell)]);
+    // The tests of `debug` run those.
+    guide.sections.retain(|(heading, _)| heading != "A stopped broker's directory");
+    assert!(guide.run("# The command line").contains("\nhello\n"));
+    guide.run("Records in JSON");
+    assert_eq!(shell.values("copy --offset :end"), "hello");
+    guide.relocate("127.0.0.1", &secured, &[]);
+    assert!(guide.run("Security").contains("RedpandaRole:readers"));
+    assert!(guide.run("Profiles").contains("orders"));
+    guide.close();
 }
 
 #[test]
