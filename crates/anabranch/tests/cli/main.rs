@@ -8,6 +8,7 @@ mod debug;
 mod deploy;
 mod groups;
 mod guides;
+mod links;
 mod options;
 mod records;
 mod security;
