@@ -14,6 +14,8 @@ mod profiles;
 mod records;
 mod selection;
 mod signals;
+#[cfg(test)]
+mod tests;
 mod time;
 
 use std::process::ExitCode;
@@ -134,18 +136,4 @@ fn block_on(work: impl Future<Output = Result<(), Failure>>) -> Result<(), Failu
 
 fn main() -> ExitCode {
     run().map_or_else(Failure::report, |()| ExitCode::SUCCESS)
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn no_flags_clash_and_every_command_shows_an_example() {
-        fn check(command: &clap::Command) {
-            let help = command.get_after_help().map(ToString::to_string).unwrap_or_default();
-            assert!(command.has_subcommands() || help.contains("  anabranch "), "{}", command.get_name());
-            command.get_subcommands().for_each(check);
-        }
-        check(&super::command_line());
-        super::command_line().debug_assert();
-    }
 }
