@@ -36,7 +36,10 @@ pub(super) async fn open(options: &GroupOptions) -> Result<Opened, Failure> {
     let presumed = if has_peers && matches!(if_empty, IfEmpty::Refuse) { Some(Doubt::Lost) } else { None };
     let doubt = marks.examine(is_empty, presumed.or(is_unknown.then_some(Doubt::Copied))).await?.filter(|_| has_peers);
     match doubt {
-        Some(doubt) => tracing::error!(group = ?id, ?doubt, "this replica may have forgotten what it acknowledged"),
+        Some(doubt) => {
+            let help = "it mends itself once the other replicas answer";
+            tracing::error!(group = ?id, ?doubt, help, "this replica may have forgotten what it acknowledged");
+        }
         None => marks.settle().await?,
     }
     mesh.is_copy.fetch_or(*id == GroupId::Metadata && doubt == Some(Doubt::Copied), Ordering::Relaxed);
