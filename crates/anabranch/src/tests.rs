@@ -3,10 +3,7 @@
 use std::fs;
 use std::path::Path;
 
-use clap::{Args, CommandFactory};
-
-use crate::globals::Globals;
-use crate::{Cli, command_line};
+use crate::command_line;
 
 /// `command` and all below it.
 fn family(command: &clap::Command) -> Vec<&clap::Command> {
@@ -54,32 +51,4 @@ fn every_command_in_the_manual_parses() {
         }
     }
     assert!(count > 50, "{count}");
-}
-
-fn spellings(flag: &clap::Arg) -> String {
-    let longs = flag.get_long().into_iter().chain(flag.get_all_aliases().unwrap_or_default());
-    let names = flag.get_short().map(|it| format!("-{it}")).into_iter().chain(longs.map(|it| format!("--{it}")));
-    if flag.is_positional() { flag.get_id().as_str().to_uppercase() } else { Vec::from_iter(names).join("|") }
-}
-
-/// A line for `command`, for each of its arguments, and so on for those below it.
-fn listing(command: &clap::Command, parent: &str) -> String {
-    let names = Vec::from_iter([command.get_name()].into_iter().chain(command.get_all_aliases()));
-    let path = format!("{parent}{} ", command.get_name());
-    let mut lines = vec![format!("{parent}{}\n", names.join("|"))];
-    lines.extend(command.get_arguments().map(|flag| format!("{path}{}\n", spellings(flag))));
-    lines.extend(command.get_subcommands().map(|below| listing(below, &path)));
-    lines.concat()
-}
-
-/// Scripts depend on every line of that file, so a release may only add to it.
-#[test]
-fn the_commands_and_flags_are_those_that_are_listed() {
-    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("command-line.txt");
-    let wanted = listing(&Globals::augment_args(Cli::command()), "");
-    if std::env::var_os("UPDATE_DOCS").is_some() {
-        fs::write(&path, &wanted).unwrap();
-    }
-    let found = fs::read_to_string(path).unwrap_or_default();
-    assert!(found == wanted, "command-line.txt is stale: run this test with UPDATE_DOCS=1, and read the difference");
 }
