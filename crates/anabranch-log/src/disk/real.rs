@@ -12,6 +12,9 @@ use super::{Disk, DiskDirectory, DiskFile};
 
 /// `IOV_MAX` on Linux and macOS.
 const CHUNKS_PER_WRITE_MAX: usize = 1024;
+/// Linux sizes the page cache's folios by the write. It clears each before it copies, so they should fit a core's cache,
+/// and a virtual machine may have to fetch a huge one from its host.
+const BYTES_PER_WRITE_MAX: usize = 256 << 10;
 
 /// The operating system's file system.
 #[derive(Clone, Copy, Debug, Default)]
@@ -89,7 +92,16 @@ impl DiskFile for RealFile {
     fn write_at(&self, mut chunks: &mut [IoSlice<'_>], mut position: u64) -> io::Result<()> {
         IoSlice::advance_slices(&mut chunks, 0); // Drops empty chunks, so that writing nothing is an error.
         while !chunks.is_empty() {
-            match rustix::io::pwritev(&self.0, &chunks[..chunks.len().min(CHUNKS_PER_WRITE_MAX)], position) {
+            let mut bytes = 0;
+            let fitting = chunks.iter().take(CHUNKS_PER_WRITE_MAX).take_while(|chunk| {
+                bytes += chunk.len();
+                bytes <= BYTES_PER_WRITE_MAX
+            });
+            let written = match fitting.count() {
+                0 => rustix::io::pwrite(&self.0, &chunks[0][..BYTES_PER_WRITE_MAX], position),
+                count => rustix::io::pwritev(&self.0, &chunks[..count], position),
+            };
+            match written {
                 Ok(0) => return Err(io::ErrorKind::WriteZero.into()),
                 Ok(written) => {
                     IoSlice::advance_slices(&mut chunks, written);
@@ -119,5 +131,20 @@ impl DiskFile for RealFile {
 
     fn as_std(&self) -> Option<&File> {
         Some(&self.0)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn chunks_of_any_size_and_number_are_written_end_to_end() {
+        let temporary = tempfile::tempdir().unwrap();
+        let file = RealDisk.directory(temporary.path()).unwrap().create("file").unwrap();
+        let lens = [0, 7, 0, 2 * BYTES_PER_WRITE_MAX + 1, 0, BYTES_PER_WRITE_MAX].into_iter().chain([3; 3000]);
+        let chunks: Vec<Vec<u8>> = lens.map(|len| (0..len).map(|at| (at % 251) as u8).collect()).collect();
+        file.write_at(&mut Vec::from_iter(chunks.iter().map(|chunk| IoSlice::new(chunk))), 5).unwrap();
+        assert!(fs::read(temporary.path().join("file")).unwrap()[5..] == chunks.concat());
     }
 }
