@@ -45,13 +45,15 @@ struct Large {
 pub(super) struct Inbox {
     shared: BytesMut,
     large: Option<Large>,
+    /// Whether the last frame was large. Then only the next one's length is read ahead, which spares it a copy.
+    expects_large: bool,
     received_bytes: usize,
     allowance: Allowance,
 }
 
 impl Inbox {
     pub(super) fn new(allowance: Allowance) -> Self {
-        Self { shared: BytesMut::new(), large: None, received_bytes: 0, allowance }
+        Self { shared: BytesMut::new(), large: None, expects_large: false, received_bytes: 0, allowance }
     }
 
     /// Call it between frames, since a frame is charged to one budget.
@@ -62,21 +64,26 @@ impl Inbox {
     /// The next frame, if all of it is here.
     pub(super) fn take(&mut self) -> Result<Option<Received>, BadLength> {
         if self.large.is_some() {
-            let whole = self.large.take_if(|large| large.bytes.len() == large.len);
-            return Ok(whole.map(|large| Received { bytes: large.bytes.into(), charge: large.charge }));
+            let Some(Large { len, mut bytes, charge, .. }) = self.large.take_if(|it| it.bytes.len() >= it.len) else {
+                return Ok(None);
+            };
+            self.shared.extend_from_slice(&bytes[len..]);
+            bytes.truncate(len);
+            return Ok(Some(Received { bytes: bytes.into(), charge }));
         }
         let Some((length, body)) = self.shared.split_first_chunk::<LENGTH_BYTES>() else { return Ok(None) };
         let claimed = i32::from_be_bytes(*length);
         let Allowance { frame_bytes_max, setting, .. } = self.allowance;
         let len = usize::try_from(claimed).ok().filter(|&len| len <= frame_bytes_max);
         let len = len.ok_or(BadLength(claimed, frame_bytes_max, setting))?;
+        self.expects_large = LENGTH_BYTES + len > SHARED_BYTES;
         if let Some(frame) = body.get(..len) {
             // A copy, so that whoever keeps a few bytes of it does not keep the whole buffer.
             let bytes = Bytes::copy_from_slice(frame);
             self.shared.advance(LENGTH_BYTES + len);
             return Ok(Some(Received { bytes, charge: Charge::default() }));
         }
-        if LENGTH_BYTES + len > SHARED_BYTES {
+        if self.expects_large {
             self.large = Some(Large { len, bytes: body.to_vec(), charge: Charge::default(), charged_bytes: 0 });
             self.shared.clear();
         }
@@ -113,14 +120,17 @@ impl Inbox {
                         let ahead = self.received_bytes.min(AHEAD_BYTES_MAX).max(large.bytes.len()).max(SHARED_BYTES);
                         let capacity = large.len.min(large.bytes.len() + ahead);
                         self.allowance.budget.grow(&mut large.charge, capacity - large.charged_bytes).await;
-                        large.bytes.reserve_exact(capacity - large.bytes.len());
+                        large.bytes.reserve_exact(capacity + LENGTH_BYTES - large.bytes.len());
                         large.charged_bytes = capacity;
                     }
-                    let room = large.charged_bytes - large.bytes.len();
+                    // The last read of a frame also brings the length of the next.
+                    let beyond = if large.charged_bytes == large.len { LENGTH_BYTES } else { 0 };
+                    let room = large.charged_bytes + beyond - large.bytes.len();
                     stream.try_read_buf(&mut (&mut large.bytes).limit(room))
                 }
                 None => {
-                    let room = SHARED_BYTES - self.shared.len();
+                    let awaits_length = self.expects_large && self.shared.len() < LENGTH_BYTES;
+                    let room = if awaits_length { LENGTH_BYTES } else { SHARED_BYTES } - self.shared.len();
                     self.shared.reserve(room);
                     stream.try_read_buf(&mut (&mut self.shared).limit(room))
                 }
