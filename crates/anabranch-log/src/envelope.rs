@@ -5,7 +5,6 @@
 use std::path::Path;
 
 use bytes::{Buf, BufMut, Bytes};
-use crc_fast::{CrcAlgorithm, Digest};
 
 use crate::{OpenError, ReadError};
 
@@ -19,9 +18,7 @@ const VERSION: u32 = 1;
 
 /// The CRC-32C of `parts`, end to end.
 pub(crate) fn checksum<'a>(parts: impl IntoIterator<Item = &'a [u8]>) -> u32 {
-    let mut digest = Digest::new(CrcAlgorithm::Crc32Iscsi);
-    parts.into_iter().for_each(|part| digest.update(part));
-    digest.finalize() as u32
+    parts.into_iter().fold(0, crc32c::crc32c_append)
 }
 
 pub(crate) fn seal(magic: Magic, body: &[u8]) -> Vec<u8> {

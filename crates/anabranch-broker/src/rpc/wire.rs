@@ -7,7 +7,6 @@ use std::io::{self, IoSlice};
 use std::time::Duration;
 
 use bytes::{Buf, BufMut, Bytes, BytesMut};
-use crc_fast::{CrcAlgorithm, Digest};
 use prost::Message;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, ReadHalf, WriteHalf};
 use tokio::time::timeout;
@@ -51,11 +50,8 @@ impl Wire {
 }
 
 fn checksum(id: u32, code: u16, body: &[Bytes]) -> u32 {
-    let mut digest = Digest::new(CrcAlgorithm::Crc32Iscsi);
-    digest.update(&id.to_be_bytes());
-    digest.update(&code.to_be_bytes());
-    body.iter().for_each(|chunk| digest.update(chunk));
-    digest.finalize() as u32
+    let head = crc32c::crc32c_append(crc32c::crc32c(&id.to_be_bytes()), &code.to_be_bytes());
+    body.iter().fold(head, |crc, chunk| crc32c::crc32c_append(crc, chunk))
 }
 
 pub(crate) struct Reader {

@@ -41,7 +41,7 @@ impl Partitioner {
             Kind::Murmur2 => key.map(|key| (murmur2(key) & i32::MAX) % partitions),
             Kind::Crc32 => {
                 let key = key.filter(|key| !key.is_empty())?;
-                Some((crc_fast::crc32_iso_hdlc(key) % partitions as u32) as i32)
+                Some((crc32fast::hash(key) % partitions as u32) as i32)
             }
             Kind::Custom(choose) => choose(topic, key, partitions),
         }

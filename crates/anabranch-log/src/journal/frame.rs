@@ -122,7 +122,7 @@ impl FrameHeader {
 }
 
 fn header_crc(fields: &[u8], position: u32) -> [u8; 4] {
-    (crc_fast::crc32_iscsi(fields) ^ position).to_le_bytes()
+    (crc32c::crc32c(fields) ^ position).to_le_bytes()
 }
 
 fn put_place(out: &mut impl BufMut, place: Place) {
