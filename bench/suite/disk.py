@@ -30,6 +30,22 @@ def bare_bytes_per_s(directory: Path, seconds: float) -> float:
     return writes * WRITE_BYTES / elapsed_s
 
 
+def bare_p99_s(directory: Path, piece_bytes: int, bytes_per_s: float, seconds: float) -> float:
+    """How long pieces that fall due at a fixed rate wait for a loop that appends all that is due and syncs."""
+    piece, period_s = random.randbytes(piece_bytes), piece_bytes / bytes_per_s
+    waits: list[float] = []
+    with tempfile.TemporaryFile(dir=directory) as file:
+        start = time.monotonic()
+        while (first := len(waits)) * period_s < seconds:
+            time.sleep(max(0, start + first * period_s - time.monotonic()))
+            due = range(first, max(first, int((time.monotonic() - start) / period_s)) + 1)
+            file.writelines(piece for _ in due)
+            file.flush()
+            os.fdatasync(file.fileno())
+            waits += [time.monotonic() - start - turn * period_s for turn in due]
+    return sorted(waits)[len(waits) * 99 // 100]
+
+
 def _files(directory: Path) -> Iterator[Path]:
     """Their broker may delete any of them at any time."""
     return (Path(parent, name) for parent, _, names in os.walk(directory) for name in names)

@@ -4,7 +4,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -13,19 +13,22 @@ from harness.brokers import HOST, Anabranch, Product
 from harness.installs import SetupError
 from harness.waiting import eventually
 from harness.wire import LATEST, Wire, only, unique
-from suite import builds, usage
+from suite import builds, disk, usage
 from suite.brokers import BULK
 from suite.results import Figures, Results, turns
 from suite.servers import KAFKA, Server, Topic, serve
 from suite.usage import Process
 
-WORKLOADS = ["catch-up", "lag", "failover", "slow-disk"]
+WORKLOADS = ["lag", "catch-up", "lag-after-burst", "failover", "slow-disk"]
 CONTENDERS = ["anabranch", "mirrormaker"]
 MIRROR = builds.BENCH / "mirror"
 # A source has a disk of its own. On the copy's, the two would compete.
 SOURCE_DIRECTORY = Path("/dev/shm")
 BACKLOG_BYTES = 2_000_000_000
 LAG_BYTES_PER_S = 50e6
+LAG_REQUEST_BYTES = 256_000
+# For a JVM.
+LAG_WARM_UP_S = 20.0
 FAILOVER_PARTITIONS = 1000
 SLOW_DISK_BYTES_PER_S = 20e6
 SLOW_DISK_S = 15.0
@@ -71,22 +74,35 @@ class Comparison:
     def run(self, anabranch: Product, contenders: Sequence[str], workloads: Sequence[str]) -> Results:
         results = Results(contenders)
         with serve(KAFKA, SOURCE_DIRECTORY, {}) as source:
+            # First, since a virtual disk may stall for long after the burst of a catch-up.
+            for name in contenders if "lag" in workloads else ():
+                topic = Topic(source, self.frames, unique("live"), BULK.partitions)
+                with topic.created(fsync=False), self._copy(anabranch, name, topic) as copy:
+                    installs.run(*topic.command("produce", *BULK.arguments(), "--fill-bytes=10000000"))
+                    copy.await_records(topic, topic.records())
+                    if name != "anabranch":
+                        self._lag(topic, copy, LAG_WARM_UP_S)
+                    for _ in range(self.rounds):
+                        results.add("lag", name, self._lag_beside_disk(topic, copy))
             backlog = Topic(source, self.frames, unique("backlog"), BULK.partitions)
             backlog.create(fsync=False)
             installs.run(*backlog.command("produce", *BULK.arguments(), f"--fill-bytes={BACKLOG_BYTES}"))
             source.process.settle()
-            for name in turns(contenders, self.rounds if {"catch-up", "lag"} & set(workloads) else 0):
-                with self._link(anabranch, backlog) if name == "anabranch" else self._mirror(backlog) as copy:
+            for name in turns(contenders, self.rounds if {"catch-up", "lag-after-burst"} & set(workloads) else 0):
+                with self._copy(anabranch, name, backlog) as copy:
                     caught_up = self._catch_up(backlog, copy)
                     if "catch-up" in workloads:
                         results.add("catch-up", name, caught_up)
-                    if "lag" in workloads:
-                        results.add("lag", name, self._lag(backlog, copy))
+                    if "lag-after-burst" in workloads:
+                        results.add("lag-after-burst", name, self._lag_beside_disk(backlog, copy))
             own: dict[str, Callable[[Product, Topic], Figures]] = {"failover": self._failover, "slow-disk": self._slow}
             for workload in (name for name in workloads if name in own and "anabranch" in contenders):
                 for _ in range(self.rounds if workload == "failover" else 1):
                     results.add(workload, "anabranch", own[workload](anabranch, backlog))
         return results
+
+    def _copy(self, anabranch: Product, contender: str, topic: Topic) -> AbstractContextManager[Copy]:
+        return self._link(anabranch, topic) if contender == "anabranch" else self._mirror(topic)
 
     @contextmanager
     def _link(self, anabranch: Product, topic: Topic, wrapper: Sequence[str] = ()) -> Iterator[Copy]:
@@ -140,10 +156,17 @@ class Comparison:
             "peak MiB of the copier": copy.copier.peak_memory_mib(),
         }
 
-    def _lag(self, topic: Topic, copy: Copy) -> Figures:
+    def _lag_beside_disk(self, topic: Topic, copy: Copy) -> Figures:
+        figures = self._lag(topic, copy, self.seconds)
+        if not isinstance(copy.server.broker.product, Anabranch):
+            return figures
+        bare_s = disk.bare_p99_s(copy.server.broker.directory, LAG_REQUEST_BYTES, LAG_BYTES_PER_S, self.seconds)
+        return {**figures, "bare loop p99 ms": bare_s * 1e3}
+
+    def _lag(self, topic: Topic, copy: Copy, seconds: float) -> Figures:
         copy.server.process.settle()
         options = [f"--copy={copy.server.broker.address}", f"--bytes-per-second={LAG_BYTES_PER_S}"]
-        measured = usage.measure(topic.command("lag", *options, f"--seconds={self.seconds}"), copy.copier)
+        measured = usage.measure(topic.command("lag", *options, f"--seconds={seconds}"), copy.copier)
         return {"p50 ms": measured["p50_ms"], "p99 ms": measured["p99_ms"], "MB/s": measured["bytes_per_second"] / 1e6}
 
     def _failover(self, anabranch: Product, backlog: Topic) -> Figures:
