@@ -54,10 +54,11 @@ def parser() -> argparse.ArgumentParser:
     beside_kafka = suites.add_parser("brokers", help="beside Apache Kafka")
     add_options(beside_kafka, brokers.WORKLOADS, ["anabranch", "kafka"])
     beside_kafka.add_argument("--tls", action="store_true", help="send the load through TLS")
-    warming = "how long Kafka first runs the chosen loads, uncounted (%(default)s)"
-    beside_kafka.add_argument("--warm-up", type=positive(float), default=30, metavar="SECONDS", help=warming)
     of_three = suites.add_parser("clusters", help="beside Apache Kafka, with three nodes each")
     add_options(of_three, clusters.WORKLOADS, ["anabranch", "kafka"])
+    warming = "how long Kafka first runs loads that are not counted (%(default)s)"
+    for suite, seconds in ((beside_kafka, 60), (of_three, 120)):
+        suite.add_argument("--warm-up", type=positive(float), default=seconds, metavar="SECONDS", help=warming)
     add_options(suites.add_parser("shadow", help="beside MirrorMaker 2"), shadow.WORKLOADS, shadow.CONTENDERS)
     add_options(suites.add_parser("clients", help="beside other clients"), clients.WORKLOADS, clients.CLIENTS)
     add_options(suites.add_parser("quotas", help="how closely limits hold"), quotas.WORKLOADS, ["anabranch"])
@@ -94,7 +95,7 @@ def compare(options: argparse.Namespace) -> Results:
     products = [KAFKA if name == KAFKA.name else anabranch(options) for name in options.only]
     if options.suite == "clusters":
         replicating = clusters.Comparison(options.dir, dict(options.set), options.rounds, options.seconds)
-        return replicating.run(products, options.workloads)
+        return replicating.run(products, options.workloads, options.warm_up)
     comparison = brokers.Comparison(options.dir, dict(options.set), options.rounds, options.seconds, tls=options.tls)
     return comparison.run(products, options.workloads, options.warm_up)
 

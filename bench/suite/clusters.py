@@ -1,5 +1,6 @@
 """Three nodes of Anabranch beside three of Apache Kafka: throughput, failover, and the cost of idle partitions."""
 
+import itertools
 import subprocess
 import sys
 import time
@@ -24,7 +25,7 @@ from suite.servers import Server, Topic, serve_cluster
 
 NODES = 3
 CONNECTIONS = 2 * NODES
-WARM_UP_S = 30.0
+WARM_UP_SAMPLE_S = 5.0
 IDLE_S = 10.0
 # Kafka takes minutes to open 30,000 logs.
 WAIT_S_MAX = 900.0
@@ -98,12 +99,17 @@ class Comparison:
         self.seconds = seconds
         self.frames = builds.frames()
 
-    def run(self, products: Sequence[Product], workloads: Sequence[str]) -> Results:
+    def run(self, products: Sequence[Product], workloads: Sequence[str], warm_up_s: float) -> Results:
         results = Results([product.name for product in products])
         for product in turns(products, 1):
             with serve_cluster(product, self.directory, self.settings, NODES) as servers:
-                if loads := [name for name in workloads if name in LOADS]:
-                    self._load(servers, LOADS["small"], WARM_UP_S if product.name == "kafka" else 1.0)
+                loads = [name for name in workloads if name in LOADS]
+                deadline = time.monotonic() + (warm_up_s if product.name == "kafka" else 0)
+                # The loads that do not wait for the disk keep the compiler of a JVM busiest.
+                for name in itertools.cycle(["small", "bulk"] if loads else []):
+                    self._load(servers, LOADS[name], WARM_UP_SAMPLE_S)
+                    if time.monotonic() > deadline:
+                        break
                 for name in loads:
                     for _ in range(self.rounds):
                         results.add(name, product.name, self._load(servers, LOADS[name], self.seconds))
