@@ -126,7 +126,7 @@ fn a_payload_that_holds_frames_is_not_taken_for_them() {
     rig.append(vec![Command::Produce(vec![Batch::new(0, &frames)])], false).unwrap();
     rig.writer.step().unwrap();
     rig.disk.kill();
-    rig.disk.flip_bit(&rig.files(".segment")[0], u64::from(rig.journal[0].place.position - 1) * 8);
+    rig.disk.flip_bit(&rig.files(".segment.draft")[0], u64::from(rig.journal[0].place.position - 1) * 8);
     rig.reopen().unwrap();
     assert_eq!(rig.log.last_id(), None);
 }
@@ -154,7 +154,7 @@ fn a_frame_of_an_unknown_kind_is_not_taken_for_the_end() {
     rig.append(vec![Command::Produce(vec![Batch::new(0, b"unsynced")])], false).unwrap();
     rig.writer.step().unwrap();
     rig.disk.kill();
-    let (path, position) = (rig.files(".segment").remove(0), rig.journal[0].place.position - 49);
+    let (path, position) = (rig.files(".segment.draft").remove(0), rig.journal[0].place.position - 49);
     let mut fields = rig.contents(&path)[position as usize..][..45].to_vec();
     fields[8] = 3;
     let crc = (crc32c::crc32c(&fields) ^ position).to_le_bytes();
