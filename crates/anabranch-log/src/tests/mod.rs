@@ -2,6 +2,7 @@
 
 mod compaction;
 mod damage;
+mod drafts;
 mod gather;
 mod import;
 mod journal;
