@@ -193,10 +193,11 @@ impl Directory {
     pub(crate) fn open_file(&self, name: Name) -> Result<OpenFile, ReadError> {
         let path = self.path_of(name);
         let open = |name: Name| self.disk.open(&name.to_string());
+        let is_absent = |error: &io::Error| error.kind() == io::ErrorKind::NotFound;
         let file = open(name).or_else(|error| match name {
             // It may be a draft yet, and may cease to be one meanwhile.
-            Name::Data(file) if error.kind() == io::ErrorKind::NotFound && !file.is_pack() => {
-                open(Name::Draft(file)).or_else(|_| open(name))
+            Name::Data(file) if is_absent(&error) && !file.is_pack() => {
+                open(Name::Draft(file)).or_else(|error| if is_absent(&error) { open(name) } else { Err(error) })
             }
             _ => Err(error),
         });
