@@ -90,7 +90,7 @@ pub(crate) fn recover(directory: &Directory, names: &[Name], layout: Layout) -> 
         let file = directory.open_file(Name::Data(segment.file()))?;
         let from = if segment.file() == synced.file { synced.position } else { 0 };
         let has_spare_bytes = file.size()? > u64::from(segment.len + FRAME_HEADER_BYTES);
-        let is_draft = names.contains(&Name::Draft(segment.file()));
+        let is_draft = is_draft(names, segment.file());
         if from == segment.len && !has_spare_bytes && !is_draft {
             continue;
         }
@@ -107,6 +107,11 @@ pub(crate) fn recover(directory: &Directory, names: &[Name], layout: Layout) -> 
         }
     }
     Ok(layout)
+}
+
+/// For a segment that exists. A draft beside the segment of its number is a leftover, and must not take its place.
+fn is_draft(names: &[Name], segment: FileId) -> bool {
+    !names.contains(&Name::Data(segment))
 }
 
 fn segment_of(name: &Name) -> Option<FileId> {

@@ -147,3 +147,10 @@ fn a_failed_sync_or_a_crash_while_drafts_are_named_loses_none_that_a_start_has_f
         assert_opens_with(rig, 4);
     }
 }
+
+#[test]
+fn a_stray_draft_does_not_replace_the_segment_of_its_number() {
+    let rig = killed();
+    directory(&rig).create(name_of(&draft(1))).unwrap();
+    assert_opens_with(rig, 4);
+}
