@@ -1,7 +1,8 @@
 //! Finds the end of the journal after a stop of any kind, reading only what follows the manifest.
 //!
-//! The journal ends at the first byte that is not a sound frame. If any later frame says that this byte had been synced,
-//! it is damage, and nothing is touched. Otherwise it is a torn write that nobody was promised, and is cut off.
+//! The journal ends at the first byte that is not a sound frame. If any later frame, or a later segment's name,
+//! says that this byte had been synced, it is damage, and nothing is touched. Otherwise it is a torn write that nobody
+//! was promised, and is cut off.
 
 use super::frame::{FRAME_HEADER_BYTES, FrameHeader, Frames, SEGMENT_HEADER_BYTES, SegmentHeader};
 use super::layout::Layout;
@@ -39,7 +40,10 @@ impl End {
 /// Extends the manifest's `layout` over the sound frames that follow it. It only reads.
 pub(crate) fn find_end(directory: &Directory, names: &[Name], mut layout: Layout) -> Result<End, OpenError> {
     let headers = read_headers(directory, names, &layout)?;
-    let mut synced = layout.end();
+    // A segment gets its name only once its header and all before that are synced.
+    let named = headers.iter().rfind(|header| !is_draft(names, header.file));
+    let named = named.map(|header| Place { file: header.file, position: SEGMENT_HEADER_BYTES });
+    let mut synced = named.map_or(layout.end(), |named| named.max(layout.end()));
 
     // Follow the frames for as long as each segment ends where the next one says that it does.
     let mut followed = 0;

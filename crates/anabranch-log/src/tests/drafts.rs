@@ -154,3 +154,12 @@ fn a_stray_draft_does_not_replace_the_segment_of_its_number() {
     directory(&rig).create(name_of(&draft(1))).unwrap();
     assert_opens_with(rig, 4);
 }
+
+#[test]
+fn a_bad_byte_before_a_named_segment_is_damage_though_no_frame_tells_of_the_sync() {
+    let mut rig = new_rig();
+    write(&mut rig, 2, true);
+    rig.disk.kill();
+    rig.disk.flip_bit(&segment(1), u64::from(rig.journal[0].place.position) * 8);
+    assert_refused(rig, &segment(1), "the entry at byte 56 was synced, and is now unreadable");
+}
