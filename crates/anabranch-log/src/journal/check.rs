@@ -14,9 +14,9 @@ impl Checker {
             let (end, verified) = (found.layout.end(), found.verify(&checker.directory));
             layout = found.layout;
             verified.map_err(|error| Finding::from(error).at(end.position))?;
-            if found.is_torn {
-                let detail = format!("the writes from byte {} on were never synced, and are not whole", end.position);
-                checker.note_at(Verdict::Torn, Name::Data(end.file), end.position, detail);
+            if let Some((name, position)) = found.torn {
+                let detail = format!("the writes from byte {position} on were never synced, and are not whole");
+                checker.note_at(Verdict::Torn, name, position, detail);
             }
             Ok(())
         });

@@ -16,7 +16,8 @@ pub(crate) struct End {
     pub(crate) layout: Layout,
     /// The furthest that anything says the journal was synced.
     synced: Place,
-    pub(super) is_torn: bool,
+    /// The file and the byte from which writes are to be cut off.
+    pub(super) torn: Option<(Name, u32)>,
     /// The segments and drafts that follow the end, oldest first.
     beyond: Vec<Name>,
 }
@@ -70,19 +71,27 @@ pub(crate) fn find_end(directory: &Directory, names: &[Name], mut layout: Layout
         let tail = examine_tail(directory, header, from)?;
         (synced, is_torn) = (synced.max(tail.synced), is_torn || tail.has_writes);
     }
-    let beyond = names.iter().copied().filter(|name| segment_of(name).is_some_and(|file| file > end.file)).collect();
-    Ok(End { layout, synced, is_torn, beyond })
+    let beyond: Vec<_> =
+        names.iter().copied().filter(|name| segment_of(name).is_some_and(|file| file > end.file)).collect();
+    // Without its header the frames of a draft cannot be found, but it has grown only to take some.
+    for &name in beyond.iter().filter(|&name| headers.iter().all(|header| Some(header.file) != segment_of(name))) {
+        is_torn |= directory.open_file(name)?.size()? > u64::from(SEGMENT_HEADER_BYTES + FRAME_HEADER_BYTES);
+    }
+    let last = if is_draft(names, end.file) { Name::Draft(end.file) } else { Name::Data(end.file) };
+    let cut =
+        if layout.segments.is_empty() { beyond.first().map(|&first| (first, 0)) } else { Some((last, end.position)) };
+    Ok(End { layout, synced, torn: cut.filter(|_| is_torn), beyond })
 }
 
 /// Extends the manifest's `layout` to the journal's true end, and makes all of that durable.
 pub(crate) fn recover(directory: &Directory, names: &[Name], layout: Layout) -> Result<Layout, OpenError> {
     let found = find_end(directory, names, layout)?;
     found.verify(directory)?;
-    let End { layout, synced, is_torn, beyond } = found;
+    let End { layout, synced, torn, beyond } = found;
     let end = layout.end();
-    if is_torn {
-        let file = directory.path_of(Name::Data(end.file));
-        tracing::warn!(?file, byte = end.position, "cutting off writes that were torn before they were synced");
+    if let Some((name, byte)) = torn {
+        let file = directory.path_of(name);
+        tracing::warn!(?file, byte, "cutting off writes that were torn before they were synced");
     }
 
     // Newest first and one at a time, so that a crash here leaves no gap in the numbers.

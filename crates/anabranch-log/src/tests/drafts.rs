@@ -104,9 +104,10 @@ fn a_gap_among_the_drafts_ends_the_journal() {
 
 #[test]
 fn a_draft_with_a_torn_header_is_cut_off_with_all_after_it() {
-    for (number, entries) in [(2, 1), (3, 2), (4, 3)] {
+    for (number, entries, last_kept) in [(2, 1, segment(1)), (3, 2, draft(2)), (4, 3, draft(3))] {
         let rig = killed();
         blank_header(&rig, &draft(number));
+        assert_eq!(findings(&rig), [(Verdict::Torn, last_kept)]);
         assert_opens_with(rig, entries);
     }
 }
