@@ -129,6 +129,8 @@ class Machine:
                         content[sector] = written[sector].ljust(SECTOR_BYTES, b"\0")
                     else:
                         lost += 1
+                # A file keeps its inode, or the node would take its directory for a restored copy.
+                live.rename(path)
             path.write_bytes(content)
         shutil.rmtree(before)
         shutil.rmtree(self._durable)
