@@ -19,6 +19,8 @@ use crate::stored::StoredTopicId;
 
 /// Producer ids fall in ranges of this many, and a cluster moves to one that its sources do not use.
 pub(crate) const PRODUCER_ID_RANGE: i64 = 1 << 40;
+/// Wide enough that two clusters do not meet, and narrow enough for thousands of takeovers.
+const PRODUCER_ID_LEAP_MAX: i64 = 1 << 48;
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Link {
@@ -266,10 +268,12 @@ impl Draft {
         self.write(Fact::Topic(record));
     }
 
-    /// Gives up the producer ids below `first`.
-    pub(crate) fn skip_producer_ids(&mut self, first: i64) {
-        if first > self.next_producer_id().0 {
-            self.write(Fact::NextProducerId(first));
+    /// Draws producer ids from at least a range above `seen_max`. The place is random, since another cluster may have
+    /// left the same ids behind, and its own show only once they are in a copied batch.
+    pub(crate) fn leave_producer_ids(&mut self, seen_max: i64) {
+        let floor = seen_max + PRODUCER_ID_RANGE;
+        if self.next_producer_id().0 < floor {
+            self.write(Fact::NextProducerId(floor + fastrand::i64(0..PRODUCER_ID_LEAP_MAX)));
         }
     }
 }

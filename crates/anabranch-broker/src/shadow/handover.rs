@@ -22,7 +22,7 @@ use super::survey::{PartitionReport, Survey};
 use super::topic_configs::READ_ONLY;
 use super::{failback, polls, promotion, topics_of, until};
 use crate::lane::Fork;
-use crate::metadata::{Draft, Image, Link, PRODUCER_ID_RANGE, ShadowTopic, Topic, TopicState};
+use crate::metadata::{Draft, Image, Link, ShadowTopic, Topic, TopicState};
 use crate::node::Node;
 
 /// A call answers after this, done or not, since a connection to the admin API does not last.
@@ -174,8 +174,7 @@ fn complete(draft: &mut Draft, link: &str, survey: &Survey) {
         let fork = |report: &&PartitionReport| Some(Fork { source_end: report.source_end, ..report.fork.clone()? });
         let Some(forks) = reports.iter().map(fork).collect::<Option<Vec<_>>>() else { continue };
         let forks = (0..).zip(forks).map(|(index, fork)| failback::true_fork(&shadow, index, fork)).collect();
-        let source_id_max = reports.iter().map(|report| report.producer_id_max).max().unwrap_or(0);
-        draft.skip_producer_ids((source_id_max / PRODUCER_ID_RANGE + 1) * PRODUCER_ID_RANGE);
+        draft.leave_producer_ids(reports.iter().map(|report| report.producer_id_max).max().unwrap_or(0));
         // A consumer that comes from the source has seen its epochs, and would wait for ever for a higher one.
         let rise = |it: &&PartitionReport| (i64::from(it.source_epoch_max) - i64::from(it.leader_epoch)).max(0) + 1;
         draft.raise_epochs(&topic, reports.iter().map(rise));

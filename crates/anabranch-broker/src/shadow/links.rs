@@ -11,7 +11,7 @@ use super::tasks::Setback;
 use super::{LinkedTopic, handover, promotion, topic_named, topics_of, until};
 use crate::clock;
 use crate::metadata::link_spec::Spec;
-use crate::metadata::{Draft, Image, Link, PRODUCER_ID_RANGE, ShadowTopic, TopicState};
+use crate::metadata::{Draft, Image, Link, ShadowTopic, TopicState};
 use crate::node::Node;
 
 const LINKS_MAX: usize = 64;
@@ -83,7 +83,7 @@ pub(crate) async fn create(node: &Node, spec: Spec, dry_run: bool) -> Result<(Li
     let create = |draft: &mut Draft| {
         check(draft)?;
         // Kafka and Redpanda count from 0, and their producers may come here with the ids that they have.
-        draft.skip_producer_ids(PRODUCER_ID_RANGE);
+        draft.leave_producer_ids(0);
         draft.set_link(&link);
         Ok(())
     };

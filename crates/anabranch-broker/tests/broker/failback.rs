@@ -2,6 +2,7 @@
 
 use anabranch_broker::Broker;
 use anabranch_client::TopicPartition;
+use anabranch_protocol::messages::InitProducerIdRequest;
 use anabranch_protocol::{ErrorCode, Offset};
 use serde_json::{Value, json};
 
@@ -44,6 +45,11 @@ async fn the_round_trip_can_be_made_twice_and_no_fork_is_gone_back_to_again() {
     assert_eq!(old.committed("t").await, ["a", "b", "away 1", "home 1", "away 2", "home 2"]);
     assert_eq!(old.stranded(0).await, ["late 1@2", "late 2@4"]);
     assert!(new.partitions("t.stranded").await.is_empty());
+
+    // Neither has seen an id of the other's, and a producer may still move over with the one that it has.
+    let here = old.ask(InitProducerIdRequest::default()).await.producer_id;
+    let there = new.ask(InitProducerIdRequest::default()).await.producer_id;
+    assert!(here.0.abs_diff(there.0) > 100_000, "{here} and {there}");
 }
 
 #[tokio::test]
