@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 
 use crate::harness::eventually;
 use crate::metrics::scrape;
+use crate::records::{BY_NAME, produce};
 use crate::shadow_rig::{FOR_EVER, LINK, Pair, admin, link_file, plain, records, says, setting, topic};
 
 #[tokio::test]
@@ -278,4 +279,10 @@ async fn a_promotion_from_another_source_is_refused_while_records_arrive_and_rep
     assert_eq!(pair.shadow.connect().await.write("t", &["new"]).await, end);
     source.write("t", &["forgotten", "producer"]).await;
     pair.until("it is reported", |it| says(&topic(it, "t")["reason"], "has 2 records that are not here")).await;
+
+    admin(&pair.source).await.add_partitions("t", 2).await.unwrap();
+    let mut request = produce("t", plain(&["in a new partition"]));
+    request.topic_data[0].partition_data[0].index = 1;
+    assert_eq!(source.ask_at(BY_NAME, request).await.responses[0].partition_responses[0].error_code, ErrorCode::NONE);
+    pair.until("that is too", |it| says(&topic(it, "t")["reason"], "has 3 records that are not here")).await;
 }

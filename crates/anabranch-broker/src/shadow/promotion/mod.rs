@@ -22,7 +22,7 @@ pub(super) use self::admission::{Admitted, Fencer, admit};
 use self::drain::Drain;
 pub(super) use self::fence::still_fenced;
 use super::source::Source;
-use super::tasks::Setback;
+use super::tasks::{Round, Setback};
 use super::{LinkedTopic, Running, polls, until};
 use crate::metadata::{Draft, ShadowTopic, TopicState};
 use crate::node::Node;
@@ -80,13 +80,17 @@ fn has_open_source(shadow: &ShadowTopic) -> bool {
 
 /// Notes, as the reason of a promoted topic, that its source has grown past the fork.
 async fn report_late_records(node: &Arc<Node>, running: &Running, copies: &[LinkedTopic]) -> Result<(), Setback> {
-    let source = running.round(node).await?.source;
-    let counted: Vec<_> = copies.iter().map(|(topic, shadow)| (&*topic.name, shadow.forks.len() as i32)).collect();
+    let Round { link, source, .. } = running.round(node).await?;
+    let listed = source.topics(&link, Some(names(copies))).await?;
+    let count = |name: &str| listed.get(name).map_or(0, |it| it.partitions.len() as i32);
+    let counted: Vec<_> = names(copies).into_iter().map(|name| (name, count(name))).collect();
     let found = source.offsets(&counted, OffsetQuery::Latest).await;
     let decide = |draft: &mut Draft| {
         for (topic, seen) in copies {
             let Some(Ok(ends)) = found.get(&*topic.name) else { continue };
-            let late = ends.iter().zip(&seen.forks).map(|(end, fork)| end.0.saturating_sub(fork.offset).max(0));
+            // Nothing is here of a partition that the source has added since.
+            let forks = seen.forks.iter().map(|fork| fork.offset).chain(std::iter::repeat(0));
+            let late = ends.iter().zip(forks).map(|(end, fork)| end.0.saturating_sub(fork).max(0));
             let late = late.fold(0, i64::saturating_add);
             let reason = format!("a producer still writes to the source, which has {late} records that are not here");
             let is_same = draft.shadows().is_current(seen);
