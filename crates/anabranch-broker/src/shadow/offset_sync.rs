@@ -109,6 +109,16 @@ pub(super) async fn undecided(round: &Round) -> Result<Vec<(String, BTreeSet<Top
     Ok(stream::iter(ids).map(read).buffered(READS_AT_ONCE_MAX).try_collect::<Vec<_>>().await?)
 }
 
+/// Whether the offsets of these groups can be read. It stops at the first that cannot.
+pub(super) async fn try_reading(source: &Source, ids: Vec<String>) -> Result<(), Setback> {
+    let read = |id: String| {
+        let admin = source.admin.clone();
+        async move { admin.group_offsets(&id).await.map(drop) }
+    };
+    stream::iter(ids).map(read).buffered(READS_AT_ONCE_MAX).try_collect::<Vec<_>>().await?;
+    Ok(())
+}
+
 async fn store_patiently(node: &Arc<Node>, link: &str, copies: &Copies, groups: &[SourceGroup]) -> Stored {
     let mut delays = polls().take(STORE_ATTEMPTS_MAX - 1);
     loop {

@@ -10,12 +10,14 @@ use utoipa::ToSchema;
 use super::links::check_not_self;
 use super::source::{Source, check_cluster};
 use super::tasks::Setback;
-use super::{access_sync, topic_sync};
+use super::{access_sync, offset_sync, topic_sync};
 use crate::metadata::Link;
 use crate::node::Node;
 
 /// Well within the life of a connection to the admin API.
 const TIME_MAX: Duration = Duration::from_secs(10);
+/// Of so many groups the offsets are read, which fits in that time.
+const GROUPS_TRIED_MAX: usize = 500;
 /// What a source gives for a topic's rights if it does not report them.
 const RIGHTS_UNKNOWN: i32 = i32::MIN;
 
@@ -80,6 +82,11 @@ async fn list(node: &Node, link: &Link, source: &Source) -> Result<Preview, Setb
         let groups = source.admin.list_groups().await.inspect_err(|error| preview.problems.push(error.to_string()));
         preview.groups = groups.into_iter().flatten().map(|group| group.id).collect();
         preview.groups.retain(|id| spec.groups.filters.selects(id));
+        // Whoever may describe the cluster is told of every group, also of those that are closed to it.
+        let tried: Vec<_> = preview.groups.iter().take(GROUPS_TRIED_MAX).cloned().collect();
+        if let Err(setback) = offset_sync::try_reading(source, tried).await {
+            preview.problems.push(setback.to_string());
+        }
     }
     if !spec.acls.filters.is_empty() {
         let acls = source.admin.describe_acls(&AclFilter::all()).await;

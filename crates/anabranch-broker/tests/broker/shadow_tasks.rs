@@ -369,3 +369,18 @@ async fn acls_that_this_cluster_would_not_enforce_fault_their_task() {
     pair.link_tasks("POST", "", ACCESS).await;
     pair.task_is("acls", "FAULTED", "in this cluster, ACLs are not enforced").await;
 }
+
+#[tokio::test]
+async fn a_dry_run_names_a_group_whose_offsets_are_denied() {
+    let pair = Pair::start_with(&[AUTHORIZER, ("allow.everyone.if.no.acl.found", "true")], &[]).await;
+    let source = admin(&pair.source).await;
+    pair.source.connect().await.make_topic("t", &[FOR_EVER]).await;
+    commit(&source, "g", "t", 0).await;
+    source.create_acls(&[Acl::deny("User:ANONYMOUS", Operation::Describe, ResourceType::Group, "g")]).await.unwrap();
+    let body = json!({"config": link_file(pair.proxy.address, "", "") + GROUPS, "dry_run": true});
+    eventually("it is named", async || {
+        let (_, tried) = pair.call("POST", "/v1/shadow-links", body.clone()).await;
+        tried["groups"] == json!(["g"]) && says(&tried["problems"][0], "GROUP_AUTHORIZATION_FAILED")
+    })
+    .await;
+}
