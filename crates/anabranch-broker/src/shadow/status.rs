@@ -6,7 +6,7 @@ use serde::Serialize;
 use utoipa::ToSchema;
 
 use super::links::advice_if_gone;
-use super::pull::checks::GONE;
+use super::pull::checks::{DISK_FULL, GONE};
 use super::survey::{PartitionReport, Survey};
 use super::tasks::{TASKS, TaskState, has_ended};
 use super::topics_of;
@@ -190,13 +190,14 @@ fn records_task(link: LinkState, topics: &[TopicStatus]) -> TaskStatus {
     // A source that says that a topic is gone is not unavailable.
     let trouble = topics.iter().filter(|topic| !is_gone(&topic.partitions)).find_map(|topic| {
         let (index, reason) = topic.partitions.iter().find_map(|it| Some((it.partition, it.reason.as_ref()?)))?;
-        Some(format!("{}-{index}: {reason}", topic.name))
+        let state = if reason == DISK_FULL { TaskState::Faulted } else { TaskState::LinkUnavailable };
+        Some((state, format!("{}-{index}: {reason}", topic.name)))
     });
     let (state, reason) = match (link, trouble) {
         (LinkState::Ended, _) => (TaskState::Paused, given("the link's topics have taken over")),
         (LinkState::Paused, _) => (TaskState::Paused, given("the link is paused")),
         (LinkState::Active, None) => (TaskState::Active, None),
-        (LinkState::Active, trouble) => (TaskState::LinkUnavailable, trouble),
+        (LinkState::Active, Some((state, reason))) => (state, Some(reason)),
     };
     TaskStatus { name: RECORDS, state, reason, notes: Vec::new(), last_success_ms: None }
 }

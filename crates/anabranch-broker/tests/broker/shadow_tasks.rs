@@ -384,3 +384,13 @@ async fn a_dry_run_names_a_group_whose_offsets_are_denied() {
     })
     .await;
 }
+
+#[tokio::test]
+async fn a_full_disk_here_is_not_blamed_on_the_source() {
+    let pair = Pair::start_with(&[], &[("storage.min.free.bytes", "9000000000000000000")]).await;
+    let mut source = pair.source.connect().await;
+    source.make_topic("t", &[FOR_EVER]).await;
+    source.write("t", &["a"]).await;
+    pair.link().await;
+    pair.task_is("records", "FAULTED", "t-0: a disk of this cluster is full").await;
+}

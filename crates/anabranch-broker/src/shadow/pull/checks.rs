@@ -26,6 +26,8 @@ use crate::shadow::topic_sync::check_identity;
 const SOUND_EPOCHS_VERSION_MIN: i16 = 9;
 /// The trouble of a partition whose topic was deleted at the source.
 pub(in crate::shadow) const GONE: &str = "the source has no such topic";
+/// The trouble of a partition whose records this cluster has no room for.
+pub(in crate::shadow) const DISK_FULL: &str = "a disk of this cluster is full";
 
 /// For each of `targets`, where its copy goes on, or why it cannot.
 pub(super) async fn check(

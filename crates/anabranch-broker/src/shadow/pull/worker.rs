@@ -178,7 +178,7 @@ impl Worker {
         let lacks_room = || self.cursors.keys().filter_map(lane_of).any(|lane| !shared.node.has_room_for(lane));
         let is_follower_full = shared.node.cluster.view().full().next().is_some() && lacks_room();
         if bytes > 0 && (is_follower_full || !shared.node.partitions.admits(bytes, &image)) {
-            return Err(Setback::Faulted(AppendError::DiskFull.to_string()));
+            return Err(Setback::Faulted(checks::DISK_FULL.into()));
         }
         let is_paused = image.shadows().link(&shared.running.spec.name).is_none_or(|link| link.paused);
         let (mut steps, mut stepped, mut out_of_range) = (ShadowSteps::default(), Vec::new(), Vec::new());
@@ -265,6 +265,7 @@ impl Worker {
                 let Some(cursor) = self.cursors.get(&key).filter(|cursor| cursor.flow.is_some()) else { continue };
                 let stable = cursor.target.partition.watermarks().stable;
                 match outcome {
+                    Err(AppendError::DiskFull) => self.halt(&key, Halt::Retry(checks::DISK_FULL.into())),
                     Err(error) => self.halt(&key, Halt::Retry(format!("this cluster did not store it: {error}"))),
                     Ok(()) if stable < stable_min => {
                         let lost = format!("the source compacted away how the transaction at offset {stable} ended");
