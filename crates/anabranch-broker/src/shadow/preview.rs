@@ -35,7 +35,7 @@ pub(crate) struct Preview {
 #[derive(Serialize, ToSchema)]
 struct PreviewedTopic {
     name: String,
-    partitions: usize,
+    partition_count: usize,
 }
 
 /// Also pins `link` to the cluster that answers. A source that may yet answer is only a problem, unless `is_needed`.
@@ -69,9 +69,9 @@ async fn list(node: &Node, link: &Link, source: &Source) -> Result<Preview, Setb
         let made = topic_sync::apply(&mut draft, link, name, found, &mut preview.problems);
         let may_read = rights == RIGHTS_UNKNOWN || rights & (1 << Operation::Read.code()) != 0;
         match made.and(may_read.then_some(()).ok_or_else(|| "the link's user may not read it".to_owned())) {
-            Ok(()) => {
-                preview.topics.push(PreviewedTopic { name: name.clone(), partitions: found.listed.partitions.len() })
-            }
+            Ok(()) => preview
+                .topics
+                .push(PreviewedTopic { name: name.clone(), partition_count: found.listed.partitions.len() }),
             Err(problem) => preview.problems.push(format!("{name}: {problem}")),
         }
     }

@@ -64,7 +64,7 @@ async fn a_dry_run_shows_what_would_move_and_changes_nothing() {
     let (_, report) = pair.ask_failback(true).await;
     let partition = json!({
         "partition": 0, "fork_offset": 2, "end_offset": 4, "stranded_records": 2, "copied_anew": false,
-        "open_transactions": 0,
+        "open_transaction_count": 0,
     });
     assert_eq!((&report["done"], &topic(&report, "t")["partitions"]), (&json!(false), &json!([partition])));
     assert_eq!(old.write("t", &["still taken"]).await, 4);

@@ -56,7 +56,7 @@ async fn topics_partitions_and_settings_follow_the_filters_and_a_local_topic_is_
     let file = link_file(pair.proxy.address, "", "synced_shadow_topic_properties: segment.ms")
         .replace("'*'}", "'*'}, {pattern_type: prefix, filter_type: exclude, name: b-}");
     let (code, tried) = pair.call("POST", "/v1/shadow-links", json!({"config": file, "dry_run": true})).await;
-    assert_eq!((code, &tried["topics"]), (200, &json!([{"name": "a", "partitions": 1}])));
+    assert_eq!((code, &tried["topics"]), (200, &json!([{"name": "a", "partition_count": 1}])));
     assert_eq!(tried["problems"], json!(["local: this cluster has another topic of the same name"]));
     assert_eq!(pair.call("GET", "/v1/shadow-links", Value::Null).await.1, json!({"links": []}));
     assert_eq!(pair.call("POST", "/v1/shadow-links", json!({"config": file})).await.0, 201);

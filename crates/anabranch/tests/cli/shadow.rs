@@ -41,7 +41,10 @@ fn a_link_is_tried_made_shown_changed_and_deleted() {
     let file = generate(&source, &shadow);
     fs::write(shadow.path("link.yaml"), &file).unwrap();
     assert!(shadow.refusal("shadow config generate --output link.yaml").contains("exists"));
-    assert_eq!(shadow.shadow_json("create -c link.yaml --dry-run")["topics"], json!([{"name": "t", "partitions": 2}]));
+    assert_eq!(
+        shadow.shadow_json("create -c link.yaml --dry-run")["topics"],
+        json!([{"name": "t", "partition_count": 2}])
+    );
     assert_eq!(shadow.shadow_json("list"), json!([]));
     shadow.shadow("create -c link.yaml").ok();
     await_copy(&shadow, "dr", 3);

@@ -43,7 +43,7 @@ struct FailbackPartition {
     stranded_records: Option<u64>,
     copied_anew: Option<bool>,
     /// Only in a dry run, which counts their records as if they would commit.
-    open_transactions: Option<u64>,
+    open_transaction_count: Option<u64>,
 }
 
 impl FailbackTopic {
@@ -56,7 +56,7 @@ impl FailbackTopic {
                 end_offset: rescue.map(|it| it.end),
                 stranded_records: rescue.map(|it| it.records),
                 copied_anew: rescue.map(|it| it.is_anew),
-                open_transactions: None,
+                open_transaction_count: None,
             }
         };
         let count = if failback.rescues.is_empty() { topic.lanes.len() } else { failback.rescues.len() };
@@ -104,7 +104,7 @@ async fn count(
                 end_offset: Some(found.end),
                 stranded_records: (from >= found.end).then_some(records),
                 copied_anew: if parting.offset == 0 { Some(false) } else { keeps.map(|keeps| !keeps) },
-                open_transactions: Some(found.open_transactions),
+                open_transaction_count: Some(found.open_transactions),
             });
         }
     }

@@ -83,7 +83,7 @@ fn sheet(name: &str, answer: &Value) -> Sheet {
         for it in all {
             let (index, fork, end) = (&it["partition"], &it["fork_offset"], &it["end_offset"]);
             partitions.push(row![topic_name, index, fork, end, it["stranded_records"], it["copied_anew"]]);
-            if let Some(count @ 1..) = it["open_transactions"].as_u64() {
+            if let Some(count @ 1..) = it["open_transaction_count"].as_u64() {
                 open.push(row![topic_name, index, count]);
             }
         }

@@ -41,7 +41,7 @@ impl Change {
     /// A problem fails only a dry run. A stored link keeps trying.
     fn report(&self, cx: &Context, answer: &Value) -> Result<(), Failure> {
         let names = |key, column| Table::new(&[column], items(&answer[key]).iter().map(|name| row![name]));
-        let topics = items(&answer["topics"]).iter().map(|topic| row![topic["name"], topic["partitions"]]);
+        let topics = items(&answer["topics"]).iter().map(|topic| row![topic["name"], topic["partition_count"]]);
         let sheet = Sheet::default()
             .field("link", answer["link"]["name"].clone())
             .field("state", if self.dry_run { json!("DRY_RUN") } else { answer["link"]["state"].clone() })
