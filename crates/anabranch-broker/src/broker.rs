@@ -85,10 +85,8 @@ impl StartError {
     }
 }
 
-impl From<TlsError> for StartError {
-    fn from(error: TlsError) -> Self {
-        Self::Security(error.to_string())
-    }
+fn unusable_tls(error: TlsError) -> StartError {
+    StartError::Security(error.to_string())
 }
 
 fn describe_bind_error(cause: &io::Error) -> String {
@@ -148,9 +146,9 @@ impl Broker {
             let unusable = |cause| StartError::Security(format!("the listener {} cannot open: {cause}", listener.name));
             entrances.push(Entrance::open(listener).await.map_err(unusable)?);
         }
-        let admin_tls = admin::tls(&settings).await?;
+        let admin_tls = admin::tls(&settings).await.map_err(unusable_tls)?;
         let admin_has_tls = admin_tls.is_some();
-        let rpc_security = Port::security(&settings).await?;
+        let rpc_security = Port::security(&settings).await.map_err(unusable_tls)?;
         let (path, node_id) = (settings.data_dir.clone(), settings.node_id);
         let data_dir = blocking::run(move || DataDir::open(&path, node_id)).await?;
         let (mut listeners, mut addresses, mut endpoints) = (Vec::new(), Vec::new(), BTreeMap::new());
