@@ -22,7 +22,7 @@ pub(super) fn routes() -> OpenApiRouter {
 
 #[derive(Serialize, ToSchema)]
 struct HealthOverview {
-    /// Whether every node is ready and every replica is in sync, so that any one node may be stopped.
+    /// Whether every node is ready and has room, and every replica is in sync, so that any one node may be stopped.
     is_healthy: bool,
     unhealthy_reasons: Vec<&'static str>,
     /// -1 if there is none.
@@ -32,6 +32,8 @@ struct HealthOverview {
     nodes_down: Vec<i32>,
     /// Those that are alive, but starting, rebuilding or stopping.
     nodes_not_ready: Vec<i32>,
+    /// Those that have no room for producers' records.
+    nodes_disk_full: Vec<i32>,
     /// At most 128, each as `kafka/<topic>/<partition>`.
     leaderless_partitions: Vec<String>,
     leaderless_count: usize,
@@ -58,6 +60,7 @@ fn overview(health: &Health, differing_topic_defaults: Vec<String>) -> HealthOve
         (listed.map(|(topic, index)| format!("kafka/{topic}/{index}")).collect(), health.partitions(state).count())
     };
     let (nodes_down, nodes_not_ready) = (nodes(&|node| !health.is_alive(node)), nodes(&|node| health.is_unready(node)));
+    let nodes_disk_full = nodes(&|node| health.is_disk_full(node));
     let (leaderless_partitions, leaderless_count) = partitions(GroupHealth::Leaderless);
     let (under_replicated_partitions, under_replicated_count) = partitions(GroupHealth::UnderReplicated);
     // A lane that is empty now will be given partitions again.
@@ -66,6 +69,7 @@ fn overview(health: &Health, differing_topic_defaults: Vec<String>) -> HealthOve
         ("no_elected_controller", health.of_metadata() == GroupHealth::Leaderless),
         ("nodes_down", !nodes_down.is_empty()),
         ("nodes_not_ready", !nodes_not_ready.is_empty()),
+        ("nodes_disk_full", !nodes_disk_full.is_empty()),
         ("leaderless_partitions", leaderless_count > 0),
         ("under_replicated_partitions", under_replicated_count > 0),
         ("under_replicated_metadata", health.of_metadata() == GroupHealth::UnderReplicated),
@@ -80,6 +84,7 @@ fn overview(health: &Health, differing_topic_defaults: Vec<String>) -> HealthOve
         all_nodes: nodes(&|_| true),
         nodes_down,
         nodes_not_ready,
+        nodes_disk_full,
         leaderless_partitions,
         leaderless_count,
         under_replicated_partitions,

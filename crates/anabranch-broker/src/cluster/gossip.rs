@@ -21,6 +21,8 @@ use crate::rpc::{Call, RpcError};
 const REPORT_INTERVAL: Duration = Duration::from_millis(250);
 /// A node is down once it has been silent for this long, or at once if it takes no connection.
 const SILENCE_MAX: Duration = Duration::from_millis(1500);
+/// What producers send at most in a request, by default. They stop short of the reserve by up to that much.
+const ROOM_BYTES_MIN: usize = 1 << 20;
 
 impl Call for Report {
     const SERVICE: u16 = 7;
@@ -135,6 +137,10 @@ pub(super) fn change_condition(node: &Node, from: &[Condition], to: Condition) -
     true
 }
 
+pub(super) fn is_disk_full(node: &Node) -> bool {
+    !node.partitions.admits(ROOM_BYTES_MIN, &node.metadata.image())
+}
+
 fn report(node: &Node) -> Report {
     let image = node.metadata.image();
     let claim = |group: &Control| {
@@ -164,7 +170,7 @@ fn report(node: &Node) -> Report {
         release: env!("CARGO_PKG_VERSION").into(),
         disk,
         metadata_version: image.version(),
-        is_full: image.nodes().len() > 1 && !node.partitions.admits(0, &image),
+        is_full: image.nodes().len() > 1 && is_disk_full(node),
     }
 }
 

@@ -32,18 +32,24 @@ pub(crate) struct Health {
     view: Arc<View>,
     /// The nodes that the view has alive, but that have just failed to answer.
     silent: BTreeSet<NodeId>,
+    full: BTreeSet<NodeId>,
 }
 
 impl Health {
     /// By the reports at hand.
     pub(crate) fn as_known(node: &Node) -> Self {
-        Self { image: node.metadata.image(), view: node.cluster.view(), silent: BTreeSet::new() }
+        let view = node.cluster.view();
+        let full = view.full().collect();
+        Self { image: node.metadata.image(), view, silent: BTreeSet::new(), full }
     }
 
     /// By reports that are asked for now, since whoever asks may stop a node on the strength of the answer.
     pub(crate) async fn afresh(node: &Node) -> Self {
         let silent = gossip::poll(node).await;
-        Self { silent, ..Self::as_known(node) }
+        let mut health = Self { silent, ..Self::as_known(node) };
+        // A lone node does not report it, having nobody to tell.
+        health.full.extend(gossip::is_disk_full(node).then_some(node.id));
+        health
     }
 
     pub(crate) fn is_alive(&self, node: NodeId) -> bool {
@@ -53,6 +59,11 @@ impl Health {
     /// Whether it is alive, but starting, rebuilding or stopping.
     pub(crate) fn is_unready(&self, node: NodeId) -> bool {
         self.is_alive(node) && matches!(self.view.condition(node), Some(Condition::Starting | Condition::Stopping))
+    }
+
+    /// Whether it is alive, and has no room for producers' records.
+    pub(crate) fn is_disk_full(&self, node: NodeId) -> bool {
+        self.is_alive(node) && self.full.contains(&node)
     }
 
     pub(crate) fn controller(&self) -> Option<NodeId> {

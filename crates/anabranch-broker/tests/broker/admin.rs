@@ -177,10 +177,20 @@ async fn the_one_broker_is_listed_and_healthy() {
     check(&broker, "", "GET /v1/brokers/0 => 404 404 there is no broker 0\nGET /v1/brokers/x => 400 400 \"x\"").await;
     let healthy = json!({
         "is_healthy": true, "unhealthy_reasons": [], "controller_id": 7, "all_nodes": [7], "nodes_down": [],
-        "leaderless_partitions": [], "under_replicated_partitions": [], "nodes_not_ready": [],
+        "leaderless_partitions": [], "under_replicated_partitions": [], "nodes_not_ready": [], "nodes_disk_full": [],
         "leaderless_count": 0, "under_replicated_count": 0, "cluster_version": 1, "differing_topic_defaults": [],
     });
     assert_eq!(send(&broker, "", "GET /v1/cluster/health_overview").await, (200, healthy));
+}
+
+#[tokio::test]
+async fn a_lone_node_with_a_full_disk_is_not_healthy_however_often_it_is_asked() {
+    let broker = TestBroker::start_with(&[("storage.min.free.bytes", "9000000000000000000")]).await;
+    for _ in 0..3 {
+        let (_, health) = send(&broker, "", "GET /v1/cluster/health_overview").await;
+        let found = json!([health["is_healthy"], health["unhealthy_reasons"], health["nodes_disk_full"]]);
+        assert_eq!(found, json!([false, ["nodes_disk_full"], [0]]));
+    }
 }
 
 #[tokio::test]

@@ -119,6 +119,7 @@ async fn a_full_follower_has_the_leader_refuse_records_until_it_is_gone() {
     let mut connection = cluster.connect(leader).await;
     let mut answers = async |code| connection.append("t", batch(b"x")).await.error_code == code;
     eventually("the leader refuses", async || answers(ErrorCode::KAFKA_STORAGE_ERROR).await).await;
+    eventually("the health names it", async || cluster.health(leader).await["nodes_disk_full"][0] == follower).await;
     cluster.stop(follower).await;
     eventually("the leader takes records again", async || answers(ErrorCode::NONE).await).await;
 }

@@ -9,7 +9,7 @@ use crate::context::Context;
 use crate::failure::Failure;
 use crate::output::{self, Sheet};
 
-const FIELDS: [&str; 12] = [
+const FIELDS: [&str; 13] = [
     "is_healthy",
     "unhealthy_reasons",
     "controller_id",
@@ -17,6 +17,7 @@ const FIELDS: [&str; 12] = [
     "all_nodes",
     "nodes_down",
     "nodes_not_ready",
+    "nodes_disk_full",
     "leaderless_count",
     "leaderless_partitions",
     "under_replicated_count",
