@@ -40,6 +40,7 @@ mod reconfigure;
 mod recovery;
 mod recovery_rate;
 mod replication;
+mod reply;
 mod rpc;
 mod server;
 mod shadow;

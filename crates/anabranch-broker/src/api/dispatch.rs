@@ -16,7 +16,7 @@ use tokio::sync::OwnedSemaphorePermit;
 use super::pacing::Pacer;
 use super::{Context, HANDLERS, Needs, Peer, api_versions, sasl_authenticate};
 use crate::audit::Trail;
-use crate::server::{Reply, Transfer};
+use crate::reply::{Reply, Transfer};
 
 /// The most memory that one request may take when decoded, beyond the bytes of its records.
 const DECODED_BYTES_MAX: usize = 32 << 20;

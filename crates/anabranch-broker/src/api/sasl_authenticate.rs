@@ -11,7 +11,7 @@ use futures_util::FutureExt;
 use super::{Call, Context, Needs, Peer};
 use crate::login::Step;
 use crate::login::verdict::Failure;
-use crate::server::Reply;
+use crate::reply::Reply;
 
 pub(super) const NEEDS: Needs = Needs::Nothing;
 

@@ -8,7 +8,7 @@ use tokio::sync::OwnedSemaphorePermit;
 use super::{Fetches, Planned};
 use crate::blocking;
 use crate::partitions::storage_error;
-use crate::server::Transfer;
+use crate::reply::Transfer;
 
 /// Below this average size, two system calls for each batch cost more than a copy.
 pub(super) const TRANSFER_BATCH_BYTES_MIN: usize = 16 << 10;

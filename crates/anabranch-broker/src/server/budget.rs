@@ -1,4 +1,4 @@
-//! Holds the memory of all requests in hand to `queued.max.request.bytes`, and that of their responses to a limit too.
+//! Holds the memory of all requests in hand to `queued.max.request.bytes`.
 //!
 //! A request pays as its bytes arrive, so half-read requests could spend the whole budget and wait on each other for
 //! ever. To rule that out, one request at a time may overdraw.
@@ -7,11 +7,9 @@
 
 use std::sync::Arc;
 
-use tokio::sync::{Mutex, OwnedMutexGuard, OwnedSemaphorePermit, Semaphore, TryAcquireError};
+use tokio::sync::{Mutex, OwnedMutexGuard, OwnedSemaphorePermit, Semaphore};
 
 const UNIT_BYTES: usize = 1 << 10;
-const REPLIES_BYTES_MAX: usize = 512 << 20;
-const FREE_REPLY_BYTES_MAX: usize = 128 << 10;
 
 #[derive(Clone)]
 pub(super) struct Budget {
@@ -49,23 +47,6 @@ impl Budget {
     }
 }
 
-/// The memory of large responses that wait for their clients, other than a fetch's batches.
-pub(crate) struct ReplyBudget(Arc<Semaphore>);
-
-impl Default for ReplyBudget {
-    fn default() -> Self {
-        Self(Arc::new(Semaphore::new(REPLIES_BYTES_MAX)))
-    }
-}
-
-impl ReplyBudget {
-    /// The response is already made, so to wait for room would only keep its memory longer.
-    pub(crate) fn take(&self, bytes: usize) -> Result<Option<OwnedSemaphorePermit>, TryAcquireError> {
-        let take = || self.0.clone().try_acquire_many_owned(bytes.min(REPLIES_BYTES_MAX) as u32);
-        (bytes > FREE_REPLY_BYTES_MAX).then(take).transpose()
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use futures_util::FutureExt;
@@ -82,14 +63,5 @@ mod tests {
         assert!(!grows(&mut second, 1));
         drop(first);
         assert!(grows(&mut second, 4096) && second.overdraft.is_none());
-    }
-
-    #[test]
-    fn unread_responses_keep_out_large_ones_and_no_small_one() {
-        let budget = ReplyBudget::default();
-        let unread = budget.take(usize::MAX).unwrap();
-        assert!(budget.take(FREE_REPLY_BYTES_MAX + 1).is_err() && budget.take(FREE_REPLY_BYTES_MAX).is_ok());
-        drop(unread);
-        assert!(budget.take(REPLIES_BYTES_MAX).unwrap().is_some());
     }
 }

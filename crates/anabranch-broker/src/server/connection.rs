@@ -17,9 +17,10 @@ use tokio::time::{Instant, sleep_until, timeout_at};
 
 use super::budget::Charge;
 use super::inbox::{Allowance, BadLength, Inbox};
-use super::outbox::{self, Reply};
+use super::outbox;
 use super::socket::Socket;
 use crate::api::{self, Call, Finishing, Peer, Refusal};
+use crate::reply::Reply;
 
 /// How many requests of one connection may be waiting for the disk.
 const IN_FLIGHT_MAX: usize = 128;

@@ -20,11 +20,9 @@ use tokio_util::task::TaskTracker;
 
 use self::admission::Admission;
 use self::budget::Budget;
-pub(crate) use self::budget::ReplyBudget;
 use self::connection::Terms;
 pub(crate) use self::entrance::Entrance;
 use self::inbox::Allowance;
-pub(crate) use self::outbox::{Reply, Transfer};
 use crate::api::Peer;
 use crate::config::Address;
 use crate::node::Node;

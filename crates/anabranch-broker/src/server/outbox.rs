@@ -7,38 +7,16 @@ use std::ops::Range;
 use std::time::Duration;
 
 use anabranch_log::Located;
-use anabranch_protocol::Frame;
 use anabranch_protocol::batch::PREFIX_LEN;
 use bytes::{Buf, Bytes};
 use tokio::io::Interest;
-use tokio::sync::OwnedSemaphorePermit;
 
 use super::socket::{Socket, TLS_STRIDE_BYTES};
+use crate::reply::{Reply, Transfer};
 
 const SLICES_MAX: usize = 512;
 /// A client that takes none of its reply for this long is cut off, since the reply holds memory and files.
 const STALL_MAX: Duration = Duration::from_secs(60);
-
-/// The stored batches that fill one gap of a frame.
-pub(crate) struct Transfer(Vec<Located>);
-
-impl Transfer {
-    /// Gives the batches back if they cannot go from file to socket without waiting for the disk.
-    pub(crate) fn of_cached(batches: Vec<Located>) -> Result<Self, Vec<Located>> {
-        let ends = [batches.first(), batches.last()];
-        if ends.into_iter().flatten().all(system::is_cached) { Ok(Self(batches)) } else { Err(batches) }
-    }
-}
-
-/// An encoded response.
-#[derive(Default)]
-pub(crate) struct Reply {
-    pub(crate) frame: Frame,
-    /// One for each gap of the frame.
-    pub(crate) transfers: Vec<Transfer>,
-    /// The allowance for the reply's memory, given back once it is sent.
-    pub(crate) _memory: Option<OwnedSemaphorePermit>,
-}
 
 /// Sends `replies` in order, in as few writes as it can.
 pub(super) async fn send(socket: &mut Socket, replies: &mut Vec<Reply>) -> io::Result<()> {
@@ -130,18 +108,10 @@ async fn when_writable<T>(socket: &mut Socket, mut write: impl FnMut(&mut Socket
 
 #[cfg(target_os = "linux")]
 mod system {
-    use std::io::{self, IoSliceMut};
+    use std::io;
 
     use anabranch_log::Located;
-    use rustix::io::{ReadWriteFlags, preadv2};
     use tokio::net::TcpStream;
-
-    /// Judged by its last byte.
-    pub(super) fn is_cached(batch: &Located) -> bool {
-        let last = u64::from(batch.extent.place.position) + u64::from(batch.extent.len) - 1;
-        let read = |file| preadv2(file, &mut [IoSliceMut::new(&mut [0])], last, ReadWriteFlags::NOWAIT);
-        batch.file.as_std().is_some_and(|file| read(file) == Ok(1))
-    }
 
     /// While corked, a prefix and its batch share packets.
     pub(super) fn cork(stream: &TcpStream, corked: bool) -> io::Result<()> {
@@ -154,17 +124,13 @@ mod system {
     }
 }
 
-/// Elsewhere nothing counts as cached, so every batch is read into memory.
+/// Elsewhere no reply has a transfer.
 #[cfg(not(target_os = "linux"))]
 mod system {
     use std::io;
 
     use anabranch_log::Located;
     use tokio::net::TcpStream;
-
-    pub(super) fn is_cached(_: &Located) -> bool {
-        false
-    }
 
     pub(super) fn cork(_: &TcpStream, _: bool) -> io::Result<()> {
         Err(io::ErrorKind::Unsupported.into())
