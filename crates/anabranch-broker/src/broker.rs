@@ -22,7 +22,7 @@ use crate::partitions::enforce_retention;
 use crate::replication::GroupError;
 use crate::server::{self, BoundListener, Entrance};
 use crate::tls::TlsError;
-use crate::{api, audit, blocking, compaction, login, moves, rebuilding, recovery, shadow};
+use crate::{api, audit, blocking, compaction, login, moves, rebuilding, recovery, services, shadow};
 
 /// Why a broker did not start.
 #[derive(Debug, thiserror::Error)]
@@ -277,7 +277,7 @@ async fn live(
     stop: &CancellationToken,
     ready: impl FnOnce(),
 ) -> Result<(), StartError> {
-    cluster::offer_services(node);
+    services::offer(node);
     let joining_and_serving = async {
         let Some(joined) = stop.run_until_cancelled(join(node, own)).await else { return Ok(()) };
         joined?;

@@ -43,6 +43,7 @@ mod replication;
 mod reply;
 mod rpc;
 mod server;
+mod services;
 mod shadow;
 mod storage;
 mod stored;

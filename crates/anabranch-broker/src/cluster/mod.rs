@@ -13,7 +13,6 @@ mod members;
 mod port;
 mod quorum;
 mod registration;
-mod services;
 mod steering;
 mod version;
 mod view;
@@ -38,15 +37,26 @@ pub(crate) use self::members::{follow_addresses, tend_members};
 pub(crate) use self::port::Port;
 pub(crate) use self::quorum::{Quorum, QuorumReplica, describe_quorum};
 pub(crate) use self::registration::{await_readiness, register};
-pub(crate) use self::services::offer_services;
 pub(crate) use self::steering::{elect_preferred, steer_leadership};
 pub(crate) use self::version::{VERSIONS, raise_version};
 use self::view::{Condition, Heard};
 pub(crate) use self::view::{Disk, View};
+use crate::node::Node;
+use crate::rpc::Services;
 
 /// For whatever waits in vain for a controller.
 pub(crate) const NO_MAJORITY_HELP: &str =
     "if no majority of the nodes is running, start the others, or see `anabranch cluster recover`";
+
+pub(crate) fn add_services(node: &Arc<Node>, services: &mut Services) {
+    services.answer(node, gossip::answer_report);
+    services.answer(node, gossip::answer_settle);
+    services.answer(node, registration::answer_register);
+    services.answer(node, steering::answer_give_back);
+    services.answer(node, defaults::answer_defaults);
+    services.answer(node, bounds::answer_bounds);
+    services.answer(node, quorum::answer_describe);
+}
 
 /// Why a node cannot take its place in a cluster. Nothing was changed in that cluster.
 #[derive(Debug, thiserror::Error)]
