@@ -6,7 +6,7 @@ use foldhash::HashSet;
 use crate::config::{ChangeError, Edit, Scope, TopicSettings};
 use crate::decisions::ItemError;
 use crate::metadata::{Configs, Draft, Image, Topic};
-use crate::{access, shadow, topics};
+use crate::{access, topics};
 
 /// A group's settings need no group, and outlast it, so nothing else bounds them.
 const CONFIGURED_GROUPS_MAX: usize = 10_000;
@@ -94,7 +94,7 @@ pub(crate) fn alter(
             }
             if let Some(configs) = edited(draft, Scope::Topic, &topic.configs)? {
                 check_transition(&topic, &TopicSettings::resolve(draft.settings(), &configs))?;
-                shadow::refuse_settings(draft, &topic, &configs)?;
+                topics::refuse_settings(draft, &topic, &configs)?;
                 draft.set_topic_configs(&topic, configs);
             }
             return Ok(());

@@ -17,7 +17,7 @@ use super::{Context, Needs};
 use crate::access::Resource;
 use crate::lane::Incarnation;
 use crate::metadata::{AUDIT_TOPIC, Topic};
-use crate::shadow;
+use crate::topics;
 use crate::transactions::{Place, Protocol};
 
 pub(super) const NEEDS: Needs = Needs::Rights(&[
@@ -79,7 +79,7 @@ async fn add(cx: &Context, asked: &AddPartitionsToTxnTransaction) -> Result<Vec<
             _ => cx.authorize(Operation::Write, Resource::Topic(name)),
         };
         let allowed = allowed.and_then(|()| {
-            image.topic(name).map_or(Ok(()), |topic| shadow::refuse_records(&image, topic)).map_err(|it| it.code)
+            image.topic(name).map_or(Ok(()), |topic| topics::refuse_records(&image, topic)).map_err(|it| it.code)
         });
         let lane = |index| image.topic(name).and_then(|it| it.lane(index)).ok_or(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION);
         verdicts.extend(partitions.iter().map(|&index| allowed.and(lane(index).map(drop))));

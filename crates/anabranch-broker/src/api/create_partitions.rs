@@ -9,7 +9,7 @@ use super::{Context, Needs};
 use crate::access::Resource;
 use crate::decisions::{ItemError, decide_each, error_fields};
 use crate::metadata::Draft;
-use crate::{shadow, topics};
+use crate::topics;
 
 pub(super) const NEEDS: Needs = Needs::Rights(&[(Operation::Alter, ResourceType::Topic)]);
 
@@ -25,7 +25,7 @@ pub(super) async fn handle(cx: Context, request: CreatePartitionsRequest) -> Cre
 
 fn grow(cx: &Context, draft: &mut Draft, wanted: &CreatePartitionsTopic) -> Result<(), ItemError> {
     cx.authorize(Operation::Alter, Resource::Topic(&wanted.name))?;
-    shadow::refuse_copy(draft, &*topics::find(draft, &wanted.name)?)?;
+    topics::refuse_copy(draft, &*topics::find(draft, &wanted.name)?)?;
     let assignments: Option<Vec<_>> =
         wanted.assignments.as_ref().map(|lists| lists.iter().map(|list| &list.broker_ids[..]).collect());
     topics::grow(draft, &wanted.name, wanted.count, assignments.as_deref())

@@ -17,7 +17,7 @@ use crate::decisions::{ItemError, error_fields};
 use crate::metadata::Image;
 use crate::reconfigure::{Resource, guarded_as};
 use crate::shadow::topic_configs;
-use crate::topics;
+use crate::topics::{self, READ_ONLY};
 
 pub(super) const NEEDS: Needs = Needs::Rights(&[
     (Operation::DescribeConfigs, ResourceType::Topic),
@@ -82,7 +82,7 @@ fn result(setting: Description, resource_type: i8, request: &DescribeConfigsRequ
         });
     let read_only = match resource_type {
         Resource::BROKER => setting.key.is_some_and(|key| !key.live),
-        _ => setting.key.is_none() && setting.name != topic_configs::READ_ONLY,
+        _ => setting.key.is_none() && setting.name != READ_ONLY,
     };
     DescribeConfigsResourceResult {
         name: setting.name,

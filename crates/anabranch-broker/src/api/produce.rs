@@ -26,7 +26,7 @@ use crate::metadata::{Image, Topic};
 use crate::partitions::{Partition, Quorum};
 use crate::produce::{Gathering, Inspector, Rejection, patience};
 use crate::transactions::Protocol;
-use crate::{clock, shadow};
+use crate::{clock, topics};
 
 pub(super) const NEEDS: Needs =
     Needs::Rights(&[(Operation::Write, ResourceType::Topic), (Operation::Write, ResourceType::TransactionalId)]);
@@ -198,7 +198,7 @@ async fn writable(
     if topic.is_internal() {
         return Err(Rejection::new(ErrorCode::INVALID_TOPIC_EXCEPTION, "only the broker writes to an internal topic"));
     }
-    shadow::refuse_records(image, topic).map_err(|refusal| Rejection::new(refusal.code, refusal.message))?;
+    topics::refuse_records(image, topic).map_err(|refusal| Rejection::new(refusal.code, refusal.message))?;
     // A topic that has just taken over writes nothing of its own under an epoch that its source may have used.
     if image.shadows().topic(topic.id).is_some() && Some(partition.state().epoch_base) < topic.epoch_base(index) {
         return Err(ErrorCode::NOT_LEADER_OR_FOLLOWER.into());

@@ -15,7 +15,7 @@ use foldhash::HashMap;
 use super::{Context, Needs};
 use crate::access::Resource;
 use crate::lane::{Incarnation, Marker, Standing, Verified};
-use crate::shadow;
+use crate::topics;
 use crate::transactions::{Protocol, write_markers};
 
 pub(super) const NEEDS: Needs =
@@ -56,7 +56,7 @@ async fn write(
         }
         // A failback waits for open transactions, and a hanging one needs this to end.
         if !image.shadows().is_failing_back(topic.id) {
-            shadow::refuse_copy(&image, topic).map_err(|refusal| refusal.code)?;
+            topics::refuse_copy(&image, topic).map_err(|refusal| refusal.code)?;
         }
         match cx.node.partitions.leader(topic, index)?.begin_verifying(producer, false).0 {
             _ if producer.id.known().is_none() || producer.epoch < 0 => Err(ErrorCode::INVALID_REQUEST),

@@ -19,11 +19,11 @@ use super::links::{self, LinkError};
 use super::promotion::Fencer;
 use super::status::TopicStatus;
 use super::survey::{PartitionReport, Survey};
-use super::topic_configs::READ_ONLY;
 use super::{failback, polls, promotion, topics_of, until};
 use crate::lane::Fork;
 use crate::metadata::{Draft, Image, Link, ShadowTopic, Topic, TopicState};
 use crate::node::Node;
+use crate::topics::READ_ONLY;
 
 /// A call answers after this, done or not, since a connection to the admin API does not last.
 const ANSWER_WAIT_MAX: Duration = Duration::from_secs(10);

@@ -20,7 +20,6 @@ mod offset_sync;
 pub(crate) mod preview;
 mod promotion;
 mod pull;
-mod refusals;
 mod source;
 pub(crate) mod status;
 mod survey;
@@ -39,7 +38,6 @@ use tokio::task::JoinError;
 use tokio_util::task::AbortOnDropHandle;
 
 pub(crate) use self::file::{Attachments, parse as parse_file};
-pub(crate) use self::refusals::{refuse_copy, refuse_records, refuse_settings};
 use self::source::Source;
 pub(crate) use self::tasks::{Setback, TaskState};
 use self::tasks::{TASKS, TaskReport};

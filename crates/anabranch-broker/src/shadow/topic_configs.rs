@@ -9,9 +9,8 @@ use crate::config::Description;
 use crate::lane::{OpenTransaction, Parting};
 use crate::metadata::{Configs, Image, Topic};
 use crate::node::Node;
+use crate::topics::READ_ONLY;
 
-/// The one that a client may set. It is described once it is set, or if it is asked for by name.
-pub(crate) const READ_ONLY: &str = "anabranch.read.only";
 /// Followed by a partition. Its leader shows it once the partition is read-only and has no open transaction.
 const FINAL_OFFSET: &str = "anabranch.final.offset.";
 /// Followed by a partition: `OFFSET,EPOCH`, and `,PRODUCER@FIRST_OFFSET` for each transaction that was aborted there.

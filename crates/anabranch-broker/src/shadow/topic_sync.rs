@@ -13,12 +13,11 @@ use anabranch_protocol::{ErrorCode, Offset};
 use super::failback::stranded;
 use super::source::Source;
 use super::tasks::{Notes, Round, Setback};
-use super::topic_configs::READ_ONLY;
 use super::topic_named;
 use crate::config::{Edit, Scope};
 use crate::metadata::link_spec::{REPLICATION_FACTOR, Start};
 use crate::metadata::{Configs, Draft, Image, Link, ShadowTopic, Topic, TopicState};
-use crate::topics;
+use crate::topics::{self, READ_ONLY};
 
 /// A wildcard passes over these, as over what the source calls internal.
 const INTERNAL_PREFIXES: [&str; 2] = ["_redpanda", "__redpanda"];

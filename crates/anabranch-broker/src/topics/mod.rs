@@ -5,6 +5,7 @@
 mod assignment;
 mod create;
 mod name;
+mod refusals;
 
 use std::sync::Arc;
 
@@ -13,6 +14,7 @@ use anabranch_protocol::{ErrorCode, NodeId, TopicId};
 pub(crate) use self::assignment::validate as validate_assignment;
 pub(crate) use self::create::{create, create_on_demand, ensure};
 pub(crate) use self::name::{NAME_BYTES_MAX, validate as validate_name};
+pub(crate) use self::refusals::{READ_ONLY, refuse_copy, refuse_records, refuse_settings};
 use crate::decisions::ItemError;
 use crate::metadata::{Draft, Image, LANES_PER_NODE_MAX, Topic};
 
@@ -37,7 +39,7 @@ pub(crate) fn replication_factor(image: &Image, topic: &Topic) -> usize {
 
 pub(crate) fn delete(draft: &mut Draft, topic: &Topic) -> Result<(), ItemError> {
     refuse_internal(topic, "deleting it would lose its coordinator's state")?;
-    crate::shadow::refuse_copy(draft, topic)?;
+    refuse_copy(draft, topic)?;
     draft.delete_topic(topic);
     Ok(())
 }

@@ -13,12 +13,12 @@ use anabranch_protocol::acl::{Operation, Permission, ResourceType};
 
 use self::yaml::Field;
 pub(crate) use self::yaml::FileError;
-use super::topic_configs::READ_ONLY;
 use crate::config::Scope;
 use crate::metadata::link_spec::{
     AccessFilter, AclFilter, AclOptions, FilterType, GroupOptions, Interval, Moment, NameFilter, NameFilters,
     NamePattern, REPLICATION_FACTOR, ResourceFilter, RoleOptions, Schedule, Spec, Start, TopicOptions,
 };
+use crate::topics::READ_ONLY;
 
 const INTERVAL_DEFAULT: Duration = Duration::from_secs(30);
 const INTERVALS: RangeInclusive<Duration> = Duration::from_millis(10)..=Duration::from_secs(24 * 60 * 60);

@@ -14,8 +14,9 @@ use crate::node::Node;
 use crate::reconfigure::Resource;
 use crate::shadow::source::Source;
 use crate::shadow::tasks::Setback;
-use crate::shadow::topic_configs::{READ_ONLY, final_offset};
+use crate::shadow::topic_configs::final_offset;
 use crate::shadow::{LinkedTopic, Running};
+use crate::topics::READ_ONLY;
 
 const SET: i8 = 0;
 const DELETE: i8 = 1;

@@ -2,9 +2,11 @@
 
 use anabranch_protocol::ErrorCode;
 
-use super::topic_configs::READ_ONLY;
 use crate::decisions::ItemError;
 use crate::metadata::{Configs, Image, Topic};
+
+/// The setting by which a promotion stops its source. It is described once it is set, or if it is asked for by name.
+pub(crate) const READ_ONLY: &str = "anabranch.read.only";
 
 /// Refuses a client's change to a copy.
 pub(crate) fn refuse_copy(image: &Image, topic: &Topic) -> Result<(), ItemError> {
