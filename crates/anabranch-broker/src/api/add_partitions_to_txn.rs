@@ -15,8 +15,9 @@ use anabranch_protocol::messages::{AddPartitionsToTxnRequest, AddPartitionsToTxn
 use super::transaction_errors::fenced_since;
 use super::{Context, Needs};
 use crate::access::Resource;
+use crate::config::AUDIT_TOPIC;
 use crate::lane::Incarnation;
-use crate::metadata::{AUDIT_TOPIC, Topic};
+use crate::metadata::Topic;
 use crate::topics;
 use crate::transactions::{Place, Protocol};
 

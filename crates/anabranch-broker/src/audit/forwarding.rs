@@ -9,8 +9,9 @@ use anabranch_protocol::batch::Batch;
 use bytes::Bytes;
 use prost::Message;
 
+use crate::config::AUDIT_TOPIC;
 use crate::lane::AppendError;
-use crate::metadata::{AUDIT_TOPIC, Topic};
+use crate::metadata::Topic;
 use crate::node::Node;
 use crate::rpc::{Call, Services};
 

@@ -15,7 +15,8 @@ use tokio_util::sync::CancellationToken;
 use super::queue::Entry;
 use super::{event, forwarding};
 use crate::clock;
-use crate::metadata::{AUDIT_TOPIC, Configs, Draft, Topic};
+use crate::config::AUDIT_TOPIC;
+use crate::metadata::{Configs, Draft, Topic};
 use crate::node::Node;
 
 /// Between two writes, so that events share syncs and repeats merge.

@@ -1,7 +1,8 @@
 //! The values of the settings that choose what the audit log records.
 
 use super::value::{Expected, Kind, Rule, Value, names, words};
-use crate::metadata::AUDIT_TOPIC;
+
+pub(crate) const AUDIT_TOPIC: &str = "_redpanda.audit_log";
 
 words! {
     /// The kinds into which events fall, for an operator to choose among.

@@ -36,7 +36,7 @@ use std::sync::Arc;
 
 use tempfile::TempDir;
 
-pub(crate) use self::audit::{EventType, FailurePolicy};
+pub(crate) use self::audit::{AUDIT_TOPIC, EventType, FailurePolicy};
 pub(crate) use self::broker::Settings;
 pub(crate) use self::change::{ChangeError, Edit, Scope};
 pub(crate) use self::describe::Description;

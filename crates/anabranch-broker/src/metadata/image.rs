@@ -15,7 +15,7 @@ use super::roster::Roster;
 use super::shadows::Shadows;
 use super::{LaneId, LaneInfo, Move, NodeInfo, policy};
 use crate::access::Policy;
-use crate::config::{GroupSettings, Settings, TopicSettings};
+use crate::config::{AUDIT_TOPIC, GroupSettings, Settings, TopicSettings};
 use crate::login::Users;
 use crate::metrics::Traffic;
 use crate::raft_id::RaftId;
@@ -26,7 +26,6 @@ pub(crate) type Configs = BTreeMap<String, String>;
 
 pub(crate) const OFFSETS_TOPIC: &str = "__consumer_offsets";
 pub(crate) const TRANSACTIONS_TOPIC: &str = "__transaction_state";
-pub(crate) const AUDIT_TOPIC: &str = "_redpanda.audit_log";
 const INTERNAL_TOPICS: [&str; 3] = [OFFSETS_TOPIC, TRANSACTIONS_TOPIC, "__share_group_state"];
 static NO_CONFIGS: Configs = Configs::new();
 

@@ -33,7 +33,7 @@ use tokio::time::timeout;
 
 pub(crate) use self::draft::Draft;
 use self::forwarding::Reservation;
-pub(crate) use self::image::{AUDIT_TOPIC, Configs, Image, OFFSETS_TOPIC, TRANSACTIONS_TOPIC, Topic};
+pub(crate) use self::image::{Configs, Image, OFFSETS_TOPIC, TRANSACTIONS_TOPIC, Topic};
 use self::machine::{Decided, MetadataMachine, UNKNOWN_CHANGE};
 pub(crate) use self::moves::{Move, Reassignment};
 pub(crate) use self::nodes::{Endpoint, LaneId, LaneInfo, NodeInfo};

@@ -11,7 +11,8 @@ use anabranch_protocol::NodeId;
 use tokio::time::{Instant, sleep};
 
 use super::{balance, decommission, stillborn};
-use crate::metadata::{AUDIT_TOPIC, Draft, Image, LaneId, Move, OFFSETS_TOPIC, TRANSACTIONS_TOPIC, Topic};
+use crate::config::AUDIT_TOPIC;
+use crate::metadata::{Draft, Image, LaneId, Move, OFFSETS_TOPIC, TRANSACTIONS_TOPIC, Topic};
 use crate::node::Node;
 
 /// The least time between two rounds.
