@@ -18,6 +18,15 @@ pub(crate) struct Placement {
     pub(crate) offline_replicas: Vec<NodeId>,
 }
 
+/// A partition's leader, and where clients reach it.
+pub(crate) struct Leader {
+    pub(crate) node_id: NodeId,
+    pub(crate) leader_epoch: LeaderEpoch,
+    pub(crate) host: String,
+    pub(crate) port: i32,
+    pub(crate) rack: Option<String>,
+}
+
 /// The cluster at one moment, for the clients of one listener. Every leader that it names is among its brokers.
 pub(crate) struct Atlas<'a> {
     node: &'a Node,
@@ -48,6 +57,19 @@ impl<'a> Atlas<'a> {
     pub(crate) fn controller(&self) -> NodeId {
         let controller = self.view.controller().map(|leadership| leadership.node);
         controller.filter(|&id| self.broker(id).is_some()).unwrap_or(self.node.id)
+    }
+
+    /// For a client that has asked the wrong node, or with an old epoch. It spares that client a Metadata request.
+    pub(crate) fn leader(&self, topic: &Topic, index: i32) -> Option<Leader> {
+        let Placement { leader_id: node_id, leader_epoch, .. } = self.placement(topic, index);
+        let (endpoint, info) = self.broker(node_id)?;
+        Some(Leader {
+            node_id,
+            leader_epoch,
+            host: endpoint.host.clone(),
+            port: endpoint.port,
+            rack: info.rack.clone(),
+        })
     }
 
     /// A partition has no leader between its creation in the metadata and in its lane.

@@ -14,7 +14,7 @@ use anabranch_protocol::{ErrorCode, NodeId, Offset, Records, TopicId};
 
 use super::{Answer, Context, Needs};
 use crate::access::Resource;
-use crate::atlas::Placement;
+use crate::atlas::Leader;
 use crate::config::ReplicaSelector;
 use crate::fetch::{self, Content, Limits, Planned, SessionRequest, Slice, TopicRef, Wanted};
 use crate::lane::Aborted;
@@ -123,16 +123,13 @@ fn nearer_nodes(cx: &Context, rack: &str) -> Vec<NodeId> {
     if near.contains(&cx.node.id) { Vec::new() } else { near }
 }
 
-/// Spares a client with an old epoch or leader its Metadata request.
 fn point_at_leader(cx: &Context, wanted: &Wanted, response: &mut PartitionData, endpoints: &mut Vec<NodeEndpoint>) {
     let image = cx.node.metadata.image();
-    let (Ok(topic), atlas) = (wanted.topic.find(&image), cx.atlas()) else { return };
-    let Placement { leader_id, leader_epoch, .. } = atlas.placement(topic, wanted.index);
-    let Some((endpoint, info)) = atlas.broker(leader_id) else { return };
-    response.current_leader = LeaderIdAndEpoch { leader_id, leader_epoch };
-    if endpoints.iter().all(|endpoint| endpoint.node_id != leader_id) {
-        let (host, port, rack) = (endpoint.host.clone(), endpoint.port, info.rack.clone());
-        endpoints.push(NodeEndpoint { node_id: leader_id, host, port, rack });
+    let leader = wanted.topic.find(&image).ok().and_then(|topic| cx.atlas().leader(topic, wanted.index));
+    let Some(Leader { node_id, leader_epoch, host, port, rack }) = leader else { return };
+    response.current_leader = LeaderIdAndEpoch { leader_id: node_id, leader_epoch };
+    if endpoints.iter().all(|endpoint| endpoint.node_id != node_id) {
+        endpoints.push(NodeEndpoint { node_id, host, port, rack });
     }
 }
 

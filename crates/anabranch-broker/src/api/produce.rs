@@ -20,7 +20,7 @@ use tokio::time::{Instant, timeout};
 use super::transaction_errors::refusal_of_write;
 use super::{Answer, Context, Needs};
 use crate::access::Resource;
-use crate::atlas::Placement;
+use crate::atlas::Leader;
 use crate::lane::{AppendError, Appended};
 use crate::metadata::{Image, Topic};
 use crate::partitions::{Partition, Quorum};
@@ -167,20 +167,17 @@ async fn replicated(
     outcomes
 }
 
-/// Spares the client its Metadata request.
 fn point_at_leader(
     cx: &Context,
     topic: &Topic,
     response: &mut PartitionProduceResponse,
     endpoints: &mut Vec<NodeEndpoint>,
 ) {
-    let atlas = cx.atlas();
-    let Placement { leader_id, leader_epoch, .. } = atlas.placement(topic, response.index);
-    let Some((endpoint, info)) = atlas.broker(leader_id).filter(|_| cx.version >= 10) else { return };
-    response.current_leader = LeaderIdAndEpoch { leader_id, leader_epoch };
-    if endpoints.iter().all(|endpoint| endpoint.node_id != leader_id) {
-        let (host, port, rack) = (endpoint.host.clone(), endpoint.port, info.rack.clone());
-        endpoints.push(NodeEndpoint { node_id: leader_id, host, port, rack });
+    let leader = cx.atlas().leader(topic, response.index).filter(|_| cx.version >= 10);
+    let Some(Leader { node_id, leader_epoch, host, port, rack }) = leader else { return };
+    response.current_leader = LeaderIdAndEpoch { leader_id: node_id, leader_epoch };
+    if endpoints.iter().all(|endpoint| endpoint.node_id != node_id) {
+        endpoints.push(NodeEndpoint { node_id, host, port, rack });
     }
 }
 
