@@ -224,7 +224,11 @@ async fn a_cluster_fails_back_while_its_leader_goes_and_that_replica_is_cut_when
     };
     tokio::join!(ask_failback(old_admin, new_kafka, false), stop_midway);
     until_done(async || ask_failback(old_admin, new_kafka, false).await).await;
-    assert!(old.connect(old.leader("t.stranded", 0).await).await.stranded(0).await == stranded);
+    eventually("each record is stranded once", async || {
+        let mut connection = old.connect(old.leader("t.stranded", 0).await).await;
+        connection.stranded_if_served(0).await.as_ref() == Some(&stranded)
+    })
+    .await;
 
     old.start_all().await;
     let wanted = new.read("t", 0).await;

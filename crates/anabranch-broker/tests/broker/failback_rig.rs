@@ -134,13 +134,21 @@ impl Connection {
 
     /// Partition `index` of `t.stranded`, as `VALUE@ORIGIN_OFFSET`.
     pub(crate) async fn stranded(&mut self, index: i32) -> Vec<String> {
+        self.stranded_if_served(index).await.expect("this node does not serve it")
+    }
+
+    /// `None` if this node does not serve it to the end, as at an election.
+    pub(crate) async fn stranded_if_served(&mut self, index: i32) -> Option<Vec<String>> {
         let mut found = Vec::new();
         loop {
             let mut request = fetch("t.stranded", found.len() as i64);
             request.topics[0].partitions[0].partition = index;
             let answer = sole(self.ask_at(BY_NAME, request).await);
             if answer.error_code == ErrorCode::UNKNOWN_TOPIC_OR_PARTITION {
-                return found;
+                return Some(found);
+            }
+            if answer.error_code.is_retriable() {
+                return None;
             }
             assert_eq!(answer.error_code, ErrorCode::NONE);
             for batch in Batches::new(answer.records.unwrap().into_bytes()).map(Result::unwrap) {
@@ -156,7 +164,7 @@ impl Connection {
                 }
             }
             if found.len() as i64 >= answer.high_watermark.0 {
-                return found;
+                return Some(found);
             }
         }
     }

@@ -1,5 +1,7 @@
 //! A shadow link at work: what it copies, what clients may not do meanwhile, and how its topics take over.
 
+use std::time::Duration;
+
 use anabranch_client::TopicPartition;
 use anabranch_client::admin::{ConfigChange, ConfigResource, NewTopic};
 use anabranch_protocol::{Compression, ErrorCode, Offset};
@@ -264,15 +266,18 @@ async fn a_promotion_from_another_source_is_refused_while_records_arrive_and_rep
     pair.link().await;
     pair.copied("t", 0).await;
 
+    // After a stall the source has stood still, and a promotion is rightly let through. A dry run can be tried again.
     let (path, mut end) = (format!("{LINK}/promote"), 0);
-    let mut promotion = std::pin::pin!(pair.call("POST", &path, json!({"topics": ["t"]})));
-    let (code, refusal) = loop {
-        end = end.max(source.write("t", &["x"]).await + 1);
-        if let Ok(answer) = tokio::time::timeout(std::time::Duration::from_millis(100), &mut promotion).await {
-            break answer;
+    eventually("it is refused while records arrive", async || {
+        let mut promotion = std::pin::pin!(pair.call("POST", &path, json!({"topics": ["t"], "dry_run": true})));
+        loop {
+            end = source.write("t", &["x"]).await + 1;
+            if let Ok((code, answer)) = tokio::time::timeout(Duration::from_millis(100), &mut promotion).await {
+                break code == 409 && says(&answer["message"], "records still arrive");
+            }
         }
-    };
-    assert!(code == 409 && says(&refusal["message"], "records still arrive"), "{refusal}");
+    })
+    .await;
 
     pair.act("promote", json!({"topics": ["t"]})).await;
     pair.until("promoted", |it| topic(it, "t")["state"] == "PROMOTED").await;
