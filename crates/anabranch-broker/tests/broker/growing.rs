@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use tokio::time::timeout;
 
 use crate::cluster::refusal;
-use crate::harness::{PATIENCE, eventually};
+use crate::harness::{PATIENCE, eventually, first_some};
 use crate::shadow_rig::http;
 use crate::test_cluster::TestCluster;
 
@@ -84,7 +84,12 @@ async fn a_new_node_gets_its_share_once_that_is_allowed_and_no_more_moves() {
 
     let allow = ConfigChange::set("auto.partition.rebalance.enable", "true");
     admin.alter_configs(ConfigResource::Cluster, &[allow]).await.unwrap();
-    eventually("the replicas are even", async || shares(&cluster, "orders").await == [9, 9, 9, 9]).await;
+    // A stall costs both lanes of a move their leaders, so each step gets the whole patience.
+    let mut last = Vec::<usize>::new();
+    while last != [9, 9, 9, 9] {
+        let changed = async || Some(shares(&cluster, "orders").await).filter(|now| *now != last);
+        last = first_some(&format!("the shares go on from {last:?}"), changed).await;
+    }
     let after = cluster.replicas("orders").await;
     assert_eq!(after.iter().zip(before).filter(|(after, before)| *after != before).count(), 9);
 }
