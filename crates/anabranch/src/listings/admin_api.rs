@@ -1,24 +1,31 @@
-//! Lists the admin API's routes and fields, and the metrics, as a running broker gives them.
+//! Lists the admin API's routes and fields, those of a link's file, and the metrics, as a running broker gives them.
 
 use anabranch_broker::{Broker, Config};
 use serde_json::{Value, json};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
+use super::sources::child;
 use super::{Listing, check};
 
 async fn start() -> Broker {
     Broker::start(Config::temporary().unwrap()).await.unwrap()
 }
 
-async fn call(broker: &Broker, route: &str, body: &str) -> String {
+/// The status and the body.
+async fn ask(broker: &Broker, route: &str, body: &str) -> (u16, String) {
     let request = format!("{route} HTTP/1.0\r\nContent-Length: {}\r\n\r\n{body}", body.len());
     let (mut stream, mut response) = (TcpStream::connect(broker.admin_addr()).await.unwrap(), String::new());
     stream.write_all(request.as_bytes()).await.unwrap();
     stream.read_to_string(&mut response).await.unwrap();
     let (head, body) = response.split_once("\r\n\r\n").unwrap();
-    assert!(head.starts_with("HTTP/1.0 20"), "{route}: {response}");
-    body.to_owned()
+    (head.split(' ').nth(1).unwrap().parse().unwrap(), body.to_owned())
+}
+
+async fn call(broker: &Broker, route: &str, body: &str) -> String {
+    let (status, body) = ask(broker, route, body).await;
+    assert!((200..300).contains(&status), "{route}: {status} {body}");
+    body
 }
 
 fn entries(object: &Value) -> impl Iterator<Item = (&String, &Value)> {
@@ -106,4 +113,26 @@ async fn the_metrics_are_as_listed() {
     let page = call(&broker, "GET /metrics", "").await;
     let families = page.lines().filter_map(|line| line.strip_prefix("# TYPE "));
     check("metrics.txt", &families.map(String::from).collect());
+}
+
+/// A text in the place of a mapping is refused with the names of its fields.
+#[tokio::test]
+async fn the_fields_of_a_links_file_are_as_listed() {
+    let broker = start().await;
+    let (mut listing, mut paths) = (Listing::new(), vec![Vec::<String>::new()]);
+    while let Some(path) = paths.pop() {
+        let mut file = json!({"name": "dr", "client_options": {"bootstrap_servers": broker.kafka_addr().to_string()}});
+        *path.iter().fold(&mut file, |above, name| &mut above[name.as_str()]) = json!("text");
+        // There is no such link, so a file that is taken goes no further.
+        let body = json!({"config": format!("{file:#}")}).to_string();
+        let (_, refusal) = ask(&broker, "PUT /v1/shadow-links/dr", &body).await;
+        let refusal: Value = serde_json::from_str(&refusal).unwrap();
+        let message = text(&refusal["message"]);
+        match message.split_once("a mapping, with the fields ") {
+            Some((_, names)) => paths.extend(names.split(", ").map(|name| child(&path, &name))),
+            None => listing.extend((!message.contains("is not supported")).then(|| path.join("."))),
+        }
+    }
+    assert!(listing.contains("client_options.bootstrap_servers"), "{listing:?}");
+    check("link-file.txt", &listing);
 }
