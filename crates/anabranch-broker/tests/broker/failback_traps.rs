@@ -160,7 +160,6 @@ async fn the_old_sources_groups_are_clamped_to_the_fork() {
 async fn the_old_coordinators_late_markers_are_fenced() {
     let pair = Pair::sharing(&[], &[]).await;
     let mut old = pair.source.connect().await;
-    old.make_topic("other", &[]).await;
     let mut late = old.transactor("late").await;
     let added = AddPartitionsToTxnRequest {
         v3_and_below_transactional_id: "late".into(),
@@ -171,6 +170,8 @@ async fn the_old_coordinators_late_markers_are_fenced() {
     let added = old.ask_at(3, added).await;
     assert_eq!(added.results_by_topic_v3_and_below[0].results_by_partition[0].partition_error_code, ErrorCode::NONE);
     pair.fail_over().await;
+    // Only now, or it might fail over too, and its failback would wait for the transaction.
+    old.make_topic("other", &[]).await;
     old.write_in(&mut late, "other", "x").await;
     pair.fail_back().await;
 
