@@ -178,6 +178,10 @@ async fn lead(
     if is_new && metadata.change(|draft| draft.mark_founded(id)).await.is_err() {
         return false;
     }
+    // It may have been replaced meanwhile, and must then take no partition.
+    if !metadata.image().lanes().get(&id).is_some_and(|lane| lane.is_founded()) {
+        return false;
+    }
     let has_changed = |topic: &&Arc<Topic>| {
         done.and_then(|done| done.topic_by_id(topic.id)).is_none_or(|before| !Arc::ptr_eq(before, topic))
     };
