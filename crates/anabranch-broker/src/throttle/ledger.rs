@@ -59,11 +59,12 @@ impl Ledger {
         Duration::try_from_secs_f64(debt / per_second).unwrap_or_default().min(delay_max)
     }
 
-    /// The time until the account owes no more than one `delay_max`, up to another.
+    /// The time until the account owes no more than one `delay_max`, up to half of another. A client has not been told of
+    /// this wait, and would send its request again if it timed out.
     pub(super) fn arrears(&self, limit: Limit, delay_max: Duration, now: Instant) -> Duration {
         let debt = self.accounts.lock().get(&limit.account).map_or(0.0, |account| account.debt_at(now));
         let owed = Duration::try_from_secs_f64(debt / limit.per_second).unwrap_or_default();
-        owed.saturating_sub(delay_max).min(delay_max)
+        owed.saturating_sub(delay_max).min(delay_max / 2)
     }
 }
 
