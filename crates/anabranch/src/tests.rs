@@ -15,8 +15,9 @@ fn parse_calls(script: &str, source: &str) -> usize {
     let (mut parser, mut count) = (command_line(), 0);
     for line in script.replace("\\\n", " ").lines().filter(|line| line.contains("anabranch ")) {
         let words = shlex::split(line).unwrap_or_else(|| panic!("{source}: a quote is not closed: {line}"));
-        for call in words.split(|word| ["|", "&&", "||", "&", "<", ">"].contains(&word.as_str())) {
-            let call = Vec::from_iter(call.iter().skip_while(|word| word.contains('=') || *word == "sudo"));
+        for call in words.split(|word| ["|", "&&", "||", "&"].contains(&word.as_str())) {
+            let call = call.iter().skip_while(|word| word.contains('=') || *word == "sudo");
+            let call = Vec::from_iter(call.take_while(|word| !["<", ">"].contains(&word.as_str())));
             if call.first().is_some_and(|program| program.rsplit('/').next() == Some("anabranch")) {
                 count += 1;
                 // Clap gives the help and the version as errors too.

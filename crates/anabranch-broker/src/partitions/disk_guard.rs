@@ -51,7 +51,8 @@ impl DiskGuard {
             queued_bytes().and_then(|queued| space.free_bytes.checked_sub(reserve.saturating_add(queued + bytes)));
         match (std::mem::replace(&mut *is_refusing, left.is_none()), left) {
             (false, None) => {
-                tracing::error!(space.free_bytes, reserve, "the disk is full: refusing producers' records")
+                let help = "free some space, delete topics or records, or shorten retention";
+                tracing::error!(space.free_bytes, reserve, help, "the disk is full: refusing producers' records")
             }
             (true, Some(_)) => tracing::info!(space.free_bytes, "the disk has room again: taking producers' records"),
             _ => {}
