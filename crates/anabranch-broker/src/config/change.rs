@@ -5,7 +5,6 @@
 use std::collections::BTreeMap;
 
 use super::foreign::{self, Foreign};
-use super::layers::Layers;
 use super::table::{Effect, Key, nearest};
 use super::value::{Expected, Kind, list_items};
 use super::{Config, GroupSettings, Settings, TopicSettings};
@@ -141,10 +140,8 @@ impl Settings {
         let conflict = match scope {
             Scope::Topic => TopicSettings::resolve(self, &values).conflict(),
             Scope::Group => GroupSettings::conflict(self, &values, ""),
-            Scope::ThisBroker => {
-                Self::from_layers(Layers { this_broker: values.clone(), ..self.layers.clone() }).conflict()
-            }
-            Scope::Cluster => Self::from_layers(Layers { cluster: values.clone(), ..self.layers.clone() }).conflict(),
+            Scope::ThisBroker => self.with_overrides(&self.layers.cluster, &values).conflict(),
+            Scope::Cluster => self.with_overrides(&values, &self.layers.this_broker).conflict(),
         };
         conflict.map_or(Ok(values), |conflict| Err(ChangeError::Conflict(conflict)))
     }
@@ -239,6 +236,15 @@ mod tests {
             ("max.conections=1", r#"unknown setting "max.conections"; did you mean max.connections?"#),
         ] {
             check(Scope::ThisBroker, &[], edits, expected);
+        }
+    }
+
+    #[test]
+    fn a_change_is_judged_with_the_listeners_that_the_broker_has() {
+        let secured = Config::default().set("listeners", "SASL_PLAINTEXT://127.0.0.1:0").set("super.users", "User:a");
+        let (settings, edits) = (secured.resolve().unwrap(), [("max.connections".into(), Edit::Set("7".into()))]);
+        for scope in [Scope::Cluster, Scope::ThisBroker] {
+            assert_eq!(settings.edited(scope, &BTreeMap::new(), &edits).unwrap()["max.connections"], "7");
         }
     }
 }
