@@ -231,6 +231,11 @@ impl Log {
         self.0.journal.append(entries, Box::new(done))
     }
 
+    /// The size of the entries that wait for the writer's next write.
+    pub fn waiting_bytes(&self) -> usize {
+        self.0.journal.waiting_bytes()
+    }
+
     /// The entries of `range` that exist, up to `bytes_max` of payload but at least one. Blocks.
     pub fn entries(&self, range: Range<u64>, bytes_max: usize) -> Result<Vec<StoredEntry>, ReadError> {
         self.0.directory.despite_deletions(|| self.0.journal.entries(range.clone(), bytes_max))

@@ -86,7 +86,7 @@ table! {
         i32 = "segment.index.bytes", 10_485_760, 4.., inherits(&["log.index.size.max.bytes"]), meaningless();
         /// Every batch is indexed.
         i32 = "index.interval.bytes", 4096, 0.., inherits(&["log.index.interval.bytes"]), meaningless();
-        /// Files are always preallocated.
+        /// Space is set aside for writes that are synced, and for no others.
         bool = "preallocate", false, .., inherits(&["log.preallocate"]), meaningless();
         /// A file goes as soon as nothing in it is needed.
         i64 = "file.delete.delay.ms", 60_000, 0.., inherits(&["log.segment.delete.delay.ms"]), meaningless();

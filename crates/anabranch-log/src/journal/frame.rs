@@ -75,8 +75,7 @@ pub(super) struct FrameHeader {
 }
 
 impl FrameHeader {
-    pub(super) fn entry(entry: &StoredEntry, synced: Place) -> Self {
-        let payload_crc = checksum(entry.payload.iter().map(|chunk| &chunk[..]));
+    pub(super) fn entry(entry: &StoredEntry, payload_crc: u32, synced: Place) -> Self {
         Self { entry: Some(entry.id), payload_len: payload_len(&entry.payload) as u32, payload_crc, synced }
     }
 

@@ -15,6 +15,8 @@ mod writer;
 use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 
 use parking_lot::{Condvar, Mutex};
 
@@ -24,6 +26,7 @@ pub(crate) use self::recovery::{find_end, recover};
 pub(crate) use self::writer::Writer;
 use crate::directory::{Directory, Name};
 use crate::entry::payload_len;
+use crate::envelope::checksum;
 use crate::{EntryId, FileId, NewEntry, OpenFile, Options, Place, ReadError, StoredEntry, Usage, WriteError};
 
 const PAYLOAD_BYTES_MAX: usize = 1 << 30;
@@ -33,7 +36,7 @@ pub(crate) type Done = Box<dyn FnOnce(Result<(), WriteError>) + Send>;
 /// Work for the writer, in order.
 enum Job {
     BeginSegment { first_index: u64 },
-    Write(StoredEntry),
+    Write { entry: StoredEntry, checksum: u32 },
     Report { sync: bool, done: Done },
 }
 
@@ -41,6 +44,8 @@ pub(crate) struct Journal {
     directory: Arc<Directory>,
     options: Options,
     state: Mutex<State>,
+    /// The size of the entries that the writer has yet to take up. It changes only under the lock.
+    waiting_bytes: AtomicUsize,
     wake_writer: Condvar,
     wake_timer: Condvar,
     /// Held across a sync. Of two syncs of one file at the same time, only one may be told of an error.
@@ -168,8 +173,8 @@ impl Journal {
             written_bytes: 0,
             syncs: 0,
         };
-        let (wake_writer, wake_timer) = Default::default();
-        Self { directory, options, state: Mutex::new(state), wake_writer, wake_timer, syncing: Mutex::new(()) }
+        let (waiting_bytes, wake_writer, wake_timer, syncing) = Default::default();
+        Self { directory, options, state: Mutex::new(state), waiting_bytes, wake_writer, wake_timer, syncing }
     }
 
     fn change<T>(&self, change: impl FnOnce(&mut State) -> Result<T, WriteError>) -> Result<T, WriteError> {
@@ -191,11 +196,13 @@ impl Journal {
     }
 
     pub(crate) fn append(&self, entries: Vec<NewEntry>, done: Done) -> Result<Vec<Place>, WriteError> {
+        // Here, since the writer's one thread is what a bulk load runs out of first.
+        let checksums = Vec::from_iter(entries.iter().map(|entry| checksum(entry.payload.iter().map(|it| &it[..]))));
         self.change(|state| {
             check_appendable(&entries, state.accepted.next_index())?;
             let sync = entries.iter().any(|entry| entry.sync);
             let mut places = Vec::with_capacity(entries.len());
-            for NewEntry { id, payload, .. } in entries {
+            for (NewEntry { id, payload, .. }, checksum) in entries.into_iter().zip(checksums) {
                 let (len, position) = (frame_len(&payload), state.end.position);
                 let overflows = position as usize + len > self.options.segment_bytes as usize;
                 if !state.segment_is_open || (overflows && position > SEGMENT_HEADER_BYTES) {
@@ -208,11 +215,22 @@ impl Journal {
                 state.tail_bytes += len;
                 state.queued_bytes += len;
                 state.tail.push_back(entry.clone());
-                state.jobs.push(Job::Write(entry));
+                state.jobs.push(Job::Write { entry, checksum });
+                self.waiting_bytes.fetch_add(len, Relaxed);
             }
             state.jobs.push(Job::Report { sync, done });
             Ok(places)
         })
+    }
+
+    fn take_jobs(&self) -> Vec<Job> {
+        let mut state = self.state.lock();
+        self.waiting_bytes.store(0, Relaxed);
+        state.jobs.drain(..).collect()
+    }
+
+    pub(crate) fn waiting_bytes(&self) -> usize {
+        self.waiting_bytes.load(Relaxed)
     }
 
     pub(crate) fn truncate_from(&self, index: u64) -> Result<(), WriteError> {

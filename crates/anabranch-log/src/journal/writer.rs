@@ -56,6 +56,16 @@ impl ActiveSegment {
         Ok(())
     }
 
+    fn append(&mut self, chunks: &mut [IoSlice], bytes: u32) -> Result<(), WriteError> {
+        if let Err(error) = self.file.write_chunks_at(chunks, self.len.into()) {
+            // A write that failed may have taken all the space that was left.
+            return self.file.truncate(self.allocated.into()).and(Err(error));
+        }
+        self.len += bytes;
+        self.allocated = self.allocated.max(self.len);
+        Ok(())
+    }
+
     fn release_spare_space(&mut self) -> Result<(), WriteError> {
         let needed = self.len + FRAME_HEADER_BYTES;
         if needed < self.allocated {
@@ -99,7 +109,7 @@ impl Writer {
     /// Writes and reports what is queued. An error that is a shortage leaves the rest queued, for another step.
     pub(crate) fn step(&mut self) -> Result<(), WriteError> {
         let (journal, mut reports) = (self.journal.clone(), Vec::new());
-        self.jobs.extend(journal.state.lock().jobs.drain(..));
+        self.jobs.extend(journal.take_jobs());
 
         let mut wrote = journal.directory.check().and_then(|()| self.write_jobs(&mut reports));
         if wrote.as_ref().is_err_and(|error| journal.directory.make_room(error)) {
@@ -147,8 +157,6 @@ impl Writer {
         let (id, salt) = (FileId(end.file.0 + 1), RandomState::new().hash_one(end) | 1);
         let header = SegmentHeader { file: id, salt, first_index, previous_len: end.position, synced };
         let file = Arc::new(directory.create_draft(id)?);
-        let allocated = SEGMENT_HEADER_BYTES + FRAME_HEADER_BYTES;
-        file.allocate(0, allocated.into())?;
         file.write_at(&header.encode(), 0)?;
 
         directory.share(Name::Data(id), file.clone());
@@ -156,32 +164,36 @@ impl Writer {
         state.written.begin_segment(&header);
         self.leave_unsynced(&mut state, Unsynced { file: file.clone(), draft: Some(id) });
         drop(state);
-        self.active = Some(ActiveSegment { file, salt, len: SEGMENT_HEADER_BYTES, allocated });
+        self.active = Some(ActiveSegment { file, salt, len: SEGMENT_HEADER_BYTES, allocated: SEGMENT_HEADER_BYTES });
         self.marked = synced;
         Ok(())
     }
 
     /// Writes the entries among the first `count` jobs.
     fn write_entries(&mut self, count: usize) -> Result<(), WriteError> {
-        let entries: Vec<_> = self.jobs.iter().take(count).filter_map(Job::entry).collect();
+        let (entries, checksums): (Vec<_>, Vec<_>) = self.jobs.iter().take(count).filter_map(Job::entry).unzip();
+        let will_sync = self.will_sync();
         let Some(active) = self.active.as_mut().filter(|_| !entries.is_empty()) else { return Ok(()) };
         let bytes: usize = entries.iter().map(|entry| frame_len(&entry.payload)).sum();
-        // What the ballast gave back is for the checkpoint too, so none of it is set aside for later entries.
-        let ample_max = if self.journal.directory.is_full() { 0 } else { self.journal.options.segment_bytes };
-        active.reserve(active.len + bytes as u32, ample_max)?;
+        if self.journal.directory.is_full() {
+            // What the ballast gave back is for the checkpoint too, so none of it is set aside for later entries.
+            active.reserve(active.len + bytes as u32, 0)?;
+        } else if will_sync {
+            // It makes syncs cheaper. Without them it would only have the writer wait behind what is being written back.
+            active.reserve(active.len + bytes as u32, self.journal.options.segment_bytes)?;
+        }
 
         let synced = self.journal.state.lock().synced;
-        let header = |entry: &&StoredEntry| {
-            FrameHeader::entry(entry, synced).encode(active.salt, entry.place.position - FRAME_HEADER_BYTES)
+        let header = |(entry, checksum): (&&StoredEntry, u32)| {
+            FrameHeader::entry(entry, checksum, synced).encode(active.salt, entry.place.position - FRAME_HEADER_BYTES)
         };
-        let headers: Vec<_> = entries.iter().map(header).collect();
+        let headers: Vec<_> = entries.iter().zip(checksums).map(header).collect();
         let mut chunks = Vec::with_capacity(entries.iter().map(|entry| 1 + entry.payload.len()).sum());
         for (header, entry) in headers.iter().zip(&entries) {
             chunks.push(IoSlice::new(header));
             chunks.extend(entry.payload.iter().map(|chunk| IoSlice::new(chunk)));
         }
-        active.file.write_chunks_at(&mut chunks, active.len.into())?;
-        active.len += bytes as u32;
+        active.append(&mut chunks, bytes as u32)?;
         self.marked = synced;
 
         let mut state = self.journal.state.lock();
@@ -198,10 +210,13 @@ impl Writer {
 
     fn leave_unsynced(&self, state: &mut State, unsynced: Unsynced) {
         state.unsynced_files.push(unsynced);
-        let will_sync = self.jobs.iter().any(|job| matches!(job, Job::Report { sync: true, .. }));
-        if !will_sync {
+        if !self.will_sync() {
             self.journal.wake_timer.notify_one();
         }
+    }
+
+    fn will_sync(&self) -> bool {
+        self.jobs.iter().any(|job| matches!(job, Job::Report { sync: true, .. }))
     }
 
     /// Says on disk how far the journal is synced, so that recovery can tell damage there from a torn write.
@@ -233,7 +248,7 @@ impl Writer {
     }
 
     fn abandon(&mut self, error: &WriteError) {
-        self.jobs.extend(self.journal.state.lock().jobs.drain(..));
+        self.jobs.extend(self.journal.take_jobs());
         self.jobs.drain(..).filter_map(Job::into_report).for_each(|(_, done)| done(Err(error.clone())));
     }
 }
@@ -247,8 +262,8 @@ impl Drop for Writer {
 }
 
 impl Job {
-    fn entry(&self) -> Option<&StoredEntry> {
-        if let Self::Write(entry) = self { Some(entry) } else { None }
+    fn entry(&self) -> Option<(&StoredEntry, u32)> {
+        if let Self::Write { entry, checksum } = self { Some((entry, *checksum)) } else { None }
     }
 
     fn into_report(self) -> Option<(bool, Done)> {

@@ -220,3 +220,16 @@ fn offsets_that_go_back_are_a_bug_in_the_caller() {
     rig.produce(0, b"");
     rig.log.record([(PartitionKey(0), rig.model.partitions[&PartitionKey(0)].live[0].extent)]);
 }
+
+#[test]
+fn entries_wait_until_the_writer_takes_them_and_only_synced_ones_have_space_set_aside() {
+    for sync in [false, true] {
+        let mut rig = Rig::new(0, small_options());
+        rig.append(vec![Command::Produce(vec![Batch::new(0, &[7; 1000])])], sync).unwrap();
+        let waiting = rig.log.waiting_bytes() as u64;
+        rig.writer.step().unwrap();
+        assert_eq!((waiting, rig.log.waiting_bytes()), (rig.log.usage().written_bytes, 0));
+        let segment = rig.files(if sync { ".segment" } else { ".segment.draft" }).remove(0);
+        assert_eq!(rig.disk.files()[&segment], if sync { 4096 } else { 56 + waiting });
+    }
+}
