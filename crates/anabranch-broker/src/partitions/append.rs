@@ -22,6 +22,11 @@ const BACKLOG_BYTES_MAX: usize = 32 << 20;
 /// A batch that is refused shortens the backlog without a notice.
 const BACKLOG_LOOK_INTERVAL: Duration = Duration::from_millis(50);
 
+/// An entry of this size gives way while the lane's next write is long already, for a limited time.
+const BULK_BYTES_MIN: usize = 64 << 10;
+const NEXT_WRITE_BYTES_MAX: usize = 512 << 10;
+const GIVING_WAY_MAX: Duration = Duration::from_millis(20);
+
 #[derive(Default)]
 pub(crate) struct Appends {
     entries: Vec<LaneEntry>,
@@ -67,6 +72,18 @@ impl Appends {
             entry.durability = durability;
         }
         self.order.push(index);
+    }
+
+    /// Keeps a flood in its clients' sockets, where a small write to its lane need not wait behind it. Entries that are
+    /// synced do not give way, since it takes many to share the cost of a sync.
+    pub(crate) async fn give_way(&self) {
+        let is_bulk = |entry: &&LaneEntry| entry.batches.iter().map(Bytes::len).sum::<usize>() >= BULK_BYTES_MIN;
+        for entry in self.entries.iter().filter(|entry| entry.durability == Durability::Cached).filter(is_bulk) {
+            if entry.lane.log().waiting_bytes() >= NEXT_WRITE_BYTES_MAX {
+                let short = entry.lane.group().until_waiting_below(NEXT_WRITE_BYTES_MAX);
+                let _ = Box::pin(timeout(GIVING_WAY_MAX, short)).await;
+            }
+        }
     }
 
     /// Queues the entries at once. The future gives each batch's outcome, in the order in which they were pushed.

@@ -62,6 +62,7 @@ impl<'a> Gathering<'a> {
 
     /// Resolves once what was pushed is queued or refused, to the future of the outcomes in the same order.
     pub(crate) async fn submit(&mut self, node: &Node, now_ms: i64) -> impl Future<Output = Outcomes> + Send + use<> {
+        self.appends.give_way().await;
         let direct = std::mem::take(&mut self.appends).submit(now_ms);
         let positions: Vec<_> = self.entering.iter().map(|&(_, _, position)| position).collect();
         let entered = match self.producer {

@@ -93,6 +93,11 @@ impl Applier {
         self.applied_term.subscribe()
     }
 
+    /// Changes with each write to the log's files.
+    pub(super) fn written(&self) -> watch::Receiver<Option<EntryId>> {
+        self.written.clone()
+    }
+
     pub(super) fn applied(&self) -> Option<LogId> {
         self.state.lock().applied.last_log_id
     }

@@ -177,6 +177,11 @@ impl Control {
         self.0.rank.store(rank as u32, Ordering::Relaxed);
     }
 
+    /// Resolves once less than `bytes_max` waits for the log's writer. It looks again after each write.
+    pub(crate) async fn until_waiting_below(&self, bytes_max: usize) {
+        let _ = self.0.applier.written().wait_for(|_| self.0.log.waiting_bytes() < bytes_max).await;
+    }
+
     /// Starts a checkpoint of all that is applied, and resolves once that is durable or the group has stopped.
     pub(crate) async fn checkpoint(&self) {
         let (mut checkpointed, applied) = (self.0.applier.checkpointed(), self.0.applier.checkpoint());
