@@ -125,6 +125,10 @@ impl Writer {
         state.waiting_for_space = wrote.as_ref().is_err_and(WriteError::is_disk_full);
         let sync = reports.iter().any(|(sync, _)| *sync) || state.unsynced_files.len() >= UNSYNCED_SEGMENTS_MAX;
         drop(state);
+        if wrote.is_err() {
+            // What was written may have counted on the sync of an entry that is now stuck.
+            journal.wake_timer.notify_one();
+        }
         let result = if sync { journal.sync() } else { journal.directory.check() };
         reports.into_iter().for_each(|(_, done)| done(result.clone()));
         result.inspect_err(|error| self.abandon(error)).and(wrote)

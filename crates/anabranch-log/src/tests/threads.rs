@@ -137,6 +137,27 @@ fn the_writer_waits_for_space_but_not_past_a_close() {
 }
 
 #[test]
+fn the_timer_syncs_an_entry_that_was_to_share_the_sync_of_one_that_waits_for_space() {
+    let disk = SimulatedDisk::new(0);
+    let log = open(&disk, Options { sync_interval: Duration::from_millis(5), ..small_options() }).unwrap();
+    append(&log, 0, vec!["sets space aside".into()], true).1.recv_timeout(PATIENCE).unwrap().unwrap();
+    let syncs = log.usage().syncs;
+
+    // The writer is held in a callback, so that it takes both entries in one step.
+    let (hold, held) = mpsc::sync_channel(0);
+    log.append(Vec::new(), move |_| (0..2).for_each(|turn| hold.send(turn).unwrap())).unwrap();
+    held.recv_timeout(PATIENCE).unwrap();
+    disk.set_capacity(0);
+    let (_, cached) = append(&log, 1, vec!["cached".into()], false);
+    let (_, stuck) = append(&log, 2, vec![vec![0; 10_000].into()], true);
+    held.recv_timeout(PATIENCE).unwrap();
+
+    cached.recv_timeout(PATIENCE).unwrap().unwrap();
+    eventually("the cached entry is synced", || log.usage().syncs > syncs);
+    assert!(stuck.try_recv().is_err());
+}
+
+#[test]
 fn a_vote_waits_for_space() {
     let disk = SimulatedDisk::new(0);
     let log = open(&disk, small_options()).unwrap();
