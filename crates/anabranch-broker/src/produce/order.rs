@@ -4,11 +4,13 @@
 //!
 //! **Invariant:** no batch of such a producer is let through while an earlier one of its epoch stands refused here.
 
+use std::hash::BuildHasher;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use anabranch_protocol::batch::Batch;
 use anabranch_protocol::{ProducerId, TopicId};
 use foldhash::HashMap;
+use foldhash::fast::RandomState;
 use parking_lot::Mutex;
 
 use crate::lane::{AppendError, SequenceError};
@@ -17,9 +19,18 @@ use crate::lane::{AppendError, SequenceError};
 const REFUSALS_MAX: usize = 100_000;
 /// By then, what was in flight behind a refused batch has long arrived.
 const REMEMBERED_MS: i64 = 300_000;
+/// A leader that moves leaves refusals behind for all that time, and every idempotent batch meanwhile takes a lock.
+const SHARDS: usize = 32;
 
 #[derive(Default)]
 pub(crate) struct Refusals {
+    hasher: RandomState,
+    shards: Box<[Shard; SHARDS]>,
+}
+
+#[derive(Default)]
+#[repr(align(64))]
+struct Shard {
     /// Spares the usual case the lock.
     any: AtomicBool,
     state: Mutex<State>,
@@ -44,11 +55,15 @@ impl Refusals {
         now_ms: i64,
     ) -> Result<(), AppendError> {
         let mut verdict = if has_room { Ok(()) } else { Err(AppendError::DiskFull) };
-        if batch.producer_id().known().is_none() || (has_room && !self.any.load(Ordering::Acquire)) {
+        if batch.producer_id().known().is_none() {
             return verdict;
         }
         let (key, sent) = ((topic, index, batch.producer_id(), batch.producer_epoch()), batch.base_sequence());
-        let mut state = self.state.lock();
+        let shard = &self.shards[self.hasher.hash_one(key) as usize % SHARDS];
+        if has_room && !shard.any.load(Ordering::Acquire) {
+            return verdict;
+        }
+        let mut state = shard.state.lock();
         if now_ms - state.last_refusal_ms > REMEMBERED_MS {
             state.awaited = HashMap::default();
         }
@@ -57,13 +72,13 @@ impl Refusals {
         match (has_room, overtaken.filter(|_| !is_known())) {
             (true, Some(expected)) => verdict = Err(SequenceError::OutOfOrder { sent, expected }.into()),
             (true, None) => drop(state.awaited.remove(&key)),
-            (false, None) if state.awaited.len() < REFUSALS_MAX => drop(state.awaited.insert(key, sent)),
+            (false, None) if state.awaited.len() < REFUSALS_MAX / SHARDS => drop(state.awaited.insert(key, sent)),
             (false, _) => {}
         }
         if !has_room {
             state.last_refusal_ms = now_ms;
         }
-        self.any.store(!state.awaited.is_empty(), Ordering::Release);
+        shard.any.store(!state.awaited.is_empty(), Ordering::Release);
         verdict
     }
 
@@ -93,6 +108,7 @@ mod tests {
         };
         let overtakes = |sent, expected| Err(SequenceError::OutOfOrder { sent, expected }.into());
         assert_eq!([send(1, 0, false, 0), send(1, 1, false, 0)], [Err(AppendError::DiskFull); 2]);
+        assert_eq!(refusals.shards.iter().filter(|shard| shard.any.load(Ordering::Acquire)).count(), 1);
         assert_eq!([send(1, 2, true, 0), send(1, 1, true, 0)], [overtakes(2, 0), overtakes(1, 0)]);
         assert_eq!([send(2, 7, true, 0), send(1, 0, true, 0), send(1, 1, true, 0)], [Ok(()); 3]);
 
