@@ -10,7 +10,7 @@ use bytes::Bytes;
 use futures_util::FutureExt;
 use futures_util::future::{Either, ready};
 use tokio::sync::Notify;
-use tokio::time::{Instant, timeout};
+use tokio::time::{Instant, timeout, timeout_at};
 
 use super::Partition;
 use crate::lane::{AppendError, Lane, Outcomes, Replica, Verified};
@@ -25,6 +25,7 @@ const BACKLOG_LOOK_INTERVAL: Duration = Duration::from_millis(50);
 /// An entry of this size gives way while the lane's next write is long already, for a limited time.
 const BULK_BYTES_MIN: usize = 64 << 10;
 const NEXT_WRITE_BYTES_MAX: usize = 512 << 10;
+/// For all lanes of a request together.
 const GIVING_WAY_MAX: Duration = Duration::from_millis(20);
 
 #[derive(Default)]
@@ -78,10 +79,12 @@ impl Appends {
     /// synced do not give way, since it takes many to share the cost of a sync.
     pub(crate) async fn give_way(&self) {
         let is_bulk = |entry: &&LaneEntry| entry.batches.iter().map(Bytes::len).sum::<usize>() >= BULK_BYTES_MIN;
+        let mut deadline = None;
         for entry in self.entries.iter().filter(|entry| entry.durability == Durability::Cached).filter(is_bulk) {
             if entry.lane.log().waiting_bytes() >= NEXT_WRITE_BYTES_MAX {
                 let short = entry.lane.group().until_waiting_below(NEXT_WRITE_BYTES_MAX);
-                let _ = Box::pin(timeout(GIVING_WAY_MAX, short)).await;
+                let until = *deadline.get_or_insert_with(|| Instant::now() + GIVING_WAY_MAX);
+                let _ = Box::pin(timeout_at(until, short)).await;
             }
         }
     }
