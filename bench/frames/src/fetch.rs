@@ -1,6 +1,7 @@
 //! Reads a filled topic in a loop or once, with a consumer's default limits.
 //!
-//! **Invariant:** only whole batches count, and each must start where the one before it ended.
+//! **Invariant:** only whole batches count, and each must start where the one before it ended. Checksums are
+//! verified once the clock has stopped, and for one response, or the load would measure itself.
 
 use anabranch_protocol::Offset;
 use anabranch_protocol::batch::Batches;
@@ -41,10 +42,25 @@ impl Load {
         })?;
         let drive = |consumer: &mut Consumer, meter: &Meter| self.drive(topic, &ends, consumer, meter);
         if self.once {
-            window::timed(|| window::finish(&mut consumers, drive)).map(drop)
+            window::timed(|| window::finish(&mut consumers, drive))?;
         } else {
-            self.window.measure(&mut consumers, drive).map(drop)
+            self.window.measure(&mut consumers, drive)?;
         }
+        self.verify_one_response(topic)
+    }
+
+    fn verify_one_response(&self, topic: &Topic) -> Result<()> {
+        let (mut connection, partitions) = topic.share(0, self.window.connections())?;
+        let response = connection.call(&request(topic, &partitions, &vec![Offset(0); topic.partitions as usize]))?;
+        let mut verified = 0;
+        for partition in only(response.responses)?.partitions {
+            for batch in Batches::new(partition.records.unwrap_or_default().into_bytes()) {
+                batch?.verify_crc().context("Fetch gave a damaged batch")?;
+                verified += 1;
+            }
+        }
+        ensure!(verified > 0, "Fetch gave no records");
+        Ok(())
     }
 
     fn drive(&self, topic: &Topic, ends: &[Offset], consumer: &mut Consumer, meter: &Meter) -> Result<()> {
