@@ -26,6 +26,8 @@ TOOL_RECORDS_PER_S = 100_000
 RETENTION_SAMPLES = 4
 WARM_UP_FILL_BYTES = 20_000_000
 WARM_UP_SAMPLE_S = 1.0
+# With the waits between and in its loads, a warm-up stops at this many times its length.
+WARM_UP_STRETCH_MAX = 3
 # Or `retention` would wait five minutes for its first deletion, and `tools` three seconds for more consumers.
 LOAD_SETTINGS = {"log.retention.check.interval.ms": "1000", "group.initial.rebalance.delay.ms": "0"}
 # In batches of 10,000 keys.
@@ -102,6 +104,8 @@ LOADS = {
     # Last, since a broker may keep the memory that they took.
     "connections": crowd(5000),
 }
+# Or Kafka would bring the memory of 5,000 connections to every other load.
+WARM_UPS = LOADS | {"connections": crowd(100)}
 WORKLOADS = ["start", "partitions", *COMPACTIONS, *LOADS]
 # These take Kafka half a minute or more, so they have one sample, however many rounds there are.
 SLOW = {"partitions", "compact-10m", "retention"}
@@ -166,12 +170,12 @@ class Comparison:
 
     def _warm_up(self, server: Server, loads: Sequence[str], seconds: float) -> None:
         """Runs the loads in turn, each at least once, and the plain part of those that have more."""
-        deadline = time.monotonic() + seconds
+        deadline = time.monotonic() + WARM_UP_STRETCH_MAX * seconds
         print(f"warming {server.name} for at least {seconds:.0f} s", file=sys.stderr)
         for turn, name in enumerate(itertools.cycle(loads)):
-            if turn >= len(loads) and time.monotonic() > deadline:
+            if turn >= len(loads) and (turn * WARM_UP_SAMPLE_S >= seconds or time.monotonic() > deadline):
                 break
-            for workload in filter(None, (LOADS[name].beside, LOADS[name])):
+            for workload in filter(None, (WARM_UPS[name].beside, WARM_UPS[name])):
                 topic = self._topic(server, workload)
                 with topic.created(fsync=self._syncs(server, workload), settle=False):
                     self._fill(topic, workload, WARM_UP_FILL_BYTES)

@@ -127,9 +127,10 @@ class Comparison:
             options = [f"--seconds={seconds}", f"--connections={CONNECTIONS}", *load.shape.arguments()]
             with _spinning(load.spinners):
                 measured = usage.measure(topic.command("produce", *options), servers[0].process)
+            # Anabranch answers once a majority has a write, so the third copy's work may still be to come.
+            after = [each.leader_epoch for each in _await_all_in_sync(topic)]
             cpu_s = sum(server.process.cpu_s() for server in servers) - cpu_s
             gigabytes = topic.records() / 1e6
-            after = [each.leader_epoch for each in _partitions(topic)]
         figures = {"MB/s": measured["bytes"] / 1e6 / measured["seconds"], "CPU s/GB": cpu_s / gigabytes}
         return figures | ({"elections": sum(after) - sum(epochs)} if load.spinners else {})
 

@@ -12,16 +12,22 @@ from harness.installs import SetupError
 
 # What the bulk load has in flight, and so the most that one of a broker's syncs can cover.
 WRITE_BYTES = 5_120_000
+# One request's worth. Which of the two a kernel takes faster depends on its folios.
+PIECE_BYTES = 256_000
 STAT_BLOCK_BYTES = 512
 
 
 def bare_bytes_per_s(directory: Path, seconds: float) -> float:
-    """The rate of a loop that does nothing but append to a file and sync it."""
-    data, writes = random.randbytes(WRITE_BYTES), 0
+    """The rate of a loop that does nothing but append to a file and sync it: in one write or in pieces, the better."""
+    return max(_bare_bytes_per_s(directory, piece_bytes, seconds) for piece_bytes in (WRITE_BYTES, PIECE_BYTES))
+
+
+def _bare_bytes_per_s(directory: Path, piece_bytes: int, seconds: float) -> float:
+    pieces, writes = [random.randbytes(piece_bytes) for _ in range(WRITE_BYTES // piece_bytes)], 0
     with tempfile.TemporaryFile(dir=directory, buffering=0) as file:
         start = time.monotonic()
         while (elapsed_s := time.monotonic() - start) < seconds:
-            file.write(data)
+            file.writelines(pieces)
             os.fdatasync(file.fileno())
             writes += 1
         if os.fstat(file.fileno()).st_size != writes * WRITE_BYTES:

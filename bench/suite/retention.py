@@ -71,11 +71,11 @@ def measure(probe: Topic, paced: Sequence[str], seconds: float) -> Figures:
                     time.sleep(seconds / LOOKS)
                     used.append(disk.used_bytes(server.broker.data_directory))
             produced_bytes = (sum(each.records() for each in (probe, *flows)) - records) * 1000
+            if rewritten is not None and rewritten == _rewritten_bytes(probe):
+                raise SetupError("the rewriter did not run while the probe was timed")
         for topic, flow, figures in zip(flows, FLOWS, written, strict=True):
             usage.check_rate(figures, flow.bytes_per_s)
             _check_trimmed(topic, flow)
-        if rewritten is not None and rewritten == _rewritten_bytes(probe):
-            raise SetupError("the rewriter did not run while the probe was timed")
         kept_bytes = sum(flow.kept_bytes for flow in FLOWS) + probe.records() * 1000
     return {
         "bytes written for each produced": measured["written_bytes"] / produced_bytes,
