@@ -202,10 +202,10 @@ async fn every_advertised_api_refuses_a_client_with_no_rights() {
     connection.make_topic("kept", &[]).await;
     let topic_id = connection.ask(with!(MetadataRequest { topics: None })).await.topics[0].topic_id;
     connection.ask(with!(FindCoordinatorRequest { coordinator_keys: vec!["g".into()] })).await;
-    assert_eq!(connection.ask(commit("", topic_id)).await.first_error(), None);
+    connection.succeed(commit("", topic_id)).await;
     connection.ask(with!(FindCoordinatorRequest { key_type: 1, coordinator_keys: vec!["t".into()] })).await;
     let init = with!(InitProducerIdRequest { transactional_id: Some("t".into()), transaction_timeout_ms: 1 });
-    assert_eq!(connection.ask(init).await.first_error(), None);
+    connection.succeed(init).await;
 
     let broker = demoted(broker).await;
     let mut walk = Walk { connection: broker.connect().await, visited: BTreeSet::new() };

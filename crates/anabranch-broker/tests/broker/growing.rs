@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 use anabranch_broker::{Broker, Config};
 use anabranch_client::TopicPartition;
 use anabranch_client::admin::{CommittedOffset, ConfigChange, ConfigResource};
-use anabranch_protocol::Offset;
+use anabranch_protocol::messages::InitProducerIdRequest;
+use anabranch_protocol::{ErrorCode, Offset};
 use serde_json::{Value, json};
 use tokio::time::timeout;
 
@@ -62,11 +63,22 @@ async fn a_lone_node_with_topics_groups_and_transactions_grows_into_three() {
     assert_eq!(cluster.replicas("chosen").await, [[0]]);
     assert_eq!(cluster.read("orders", 0).await[0], b"committed");
 
+    cluster.await_health().await;
     cluster.stop(0).await;
     let admin = cluster.moves_admin().await;
     assert_eq!(admin.group_offsets("readers").await.unwrap(), committed);
-    let coordinator = cluster.leader("__transaction_state", usize::from(b't') % 3).await;
-    assert_eq!(cluster.connect(coordinator).await.transactor("t").await.id, transactor.id);
+    let init = InitProducerIdRequest {
+        transactional_id: Some("t".into()),
+        transaction_timeout_ms: 60_000,
+        ..Default::default()
+    };
+    let successor = first_some("the coordinator has loaded", async || {
+        let coordinator = cluster.leader("__transaction_state", usize::from(b't') % 3).await;
+        let response = cluster.connect(coordinator).await.ask(init.clone()).await;
+        (response.error_code == ErrorCode::NONE).then_some(response.producer_id)
+    })
+    .await;
+    assert_eq!(successor, transactor.id);
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -148,11 +160,12 @@ async fn a_decommission_that_cannot_finish_can_be_called_off() {
     cluster.stop(2).await;
     assert_eq!(call(&cluster, 0, "PUT", "2/decommission".into()).await.0, 200);
     eventually("the lane has a successor", async || cluster.replicas("orders").await[0].len() == 2).await;
-    let progress = call(&cluster, 1, "GET", "2/decommission".into()).await;
-    assert_eq!(progress, (200, json!({"finished": false, "replicas_left": 1})));
+    let progress = async || call(&cluster, 1, "GET", "2/decommission".into()).await;
+    let stuck = (200, json!({"finished": false, "replicas_left": 1}));
+    eventually("another node says what is left", async || progress().await == stuck).await;
 
     assert_eq!(call(&cluster, 0, "PUT", "2/recommission".into()).await.0, 200);
-    assert_eq!(call(&cluster, 1, "GET", "2/decommission".into()).await.0, 400);
+    eventually("that node knows that it is off", async || progress().await.0 == 400).await;
     cluster.start_all().await;
     cluster.await_move("orders", &[2]).await;
     assert_eq!(cluster.read("orders", 0).await, [b"kept"]);

@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use anabranch_broker::{Broker, Config};
-use anabranch_protocol::{Request, decode_response, encode_request};
+use anabranch_protocol::{Field, Request, decode_response, encode_request};
 use bytes::Bytes;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
@@ -61,6 +61,23 @@ impl Connection {
     pub(crate) async fn ask_at<R: Request>(&mut self, version: i16, request: R) -> R::Response {
         self.send(version, request).await;
         self.receive::<R>().await
+    }
+
+    /// Asks at the newest version, and again as a client does while the error may pass.
+    pub(crate) async fn succeed<R: Request + Clone>(&mut self, request: R) -> R::Response {
+        self.succeed_at(R::VERSIONS.max, request).await
+    }
+
+    pub(crate) async fn succeed_at<R: Request + Clone>(&mut self, version: i16, request: R) -> R::Response {
+        let mut response = R::Response::default();
+        eventually("the request succeeds", async || {
+            response = self.ask_at(version, request.clone()).await;
+            let error = Field::first_error(&response);
+            assert!(error.is_none_or(|code| code.is_retriable()), "{}: {error:?}", R::KEY);
+            error.is_none()
+        })
+        .await;
+        response
     }
 
     /// Sends a request whose response a later [`receive`](Self::receive) takes.

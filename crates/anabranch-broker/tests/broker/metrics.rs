@@ -36,7 +36,7 @@ async fn requests_bytes_and_lag_are_counted_and_a_groups_name_stays_text() {
     connection.ask(FindCoordinatorRequest { coordinator_keys: vec!["g".into()], ..Default::default() }).await;
     let partitions = vec![OffsetCommitRequestPartition { committed_offset: Offset(1), ..Default::default() }];
     let topics = vec![OffsetCommitRequestTopic { name: "t".into(), partitions, ..Default::default() }];
-    connection.ask_at(8, OffsetCommitRequest { group_id: "a\"b\\c\nd".into(), topics, ..Default::default() }).await;
+    connection.succeed_at(8, OffsetCommitRequest { group_id: "a\"b\\c\nd".into(), topics, ..Default::default() }).await;
     for key in [-1, 5000, 15_001] {
         let mut stranger = broker.connect().await;
         stranger.stream.write_all(&header_only(key, 0)).await.unwrap();

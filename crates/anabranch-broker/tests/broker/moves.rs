@@ -14,7 +14,7 @@ use anabranch_protocol::messages::{CreateTopicsRequest, DeleteRecordsRequest};
 use anabranch_protocol::{Compression, ErrorCode, NodeId, Offset, ProducerId};
 use bytes::Bytes;
 
-use crate::harness::{Connection, eventually};
+use crate::harness::{Connection, eventually, first_some};
 use crate::records::{BY_NAME, batch, fetch, produce, sole, values};
 use crate::shadow_rig::numbered;
 use crate::test_cluster::TestCluster;
@@ -67,7 +67,10 @@ impl TestCluster {
         for id in (0..self.nodes.len()).filter(|&id| self.nodes[id].broker.is_some()) {
             eventually("the node shows the new replicas", async || {
                 let partitions = self.connect(id).await.partitions(topic).await;
-                partitions.iter().all(|it| ids(&it.replica_nodes) == replicas && it.error_code == ErrorCode::NONE)
+                !partitions.is_empty()
+                    && partitions
+                        .iter()
+                        .all(|it| ids(&it.replica_nodes) == replicas && it.error_code == ErrorCode::NONE)
             })
             .await;
         }
@@ -168,12 +171,16 @@ async fn nothing_is_lost_or_repeated_when_a_partition_moves_under_a_producer() {
     let producing = async {
         while !is_done.load(Ordering::Relaxed) {
             let request = produce("orders", numbered(ProducerId(7), sequence, &sequence.to_string()));
-            let mut connection = cluster.connect(cluster.leader("orders", 0).await).await;
-            let answer = connection.ask_at(BY_NAME, request).await.responses.remove(0).partition_responses.remove(0);
-            if answer.error_code != ErrorCode::NOT_LEADER_OR_FOLLOWER {
-                assert_eq!((answer.error_code, answer.base_offset), (ErrorCode::NONE, Offset(sequence.into())));
-                sequence += 1;
-            }
+            // A leader that is deposed may have stored it, so even the last is sent until it is acknowledged.
+            let answer = first_some("a leader takes the record", async || {
+                let mut connection = cluster.connect(cluster.leader("orders", 0).await).await;
+                let mut response = connection.ask_at(BY_NAME, request.clone()).await;
+                let answer = response.responses.remove(0).partition_responses.remove(0);
+                (answer.error_code != ErrorCode::NOT_LEADER_OR_FOLLOWER).then_some(answer)
+            })
+            .await;
+            assert_eq!((answer.error_code, answer.base_offset), (ErrorCode::NONE, Offset(sequence.into())));
+            sequence += 1;
         }
     };
     let moving = async {
@@ -230,12 +237,13 @@ async fn a_move_can_be_redirected_cancelled_and_overtaken_by_a_trim_or_a_deletio
     cluster.hold_copying(true).await;
     for target in [1, 2] {
         cluster.reassign("orders", Some(&[target])).await;
-        let moving = admin.list_reassignments().await.unwrap().remove(&TopicPartition::new("orders", 0)).unwrap();
-        assert_eq!(
-            [ids(&moving.replicas), ids(&moving.adding), ids(&moving.removing)],
-            [vec![target, 0], vec![target], vec![0]]
-        );
-        assert_eq!(cluster.replicas("orders").await, [[target, 0]]);
+        let moving = first_some("the move is listed", async || {
+            let listed = admin.list_reassignments().await.unwrap().remove(&TopicPartition::new("orders", 0));
+            listed.filter(|moving| ids(&moving.adding) == [target])
+        })
+        .await;
+        assert_eq!([ids(&moving.replicas), ids(&moving.removing)], [vec![target, 0], vec![0]]);
+        eventually("both replicas show", async || cluster.replicas("orders").await == [[target, 0]]).await;
     }
     cluster.reassign("orders", None).await;
     cluster.await_move("orders", &[0]).await;
@@ -250,7 +258,7 @@ async fn a_move_can_be_redirected_cancelled_and_overtaken_by_a_trim_or_a_deletio
     cluster.hold_copying(true).await;
     cluster.reassign("orders", Some(&[2])).await;
     admin.delete_topic("orders").await.unwrap();
-    assert!(admin.list_reassignments().await.unwrap().is_empty());
+    eventually("the move is dropped", async || admin.list_reassignments().await.unwrap().is_empty()).await;
     for id in 0..3 {
         eventually("the empty lanes are deleted", async || cluster.lanes_on(id).await.is_empty()).await;
     }

@@ -78,10 +78,13 @@ impl Rig {
         self.put("last", Some("last")).await;
         self.cluster.stop((id + 2) % 3).await;
         self.cluster.nodes[(id + 1) % 3].start().await;
-        let mut values = self.cluster.read(TOPIC, 0).await;
-        while values.last().is_none_or(|last| last != b"last") {
-            values.extend(self.cluster.read(TOPIC, values.len() as i64).await);
-        }
+        let mut values = Vec::<Vec<u8>>::new();
+        eventually("the last record is read", async || {
+            let more = self.cluster.read(TOPIC, values.len() as i64).await;
+            values.extend(more);
+            values.last().is_some_and(|last| last == b"last")
+        })
+        .await;
         values.retain(|value| value != b"last");
         values.dedup();
         values

@@ -359,8 +359,7 @@ async fn retention_spares_an_internal_topic_that_inherits_it() {
     connection.ask(FindCoordinatorRequest { coordinator_keys: vec!["g".into()], ..Default::default() }).await;
     let partitions = vec![OffsetCommitRequestPartition::default()];
     let topics = vec![OffsetCommitRequestTopic { name: "t".into(), partitions, ..Default::default() }];
-    let committed = connection.ask_at(8, OffsetCommitRequest { topics, ..Default::default() }).await;
-    assert_eq!(committed.topics[0].partitions[0].error_code, ErrorCode::NONE);
+    connection.succeed_at(8, OffsetCommitRequest { topics, ..Default::default() }).await;
     let reset = AlterConfigsResource { resource_type: 2, resource_name: OFFSETS.into(), configs: Vec::new() };
     let altered = connection.ask(AlterConfigsRequest { resources: vec![reset], validate_only: false }).await;
     assert_eq!(altered.responses[0].error_code, ErrorCode::NONE);

@@ -45,9 +45,7 @@ impl TestCluster {
 
     async fn producer_id(&self, id: usize) -> i64 {
         let request = InitProducerIdRequest { transactional_id: None, ..Default::default() };
-        let response = self.connect(id).await.ask(request).await;
-        assert_eq!(response.error_code, ErrorCode::NONE);
-        response.producer_id.0
+        self.connect(id).await.succeed(request).await.producer_id.0
     }
 }
 
@@ -79,7 +77,10 @@ async fn a_restarted_survivor_that_was_behind_goes_on_alone_and_the_lost_nodes_s
     cluster.stop(2).await;
 
     let (admin, starting) = cluster.begin_start(0).await;
-    let is_open = async || send_to(admin, "", &order(&[1], true)).await.0 == 409;
+    let is_open = async || {
+        let (status, body) = send_to(admin, "", &order(&[1], true)).await;
+        status == 409 && body["message"].to_string().contains("node 2 does not answer")
+    };
     eventually("the survivor takes the request", is_open).await;
     assert!(send_to(admin, "", &order(&[1], false)).await.1["message"].to_string().contains("node 2 does not answer"));
     let (status, unready) = send_to(admin, "", "GET /v1/cluster/health_overview").await;
@@ -158,6 +159,8 @@ async fn a_survivor_that_is_not_ready_still_wants_a_superusers_login() {
     eventually("the survivor asks for a login", is_guarded).await;
     assert_eq!(send_to(admin, &basic("root:wrong"), &request).await.0, 401);
     assert_eq!(send_to(admin, &basic("root:secret"), "GET /v1/brokers").await.0, 503);
+    let is_open = async || send_to(admin, &basic("root:secret"), &order(&[1], true)).await.0 == 200;
+    eventually("the survivor takes the request", is_open).await;
     assert_eq!(send_to(admin, &basic("root:secret"), &request).await.1["metadata_from"], 0);
     timeout(PATIENCE, starting).await.unwrap().unwrap();
 }

@@ -13,7 +13,7 @@ use anabranch_broker::{Broker, Config, offline};
 use anabranch_protocol::acl::{Operation, PatternType, Permission, ResourceType};
 use anabranch_protocol::batch::BatchBuilder;
 use anabranch_protocol::messages::*;
-use anabranch_protocol::{Compression, ErrorCode, Field, Offset, ProducerId, Request};
+use anabranch_protocol::{Compression, ErrorCode, Offset, ProducerId};
 use bytes::Bytes;
 use serde_json::{Value, json};
 
@@ -134,17 +134,17 @@ async fn verify_era(broker: &TestBroker, era: &str) {
 
     for (group, offset) in [("classic", 2), ("consumer", 3), ("transactional", 4)] {
         let request = OffsetFetchRequest { group_id: format!("{era}-{group}"), topics: None, ..Default::default() };
-        let fetched = connection.succeed(7, request).await.topics.remove(0);
+        let fetched = connection.succeed_at(7, request).await.topics.remove(0);
         assert_eq!((&*fetched.name, fetched.partitions[0].committed_offset), (era, Offset(offset)), "{group}");
     }
     let request = DescribeGroupsRequest { groups: vec![format!("{era}-classic")], ..Default::default() };
-    let classic = connection.succeed(5, request).await.groups.remove(0);
+    let classic = connection.succeed_at(5, request).await.groups.remove(0);
     assert_eq!((&*classic.group_state, &*classic.members[0].member_assignment), ("Stable", &b"assigned"[..]));
     let request = ConsumerGroupDescribeRequest { group_ids: vec![format!("{era}-consumer")], ..Default::default() };
-    let member = connection.succeed(0, request).await.groups.remove(0).members.remove(0);
+    let member = connection.succeed_at(0, request).await.groups.remove(0).members.remove(0);
     assert_eq!((&*member.member_id, &*member.assignment.topic_partitions[0].topic_name), ("member", era));
 
-    let quotas = connection.succeed(1, DescribeClientQuotasRequest::default()).await.entries.unwrap();
+    let quotas = connection.succeed_at(1, DescribeClientQuotasRequest::default()).await.entries.unwrap();
     let quota = quotas.iter().find(|entry| entry.entity[0].entity_name.as_deref() == Some(era)).unwrap();
     assert_eq!((&*quota.values[0].key, quota.values[0].value), QUOTA);
 
@@ -166,8 +166,8 @@ async fn write(target: &Path) {
     write_link(&broker).await;
     write_packs(&broker, directory).await;
     let mut connection = broker.connect().await;
-    connection.succeed(1, alter(BROKER, "", CLUSTER_SETTING.0, Some(CLUSTER_SETTING.1))).await;
-    connection.succeed(1, alter(BROKER, "0", NODE_SETTING.0, Some(NODE_SETTING.1))).await;
+    connection.succeed_at(1, alter(BROKER, "", CLUSTER_SETTING.0, Some(CLUSTER_SETTING.1))).await;
+    connection.succeed_at(1, alter(BROKER, "0", NODE_SETTING.0, Some(NODE_SETTING.1))).await;
 
     for era in ERAS {
         broker.broker.shutdown().await.unwrap();
@@ -202,7 +202,7 @@ async fn write_link(broker: &TestBroker) {
         eventually("the topic is copied", async || connection.bounds(name).await == Some((0, 1))).await;
     }
     until_done(async || call(broker, &format!("POST {LINK}/failover {}", json!({"topics": ["taken"]}))).await).await;
-    connection.succeed(BY_NAME, produce("taken", plain(&["own"]))).await;
+    connection.succeed_at(BY_NAME, produce("taken", plain(&["own"]))).await;
     assert_eq!(call(broker, &format!("POST {LINK}/pause {{}}")).await.0, 200);
     source.broker.shutdown().await.unwrap();
 }
@@ -235,7 +235,7 @@ async fn write_era(broker: &TestBroker, era: &str) {
     connection.make_topic(&format!("{era}-cached"), &[FOR_EVER, ("write.caching", "true")]).await;
     connection.write(&format!("{era}-cached"), &["cached"]).await;
 
-    connection.succeed(3, FindCoordinatorRequest { key: era.into(), ..Default::default() }).await;
+    connection.succeed_at(3, FindCoordinatorRequest { key: era.into(), ..Default::default() }).await;
     connection.join_classic(era).await;
     connection.join_consumer(era).await;
     let mut transactor = connection.transactor(era).await;
@@ -259,34 +259,21 @@ async fn write_era(broker: &TestBroker, era: &str) {
         operation: Operation::Read.code(),
         permission_type: Permission::Allow.code(),
     };
-    connection.succeed(3, CreateAclsRequest { creations: vec![acl] }).await;
+    connection.succeed_at(3, CreateAclsRequest { creations: vec![acl] }).await;
     let mut quota = crate::throttling::quota(QUOTA.0, Some(QUOTA.1));
     quota.entries[0].entity[0].entity_name = Some(era.into());
-    connection.succeed(1, quota).await;
-    connection.succeed(1, alter(GROUP, &format!("{era}-consumer"), GROUP_SETTING.0, Some(GROUP_SETTING.1))).await;
+    connection.succeed_at(1, quota).await;
+    connection.succeed_at(1, alter(GROUP, &format!("{era}-consumer"), GROUP_SETTING.0, Some(GROUP_SETTING.1))).await;
     // Last, since it brings on a checkpoint within seconds.
     connection.trim_first(era).await;
 }
 
 impl Connection {
-    /// Tries again as a client does.
-    async fn succeed<R: Request + Clone>(&mut self, version: i16, request: R) -> R::Response {
-        let mut response = R::Response::default();
-        eventually("the request succeeds", async || {
-            response = self.ask_at(version, request.clone()).await;
-            let error = Field::first_error(&response);
-            assert!(error.is_none_or(|code| code.is_retriable()), "{}: {error:?}", R::KEY);
-            error.is_none()
-        })
-        .await;
-        response
-    }
-
     async fn trim_first(&mut self, topic: &str) {
         use delete_records_request::{DeleteRecordsPartition, DeleteRecordsTopic};
         let partitions = vec![DeleteRecordsPartition { partition_index: 0, offset: Offset(1) }];
         let topics = vec![DeleteRecordsTopic { name: topic.into(), partitions }];
-        self.succeed(2, DeleteRecordsRequest { topics, timeout_ms: 30_000 }).await;
+        self.succeed_at(2, DeleteRecordsRequest { topics, timeout_ms: 30_000 }).await;
     }
 
     async fn join_classic(&mut self, era: &str) {
@@ -299,7 +286,7 @@ impl Connection {
             protocols: vec![join_group_request::JoinGroupRequestProtocol { name: "p".into(), metadata: "m".into() }],
             ..Default::default()
         };
-        let JoinGroupResponse { member_id, generation_id, .. } = self.succeed(3, request).await;
+        let JoinGroupResponse { member_id, generation_id, .. } = self.succeed_at(3, request).await;
         let assignment = sync_group_request::SyncGroupRequestAssignment {
             member_id: member_id.clone(),
             assignment: "assigned".into(),
@@ -311,8 +298,8 @@ impl Connection {
             assignments: vec![assignment],
             ..Default::default()
         };
-        self.succeed(3, request).await;
-        self.succeed(9, commit(group_id, member_id, generation_id, era, 2)).await;
+        self.succeed_at(3, request).await;
+        self.succeed_at(9, commit(group_id, member_id, generation_id, era, 2)).await;
     }
 
     async fn join_consumer(&mut self, era: &str) {
@@ -325,12 +312,12 @@ impl Connection {
             ..Default::default()
         };
         eventually("the member has the partition", async || {
-            let response = self.succeed(1, request.clone()).await;
+            let response = self.succeed_at(1, request.clone()).await;
             request.member_epoch = response.member_epoch;
             response.assignment.is_some_and(|assignment| !assignment.topic_partitions.is_empty())
         })
         .await;
-        self.succeed(9, commit(request.group_id, request.member_id, request.member_epoch, era, 3)).await;
+        self.succeed_at(9, commit(request.group_id, request.member_id, request.member_epoch, era, 3)).await;
     }
 
     async fn leave_open(&mut self, era: &str) {
@@ -338,11 +325,11 @@ impl Connection {
         self.make_topic(&name, &[FOR_EVER]).await;
         let (transactional_id, transaction_timeout_ms) = (Some(name.clone()), OPEN_TIMEOUT_MS);
         let request = InitProducerIdRequest { transactional_id, transaction_timeout_ms, ..Default::default() };
-        let producer = self.succeed(5, request).await;
+        let producer = self.succeed_at(5, request).await;
         let mut batch = records(1000, &["open"], Compression::None);
         batch.set_producer(producer.producer_id, producer.producer_epoch, 0).set_transactional();
         let request = produce(&name, batch.freeze().into_bytes());
-        self.succeed(BY_NAME, ProduceRequest { transactional_id: Some(name), ..request }).await;
+        self.succeed_at(BY_NAME, ProduceRequest { transactional_id: Some(name), ..request }).await;
     }
 
     /// Only a coordinator that has loaded the transaction, with its partition, can abort it there.
@@ -357,7 +344,7 @@ impl Connection {
         let resource =
             describe_configs_request::DescribeConfigsResource { resource_type, resource_name, configuration_keys };
         let described =
-            self.succeed(4, DescribeConfigsRequest { resources: vec![resource], ..Default::default() }).await;
+            self.succeed_at(4, DescribeConfigsRequest { resources: vec![resource], ..Default::default() }).await;
         assert_eq!(described.results[0].configs[0].value.as_deref(), Some(value), "{key} of {name}");
     }
 

@@ -194,8 +194,11 @@ async fn offsets_and_verify_reach_every_node_of_a_cluster() {
     for group in &groups {
         eventually("its offset is here", async || committed(&shadow, group, "t").await == Some(2)).await;
     }
-    let listed = shadow.list_groups().await.unwrap();
-    assert!(listed.iter().any(|group| group.coordinator != listed[0].coordinator), "{listed:?}");
+    eventually("the groups have several coordinators", async || {
+        let listed = shadow.list_groups().await.unwrap();
+        listed.iter().any(|group| group.coordinator != listed[0].coordinator)
+    })
+    .await;
     for id in 0..3 {
         let (address, path) = (cluster.broker(id).admin_addr(), format!("{LINK}/verify"));
         let verify = || http(address, "POST", &path, json!({"topic": "t", "partition": 0}));
