@@ -1,16 +1,15 @@
 //! Failback from end to end: round trips, dry runs, what only one side has, and interruptions.
 
-use anabranch_broker::Broker;
 use anabranch_client::TopicPartition;
 use anabranch_protocol::messages::InitProducerIdRequest;
 use anabranch_protocol::{ErrorCode, Offset};
 use serde_json::{Value, json};
 
-use crate::failback_rig::{ask_failback, until_done};
+use crate::failback_rig::ask_failback;
 use crate::harness::eventually;
 use crate::records::{BY_NAME, produce};
-use crate::shadow_rig::{FOR_EVER, LINK, Pair, admin, await_status, http, link_file, plain, says, topic};
-use crate::test_cluster::TestCluster;
+use crate::shadow_rig::{FOR_EVER, LINK, Pair, admin, await_status, http, link_file, plain, says, topic, until_done};
+use crate::test_cluster::{TestCluster, free_address};
 
 fn notes(report: &Value, words: &str) -> bool {
     report["notes"].as_array().unwrap().iter().any(|note| says(note, words))
@@ -127,6 +126,9 @@ fn many_values(first: usize) -> (Vec<String>, Vec<String>) {
 #[tokio::test]
 async fn a_restart_at_any_step_resumes_and_strands_each_record_once() {
     let mut pair = Pair::sharing(&[], &[]).await;
+    // It leaves this port later, and no other broker may then answer there.
+    pair.shadow.config = pair.shadow.config.clone().kafka_addr(free_address());
+    pair = pair.restart_shadow().await;
     pair.fail_over().await;
     pair.shadow.connect().await.write("t", &["new"]).await;
     let ((values, stranded), mut old) = (many_values(2), pair.source.connect().await);
@@ -140,8 +142,8 @@ async fn a_restart_at_any_step_resumes_and_strands_each_record_once() {
 
     pair.fail_back_until("it is fenced", |topic| says(&topic["reason"], "waiting for the transaction")).await;
     pair = pair.restart_source(|_, _| ()).await;
-    pair.shadow.broker.shutdown().await.unwrap();
-    pair.shadow.broker = Broker::start(pair.shadow.config.clone()).await.unwrap();
+    pair.shadow.config = pair.shadow.config.clone().kafka_addr("127.0.0.1:0");
+    pair = pair.restart_shadow().await;
     // A new producer of the same id aborts it. The other cluster is on another port now, so the cut has to wait.
     pair.source.connect().await.transactor("open").await;
     let mut kept = 0;

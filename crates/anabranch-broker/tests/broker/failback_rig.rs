@@ -11,25 +11,11 @@ use serde_json::{Value, json};
 
 use crate::harness::{Connection, eventually};
 use crate::records::{BY_NAME, fetch, sole};
-use crate::shadow_rig::{FOR_EVER, LINK, Pair, await_status, http, link_file, topic};
+use crate::shadow_rig::{FOR_EVER, LINK, Pair, await_status, http, link_file, topic, until_done};
 
 pub(crate) async fn ask_failback(admin: SocketAddr, source: impl std::fmt::Display, dry_run: bool) -> (u16, Value) {
     let body = json!({"config": link_file(source, "", ""), "dry_run": dry_run});
     http(admin, "POST", &format!("{LINK}/failback"), body).await
-}
-
-/// Repeats a call until it is done, and gives the last answer with the notes of the first.
-pub(crate) async fn until_done(mut call: impl AsyncFnMut() -> (u16, Value)) -> Value {
-    let (mut answer, mut notes) = (Value::Null, None);
-    eventually("it is done", async || {
-        let code;
-        (code, answer) = call().await;
-        assert_eq!(code, 200, "{answer}");
-        answer["notes"] = notes.get_or_insert(answer["notes"].clone()).clone();
-        answer["done"] == true
-    })
-    .await;
-    answer
 }
 
 impl Pair {
@@ -48,7 +34,7 @@ impl Pair {
     /// The line is mended afterwards, and the old cluster still takes writes.
     pub(crate) async fn fail_over(&self) {
         self.cut();
-        until_done(async || self.call("POST", &format!("{LINK}/failover"), json!({"all": true})).await).await;
+        self.act("failover", json!({"all": true})).await;
         self.mend();
     }
 

@@ -18,10 +18,9 @@ use bytes::Bytes;
 use serde_json::{Value, json};
 
 use crate::admin::{basic, send_to};
-use crate::failback_rig::until_done;
 use crate::harness::{Connection, TestBroker, eventually};
 use crate::records::{BY_NAME, fetch, produce, sole};
-use crate::shadow_rig::{FOR_EVER, LINK, link_file, numbered, plain, records, topic};
+use crate::shadow_rig::{FOR_EVER, LINK, link_file, numbered, plain, records, topic, until_done};
 use crate::throttling::alter;
 
 /// The same things are written in each era, under its name: before a clean stop, and after the last checkpoint.

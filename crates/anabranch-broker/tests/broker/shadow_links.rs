@@ -83,7 +83,8 @@ async fn topics_partitions_and_settings_follow_the_filters_and_a_local_topic_is_
         })
         .await;
     assert_eq!(status["topics"].as_array().unwrap().len(), 3);
-    assert_eq!(setting(&shadow, "a", "retention.bytes").await.unwrap(), "9999");
+    let has_followed = async || setting(&shadow, "a", "retention.bytes").await.as_deref() == Some("9999");
+    eventually("the setting follows", has_followed).await;
 
     let wider = json!({"config": link_file(pair.proxy.address, "", "")});
     assert_eq!(pair.call("PUT", LINK, wider).await.0, 200);

@@ -62,6 +62,20 @@ pub(crate) async fn await_status(admin: SocketAddr, what: &str, holds: impl Fn(&
     status
 }
 
+/// Repeats a call until it is done, and gives the last answer with the notes of the first.
+pub(crate) async fn until_done(mut call: impl AsyncFnMut() -> (u16, Value)) -> Value {
+    let (mut answer, mut notes) = (Value::Null, None);
+    eventually("it is done", async || {
+        let code;
+        (code, answer) = call().await;
+        assert_eq!(code, 200, "{answer}");
+        answer["notes"] = notes.get_or_insert(answer["notes"].clone()).clone();
+        answer["done"] == true
+    })
+    .await;
+    answer
+}
+
 pub(crate) fn topic<'a>(status: &'a Value, name: &str) -> &'a Value {
     status["topics"].as_array().into_iter().flatten().find(|topic| topic["name"] == name).unwrap_or(&Value::Null)
 }
@@ -192,9 +206,13 @@ impl Pair {
         assert_eq!(status, 201, "{body}");
     }
 
-    /// One of the link's actions, which must succeed.
+    /// One of the link's actions, which must succeed. A failover or a promotion is waited for.
     pub(crate) async fn act(&self, action: &str, body: Value) -> Value {
-        let (status, body) = self.call("POST", &format!("{LINK}/{action}"), body).await;
+        let path = format!("{LINK}/{action}");
+        if matches!(action, "failover" | "promote") && body["dry_run"] != true {
+            return until_done(async || self.call("POST", &path, body.clone()).await).await;
+        }
+        let (status, body) = self.call("POST", &path, body).await;
         assert_eq!(status, 200, "{body}");
         body
     }
