@@ -4,8 +4,9 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
+use tokio::time::timeout;
 
-use crate::harness::TestBroker;
+use crate::harness::{PATIENCE, TestBroker};
 use crate::metrics::scrape;
 
 const SECURED: &[(&str, &str)] = &[("listeners", "SASL_PLAINTEXT://127.0.0.1:0"), ("bootstrap.user", "root:se:cret")];
@@ -21,7 +22,7 @@ pub(crate) async fn send_to(address: std::net::SocketAddr, headers: &str, reques
     let request = format!("{method} {path} HTTP/1.0\r\n{headers}Content-Length: {}\r\n\r\n{body}", body.len());
     let (mut stream, mut response) = (TcpStream::connect(address).await.unwrap(), String::new());
     stream.write_all(request.as_bytes()).await.unwrap();
-    stream.read_to_string(&mut response).await.unwrap();
+    timeout(PATIENCE, stream.read_to_string(&mut response)).await.expect("the admin API did not answer").unwrap();
     let (head, body) = response.split_once("\r\n\r\n").unwrap();
     assert!(head.contains("x-content-type-options: nosniff"), "{head}");
     (head[9..12].parse().unwrap(), serde_json::from_str(body).unwrap_or_default())

@@ -1,16 +1,15 @@
 //! What producers and consumers see of a cluster: directions to the leader, too few replicas, and reading from followers.
 
 use anabranch_client::Client;
-use anabranch_protocol::batch::Batch;
 use anabranch_protocol::messages::*;
 use anabranch_protocol::{ErrorCode, NodeId, Offset, ProducerId};
-use bytes::Bytes;
 use tokio::time::timeout;
 
 use crate::harness::{Connection, PATIENCE, eventually, first_some};
 use crate::metrics::scrape_of;
 use crate::operations::BRISK;
 use crate::records::{BY_NAME, batch, fetch, produce, sole, values};
+use crate::shadow_rig;
 use crate::test_cluster::{FROM_LEADER, TestCluster};
 
 /// Node `id` is in the rack `rack-id`. It has the topic `t`, all of whose replicas are in sync.
@@ -49,12 +48,6 @@ async fn fetched_bytes(cluster: &TestCluster, id: usize) -> u64 {
     let text = scrape_of(cluster.broker(id)).await;
     let series = text.lines().filter(|line| line.starts_with("anabranch_topic_fetched_bytes"));
     series.map(|line| line.rsplit(' ').next().unwrap().parse::<u64>().unwrap()).sum()
-}
-
-fn idempotent(sequence: i32) -> Bytes {
-    let mut edited = Batch::parse(batch(b"x")).unwrap().edit();
-    edited.set_producer(ProducerId(7), 0, sequence);
-    edited.freeze().into_bytes()
 }
 
 /// The first answer to `request` that is none of `passing`.
@@ -96,7 +89,8 @@ async fn too_few_replicas_refuse_a_write_and_nothing_overtakes_it() {
     cluster.write("t", b"three").await;
 
     cluster.stop(follower).await;
-    let (mut connection, numbered) = (cluster.connect(leader).await, |sequence| produce("t", idempotent(sequence)));
+    let mut connection = cluster.connect(leader).await;
+    let numbered = |sequence| produce("t", shadow_rig::numbered(ProducerId(7), sequence, "x"));
     assert_eq!(outcome(&mut connection, produce("t", batch(b"two")), &[UNLED, STORED]).await, (TOO_FEW, -1));
     assert_eq!(outcome(&mut connection, numbered(0), &[UNLED]).await, (TOO_FEW, -1));
     let alone = ProduceRequest { acks: 1, ..produce("t", batch(b"one")) };

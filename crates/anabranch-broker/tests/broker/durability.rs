@@ -1,9 +1,7 @@
 //! When writes are synced, and how long a producer's order and identity are remembered.
 
 use anabranch_protocol::batch::Batch;
-use anabranch_protocol::messages::IncrementalAlterConfigsRequest;
-use anabranch_protocol::messages::incremental_alter_configs_request::{AlterConfigsResource, AlterableConfig};
-use anabranch_protocol::{ErrorCode, Field, ProducerId};
+use anabranch_protocol::{ErrorCode, ProducerId};
 use bytes::Bytes;
 
 use crate::harness::{Connection, TestBroker, eventually};
@@ -25,12 +23,7 @@ async fn syncs(broker: &TestBroker) -> u64 {
 }
 
 async fn set_reserve(connection: &mut Connection, bytes: i64) {
-    let config =
-        AlterableConfig { name: "storage.min.free.bytes".into(), config_operation: 0, value: Some(bytes.to_string()) };
-    let resources =
-        vec![AlterConfigsResource { resource_type: 4, resource_name: String::new(), configs: vec![config] }];
-    let response = connection.ask(IncrementalAlterConfigsRequest { resources, validate_only: false }).await;
-    assert_eq!(response.first_error(), None);
+    assert_eq!(connection.set("storage.min.free.bytes", Some(&bytes.to_string())).await, None);
 }
 
 #[tokio::test]

@@ -23,6 +23,7 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 
+use crate::admin::send_to;
 use crate::harness::{Connection, TestBroker, comes_true, eventually};
 use crate::records::{BY_NAME, fetch, sole};
 
@@ -33,12 +34,7 @@ pub(crate) const FOR_EVER: (&str, &str) = ("retention.ms", "-1");
 /// The status, and the body if it is JSON.
 pub(crate) async fn http(address: SocketAddr, method: &str, path: &str, body: Value) -> (u16, Value) {
     let body = if body.is_null() { String::new() } else { body.to_string() };
-    let request = format!("{method} {path} HTTP/1.0\r\nContent-Length: {}\r\n\r\n{body}", body.len());
-    let (mut stream, mut response) = (TcpStream::connect(address).await.unwrap(), String::new());
-    stream.write_all(request.as_bytes()).await.unwrap();
-    stream.read_to_string(&mut response).await.unwrap();
-    let (head, body) = response.split_once("\r\n\r\n").unwrap();
-    (head[9..12].parse().unwrap(), serde_json::from_str(body).unwrap_or_default())
+    send_to(address, "", &format!("{method} {path} {body}")).await
 }
 
 /// A link `dr` for all topics, in a hurry. The options are added to the sections of the client and of the topics.

@@ -7,6 +7,7 @@ use anabranch_protocol::messages::{JoinGroupRequest, LeaveGroupRequest};
 use anabranch_protocol::{ErrorCode, LeaderEpoch, Offset};
 use serde_json::{Value, json};
 
+use crate::authorization::AUTHORIZER;
 use crate::harness::{TestBroker, eventually};
 use crate::shadow_rig::{FOR_EVER, LINK, Pair, admin, await_status, http, link_file, plain, says, topic};
 use crate::test_cluster::TestCluster;
@@ -15,7 +16,6 @@ const GROUPS: &str = "consumer_offset_sync_options: {interval: 20ms, \
     group_filters: [{name: '*'}, {pattern_type: prefix, filter_type: exclude, name: local}]}\n";
 const ACCESS: &str = "security_sync_options: {interval: 20ms, acl_filters: [{resource_filter: {resource_type: topic}}]}\n\
     role_sync_options: {interval: 20ms, role_name_filters: [{pattern_type: prefix, name: app-}]}\n";
-const AUTHORIZER: (&str, &str) = ("authorizer.class.name", "org.apache.kafka.metadata.authorizer.StandardAuthorizer");
 const ENFORCING: &[(&str, &str)] = &[AUTHORIZER, ("super.users", "User:ANONYMOUS")];
 
 fn task<'a>(status: &'a Value, name: &str) -> &'a Value {
