@@ -199,13 +199,20 @@ async fn a_silent_coordinator_leaves_the_outcome_unknown_until_it_answers() {
     let mut scene = Scene::new(false, &[]).await;
     scene.proxied = scene.proxy.builder().api_timeout(Duration::from_millis(200)).connect().await.unwrap();
     let mut producer = scene.producer();
-    while within(producer.begin()).await.is_err() {}
+    within(async { while producer.begin().await.is_err() {} }).await;
     let transaction = scene.write(&mut producer, "a").await;
     scene.proxy.set_mode(Mode::Hang);
     assert!(matches!(within(transaction.commit()).await, Err(TransactionError::OutcomeUnknown { .. })));
     assert!(matches!(producer.begin().await, Err(TransactionError::TimedOut { .. })));
     scene.proxy.set_mode(Mode::Pass);
-    while !within(producer.was_committed()).await.is_ok_and(|was_committed| was_committed) {}
+    let was_committed = within(async {
+        loop {
+            if let Ok(was_committed) = producer.was_committed().await {
+                break was_committed;
+            }
+        }
+    });
+    assert!(was_committed.await);
     scene.expect(&["a"]).await;
 }
 

@@ -1,6 +1,6 @@
 //! `cluster start-local`, and the commands that operate the cluster which it starts.
 
-use std::net::TcpListener;
+use std::net::{TcpListener, UdpSocket};
 use std::process::Stdio;
 
 use rustix::process::{Pid, Signal, kill_process, test_kill_process};
@@ -9,9 +9,14 @@ use serde_json::{Value, json};
 use crate::shell::{Running, Shell, column, until};
 
 /// The first of nine free ports, below those that the system hands out.
-fn free_ports() -> u16 {
-    let are_free = |first: &u16| (*first..first + 9).all(|port| TcpListener::bind(("127.0.0.1", port)).is_ok());
-    (32_000 + (std::process::id() % 60) as u16 * 10..32_700).step_by(10).find(are_free).unwrap()
+///
+/// They stay free while the socket is kept: the UDP port of the same number is their lock among test processes.
+fn free_ports() -> (u16, UdpSocket) {
+    let claim = |first: u16| {
+        let lock = UdpSocket::bind(("127.0.0.1", first)).ok()?;
+        (first..first + 9).all(|port| TcpListener::bind(("127.0.0.1", port)).is_ok()).then_some((first, lock))
+    };
+    (32_000..32_700).step_by(10).find_map(claim).expect("no ports are free")
 }
 
 /// Stops the nodes, also if the test fails.
@@ -25,7 +30,7 @@ impl Drop for Local {
 
 #[test]
 fn a_local_cluster_is_operated_loses_two_nodes_recovers_and_stops_at_a_signal() {
-    let (shell, port) = (Shell::start(), free_ports());
+    let (shell, (port, _lock)) = (Shell::start(), free_ports());
     let at = |line: &str| format!("{line} --brokers 127.0.0.1:{port} --admin 127.0.0.1:{}", port + 3);
     let early = shell.spawn(&at("cluster health --wait"));
     until(|| early.stderr().contains("waiting: cannot ask for the health"));
@@ -45,10 +50,13 @@ fn a_local_cluster_is_operated_loses_two_nodes_recovers_and_stops_at_a_signal() 
 
     shell.ok(&at("cluster config set log.retention.ms -1"));
     shell.ok(&at("cluster config set log.retention.ms 60000000 --node 2"));
-    let value =
-        |node: i32| shell.json(&at(&format!("cluster config get log.retention.ms --node {node}")))["value"].take();
+    // After a stall, a node is not listed for a moment.
+    let value = |node: i32| {
+        let ended = shell.run(&at(&format!("cluster config get log.retention.ms --node {node} --format json")));
+        serde_json::from_slice::<Value>(&ended.stdout).unwrap_or_default()["value"].clone()
+    };
     until(|| [value(1), value(2)] == ["-1", "60000000"]);
-    assert_eq!(shell.json(&at("cluster health --wait"))["differing_topic_defaults"], json!(["retention.ms"]));
+    until(|| shell.json(&at("cluster health --wait"))["differing_topic_defaults"] == json!(["retention.ms"]));
     shell.ok(&at("cluster config unset log.retention.ms --node 2"));
     until(|| value(2) == "-1");
     assert!(shell.ok(&at("cluster config list")).contains("DYNAMIC_DEFAULT_BROKER_CONFIG"));

@@ -165,7 +165,7 @@ fn the_compose_file_founds_a_cluster_that_serves_the_host_and_other_containers()
     }
     for addresses in [&from_host, &from_container] {
         for address in addresses {
-            assert_eq!(advertised(&client, address), addresses);
+            until(|| advertised(&client, address) == *addresses);
         }
     }
     client.feed(&format!("topic produce greetings --brokers {}", from_host[1]), "hello\n").ok();

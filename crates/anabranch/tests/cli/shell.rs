@@ -106,6 +106,7 @@ pub(crate) fn column(rows: &Value, name: &str) -> Value {
     rows.as_array().unwrap().iter().map(|row| row[name].clone()).collect()
 }
 
+#[track_caller]
 pub(crate) fn until(mut condition: impl FnMut() -> bool) {
     let deadline = Instant::now() + WAIT_MAX;
     while !condition() {

@@ -71,7 +71,7 @@ async fn a_silent_broker_says_so() {
     scene.proxied = scene.proxy.builder().request_timeout(Duration::from_secs(1)).build().await.unwrap();
     let mut records = scene.loner().build().unwrap().records();
     // On a busy machine so short a timeout can pass with nothing wrong.
-    while within(records.next()).await.unwrap().is_err() {}
+    within(async { while records.next().await.unwrap().is_err() {} }).await;
     scene.proxy.set_mode(Mode::Hang);
     let error = next_error(&mut records).await;
     assert!(matches!(error, ConsumeError::Unavailable { cause: RequestError::TimedOut { .. }, .. }), "{error}");
