@@ -72,11 +72,15 @@ fn log_filter(text: &str) -> Result<Targets, String> {
     let quiet = Targets::new().with_default(LevelFilter::INFO).with_target("openraft", LevelFilter::ERROR);
     // These report as an error that Raft has stopped, which it does at every clean stop.
     let quiet = quiet.with_target("openraft::raft", LevelFilter::OFF);
-    text.split(',').try_fold(quiet, |filter, item| {
-        let level = |text: &str| text.parse::<LevelFilter>().map_err(|_| format!("{text:?} is not a level"));
-        Ok(match item.trim().split_once('=') {
+    let level = |text: &str| {
+        // The parser takes an empty text for `error`.
+        let level = text.parse::<LevelFilter>().ok().filter(|_| !text.is_empty());
+        level.ok_or_else(|| format!("{text:?} is not error, warn, info, debug or trace"))
+    };
+    text.split(',').map(str::trim).filter(|item| !item.is_empty()).try_fold(quiet, |filter, item| {
+        Ok(match item.split_once('=') {
             Some((module, text)) => filter.with_target(module, level(text)?),
-            None => filter.with_default(level(item.trim())?),
+            None => filter.with_default(level(item)?),
         })
     })
 }
@@ -179,4 +183,20 @@ fn raise_open_file_limit() {
     let mut higher = maximum.into_iter().chain(FALLBACKS).filter(|limit| *limit > current);
     let raised = higher.find(|limit| setrlimit(Resource::Nofile, Rlimit { current: Some(*limit), maximum }).is_ok());
     tracing::debug!(open_files_max = raised.unwrap_or(current), "set the limit on open files");
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn what_is_empty_in_a_filter_does_not_silence_the_log() {
+        for (text, level) in [("", LevelFilter::INFO), ("debug,", LevelFilter::DEBUG), ("a=warn, ", LevelFilter::INFO)]
+        {
+            assert_eq!(log_filter(text).unwrap().default_level(), Some(level), "{text:?}");
+        }
+        for text in ["a=", "inf"] {
+            assert!(log_filter(text).unwrap_err().contains("is not error, warn"), "{text:?}");
+        }
+    }
 }
