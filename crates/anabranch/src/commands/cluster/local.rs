@@ -62,14 +62,14 @@ impl Drop for Nodes {
 
 impl Args {
     pub(super) async fn run(self) -> Result<(), Failure> {
+        let mut hangups =
+            signal(SignalKind::hangup()).map_err(|error| Failure::new(format!("cannot handle signals: {error}")))?;
         let (mut signals, mut nodes) = (StopSignals::new()?, Nodes::default());
         for id in 0..self.nodes {
             let unstarted =
                 |error| Failure::new(format!("cannot start node {id} in {}: {error}", self.data_dir.display()));
             nodes.0.push((id, self.spawn(id).map_err(unstarted)?));
         }
-        let mut hangups =
-            signal(SignalKind::hangup()).map_err(|error| Failure::new(format!("cannot handle signals: {error}")))?;
         tokio::select! {
             _ = signals.next() => Ok(()),
             _ = hangups.recv() => Ok(()),
@@ -124,7 +124,7 @@ impl Args {
                 false
             });
         }
-        Err(Failure::new("every node has ended"))
+        Err(Failure::new("every node has ended").help(format!("their logs are in {}", self.data_dir.display())))
     }
 }
 

@@ -73,13 +73,13 @@ impl Describe {
         let starts = find_for_report(admin, &partitions, OffsetQuery::Earliest).await;
         let ends = find_for_report(admin, &Vec::from_iter(starts.keys().cloned()), OffsetQuery::Latest).await;
 
-        let (mut rows, mut total_lag) = (Vec::new(), Some(0));
+        let (mut rows, mut total_lag) = (Vec::new(), Some(0_i64));
         for partition in &partitions {
             let current = committed.get(partition).map(|committed| committed.offset.0);
             let [start, end] = [&starts, &ends].map(|offsets| offsets.get(partition).map(|offset| offset.0));
             // What is left to read: deleted records are not, and with no commit all the others are.
-            let lag = start.zip(end).map(|(start, end)| (end - current.unwrap_or(start).max(start)).max(0));
-            total_lag = total_lag.zip(lag).map(|(total, lag)| total + lag);
+            let lag = start.zip(end).map(|(start, end)| end.saturating_sub(current.unwrap_or(start).max(start)).max(0));
+            total_lag = total_lag.zip(lag).map(|(total, lag)| total.saturating_add(lag));
             let owner = owners.get(partition).map(|member| &member.id);
             rows.push(row![partition.topic(), partition.partition(), current, start, end, lag, owner]);
         }

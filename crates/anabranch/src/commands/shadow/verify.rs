@@ -102,7 +102,8 @@ async fn verify(link: &Link<'_>, topic: &str, index: usize, progress: &Progress)
         let more = step(Some(all.next_offset), Some(all.end_offset)).await?;
         idle_steps = if more.next_offset > all.next_offset { 0 } else { idle_steps + 1 };
         if idle_steps == IDLE_STEPS_MAX {
-            return Err(Failure::new(format!("the source gives nothing of {topic}-{index} at {}", all.next_offset)));
+            let problem = format!("the source gives nothing of {topic}-{index} at {}", all.next_offset);
+            return Err(Failure::new(problem).help("check the source's quotas, and verify again".to_owned()));
         }
         all = Verified {
             start_offset: all.start_offset,
@@ -119,7 +120,7 @@ impl Verified {
         let differs_at = self.difference.as_ref().map(|difference| difference.offset);
         let result = if differs_at.is_some() { "DIFFERENT" } else { "EQUAL" };
         let (from, to) = (self.start_offset.min(self.end_offset), differs_at.unwrap_or(self.end_offset));
-        let lag = (self.source_end_offset - self.end_offset).max(0);
+        let lag = self.source_end_offset.saturating_sub(self.end_offset).max(0);
         row![topic, index, result, from, to, self.equal_records, self.compacted_records, lag, differs_at]
     }
 }

@@ -53,7 +53,8 @@ impl Args {
             plan.push((partition, start, target.max(start)));
         }
         if !self.dry_run {
-            let records = counted(plan.iter().map(|(_, start, target)| *target - *start).sum::<i64>(), "record");
+            let records = plan.iter().map(|(_, start, target)| *target - *start).fold(0, i64::saturating_add);
+            let records = counted(records, "record");
             cx.confirm(&format!("delete up to {records} from {}", counted(plan.len(), "partition")))?;
         }
 
