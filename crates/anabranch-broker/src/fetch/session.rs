@@ -58,6 +58,8 @@ struct Table {
     slots: HashMap<i32, Slot>,
     slots_max: usize,
     partition_count: usize,
+    /// No session can be evicted sooner. It spares a full table a search, under its lock, for every newcomer's fetch.
+    all_in_use_until: Option<Instant>,
 }
 
 struct Slot {
@@ -68,7 +70,8 @@ struct Slot {
 
 impl Sessions {
     pub(super) fn new(slots_max: usize) -> Self {
-        Self { table: RwLock::new(Table { slots: HashMap::default(), slots_max, partition_count: 0 }) }
+        let table = Table { slots: HashMap::default(), slots_max, partition_count: 0, all_in_use_until: None };
+        Self { table: RwLock::new(table) }
     }
 
     pub(crate) fn begin(&self, request: SessionRequest, now: Instant) -> Result<Turn, ErrorCode> {
@@ -107,7 +110,7 @@ impl Sessions {
         let mut session = Session { next_epoch: 1, names_by_id, wanted: Arc::default(), told: vec![] };
         session.update(wanted, Vec::new());
         let wanted = session.wanted.clone();
-        if epoch == CLOSING_EPOCH || wanted.is_empty() {
+        if epoch == CLOSING_EPOCH || wanted.is_empty() || self.table.read().surely_refuses(wanted.len(), now) {
             return Turn::without_session(wanted);
         }
         let session = Arc::new(Mutex::new(session));
@@ -150,13 +153,23 @@ impl Table {
         Some(slot.session.clone())
     }
 
+    fn has_room_for(&self, partition_count: usize) -> bool {
+        self.slots.len() < self.slots_max && self.partition_count + partition_count <= PARTITIONS_MAX
+    }
+
+    fn surely_refuses(&self, partition_count: usize, now: Instant) -> bool {
+        !self.has_room_for(partition_count) && self.all_in_use_until.is_some_and(|until| now < until)
+    }
+
     fn insert(&mut self, slot: Slot, now: Instant) -> i32 {
-        while self.slots.len() >= self.slots_max || self.partition_count + slot.partition_count > PARTITIONS_MAX {
+        while !self.has_room_for(slot.partition_count) {
             let stalest = self.slots.iter_mut().map(|(&id, slot)| (*slot.last_used.get_mut(), id)).min();
-            match stalest.filter(|&(last_used, _)| now >= last_used + IDLE_BEFORE_EVICTION) {
-                Some((_, id)) => self.remove(id),
-                None => return NO_SESSION,
+            let Some((last_used, id)) = stalest else { return NO_SESSION };
+            if now < last_used + IDLE_BEFORE_EVICTION {
+                self.all_in_use_until = Some(last_used + IDLE_BEFORE_EVICTION);
+                return NO_SESSION;
             }
+            self.remove(id);
         }
         loop {
             let id = fastrand::i32(1..);
@@ -230,6 +243,7 @@ mod tests {
         let just_before = start + IDLE_BEFORE_EVICTION - Duration::from_millis(1);
         let refused = sessions.begin(request(0, 0, 0..3), just_before).unwrap();
         assert_eq!((refused.id, refused.wanted.len()), (NO_SESSION, 3));
+        assert!(sessions.table.read().surely_refuses(3, just_before));
 
         let later = start + IDLE_BEFORE_EVICTION;
         assert_ne!(sessions.begin(request(0, 0, 0..3), later).unwrap().id, NO_SESSION);
