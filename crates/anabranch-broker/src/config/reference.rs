@@ -1,7 +1,11 @@
-//! Keeps the tables of `docs/configuration.md` and `docs/security.md` in step with the tables of settings.
+//! Keeps the tables of `docs/configuration.md` and `docs/security.md` in step with the tables of settings, and
+//! tries the manual's examples of settings.
 
+use std::fs;
+
+use super::resolve::Unused;
 use super::table::{Effect, Key};
-use super::{SaslSettings, Settings, TlsSettings, TopicSettings};
+use super::{Config, SaslSettings, Settings, TlsSettings, TopicSettings};
 
 fn default(key: &Key) -> String {
     match (key.default)().as_deref() {
@@ -53,4 +57,24 @@ fn the_docs_list_every_setting_as_its_row_declares_it() {
         ("<!-- sasl -->\n", listener_table(SaslSettings::KEYS)),
     ];
     crate::docs::check_tables("security.md", &tables);
+}
+
+#[test]
+fn every_example_of_settings_in_the_docs_is_valid_and_has_effect() {
+    /// For an example that shows only a part of a secured node's file.
+    const REST_OF_FILE: &str = "listeners=SSL://:1,SASL_SSL://:2\nrpc.addr=127.0.0.1:3\n";
+    let (file, mut tried) = (tempfile::NamedTempFile::new().unwrap(), 0);
+    let pages = fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs")).unwrap().map(|it| it.unwrap().path());
+    for page in pages.filter(|path| path.extension().is_some_and(|it| it == "md")) {
+        let text = fs::read_to_string(&page).unwrap();
+        for example in text.split("```").skip(1).step_by(2).filter_map(|block| block.strip_prefix("properties\n")) {
+            let rest = if example.contains("listeners=") { "" } else { REST_OF_FILE };
+            fs::write(&file, format!("{rest}{example}")).unwrap();
+            let resolved = Config::default().file(&file).unwrap().resolve_quietly();
+            let unused = resolved.map(|(_, unused)| unused).map_err(|error| error.to_string());
+            assert_eq!(unused, Ok(Unused::default()), "{}", page.display());
+            tried += 1;
+        }
+    }
+    assert!(tried > 0);
 }
