@@ -9,6 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from harness.installs import SetupError
+from suite import page_cache
 
 # What the bulk load has in flight, and so the most that one of a broker's syncs can cover.
 WRITE_BYTES = 5_120_000
@@ -24,6 +25,7 @@ def bare_bytes_per_s(directory: Path, seconds: float) -> float:
 
 def _bare_bytes_per_s(directory: Path, piece_bytes: int, seconds: float) -> float:
     pieces, writes = [random.randbytes(piece_bytes) for _ in range(WRITE_BYTES // piece_bytes)], 0
+    page_cache.fill()
     with tempfile.TemporaryFile(dir=directory, buffering=0) as file:
         start = time.monotonic()
         while (elapsed_s := time.monotonic() - start) < seconds:
@@ -40,6 +42,7 @@ def bare_p99_s(directory: Path, piece_bytes: int, bytes_per_s: float, seconds: f
     """How long pieces that fall due at a fixed rate wait for a loop that appends all that is due and syncs."""
     piece, period_s = random.randbytes(piece_bytes), piece_bytes / bytes_per_s
     waits: list[float] = []
+    page_cache.fill()
     with tempfile.TemporaryFile(dir=directory) as file:
         start = time.monotonic()
         while (first := len(waits)) * period_s < seconds:

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from harness.installs import SetupError
+from suite import page_cache
 from suite.results import Figures
 
 SETTLE_S_MAX = 10.0
@@ -57,6 +58,7 @@ class Process:
 @contextmanager
 def _watch(command: Sequence[str | Path], watched: Process | None, *, stop: bool) -> Iterator[dict[str, float]]:
     failure = SetupError(f"`{shlex.join(map(str, command))}` failed")
+    page_cache.fill()
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as load:
         assert load.stdin is not None
         assert load.stdout is not None
