@@ -6,7 +6,6 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
-use rustix::io::Errno;
 use tokio::net::TcpListener;
 use tokio::sync::{oneshot, watch};
 use tokio_util::sync::{CancellationToken, DropGuard};
@@ -14,7 +13,7 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 use crate::admin::{self, Admin};
 use crate::cluster::{self, JoinError, Port};
 use crate::config::{Address, Config, ConfigError};
-use crate::data_dir::{DataDir, DataDirError};
+use crate::data_dir::{DataDir, DataDirError, descriptor_help};
 use crate::metadata::{Endpoint, NodeInfo};
 use crate::metrics::Metrics;
 use crate::node::Node;
@@ -41,6 +40,7 @@ pub enum StartError {
         /// As it was given.
         address: String,
         /// The flag of `anabranch serve` that chooses it.
+        #[doc(hidden)]
         flag: &'static str,
         /// What the system said.
         cause: io::Error,
@@ -59,13 +59,13 @@ pub enum StartError {
 impl StartError {
     /// What to do about it, where the message does not say.
     pub fn help(&self) -> Option<String> {
+        if let Some(help) = descriptor_help(self) {
+            return Some(help);
+        }
         match self {
             Self::Config(error) => error.help(),
             Self::DataDir(error) => Some(error.help()),
             Self::Join(error) => Some(error.help()),
-            Self::Listen { cause, .. } if Errno::from_io_error(cause) == Some(Errno::MFILE) => {
-                Some("raise the limit on open files, with `ulimit -n` or systemd's LimitNOFILE".into())
-            }
             Self::Listen { flag: "--kafka-addr", cause, .. }
                 if !matches!(cause.kind(), io::ErrorKind::AddrInUse | io::ErrorKind::PermissionDenied) =>
             {
@@ -348,4 +348,27 @@ async fn serve(
         serving.await;
     }
     failure.map_or(Ok(()), Err)
+}
+
+#[cfg(test)]
+mod tests {
+    use rustix::io::Errno;
+
+    use super::*;
+
+    #[test]
+    fn whichever_step_runs_out_of_descriptors_names_the_limit() {
+        for (errno, limit) in [(Errno::MFILE, "ulimit -n"), (Errno::NFILE, "fs.file-max")] {
+            let cause = || io::Error::from(errno);
+            let errors: [StartError; 4] = [
+                StartError::Listen { address: "a:1".into(), flag: "--kafka-addr", cause: cause() },
+                StartError::Security(format!("cannot read node.pem: {}", cause())),
+                JoinError::new(format!("cannot read fenced.json: {}", cause()), "copy that file").into(),
+                StorageError(GroupError::new(std::path::Path::new("metadata"), cause())).into(),
+            ];
+            for error in errors {
+                assert!(error.help().unwrap().contains(limit), "{error}");
+            }
+        }
+    }
 }

@@ -9,6 +9,7 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 use anabranch_protocol::NodeId;
+use rustix::io::Errno;
 use serde::{Deserialize, Serialize};
 
 use crate::raft_id::{RaftId, StoredId};
@@ -62,9 +63,23 @@ impl Problem {
     }
 }
 
+/// What to do if `error` came of a lack of file descriptors. It goes by the message, since most causes are kept as text.
+pub(crate) fn descriptor_help(error: &impl ToString) -> Option<String> {
+    let remedies = [
+        (Errno::MFILE, "raise the limit on open files, with `ulimit -n` or systemd's LimitNOFILE"),
+        (Errno::NFILE, "raise the whole system's limit on open files, which on Linux is fs.file-max"),
+    ];
+    let message = error.to_string();
+    let found = remedies.into_iter().find(|&(errno, _)| message.contains(&io::Error::from(errno).to_string()));
+    found.map(|(_, help)| help.into())
+}
+
 impl DataDirError {
     /// What to do about it.
     pub fn help(&self) -> String {
+        if let Some(help) = descriptor_help(self) {
+            return help;
+        }
         if matches!(&self.problem, Problem::Io(error) if error.kind() == io::ErrorKind::StorageFull) {
             return "free some space on that disk, or choose another with --data-dir".into();
         }
@@ -274,6 +289,13 @@ mod tests {
         let space = again.space().unwrap();
         assert!(0 < space.free_bytes && space.free_bytes <= space.total_bytes);
         assert_ne!(DataDir::open(&root.path().join("c"), NodeId(7)).unwrap().raft_id(), id);
+    }
+
+    #[test]
+    fn a_lack_of_descriptors_is_not_blamed_on_the_path() {
+        let help = |errno: Errno| DataDirError { path: "data".into(), problem: Problem::Io(errno.into()) }.help();
+        assert!(help(Errno::MFILE).contains("ulimit -n"));
+        assert!(help(Errno::ACCESS).contains("permissions"));
     }
 
     #[test]
