@@ -56,6 +56,12 @@ impl Failure {
     }
 }
 
+/// For a client that has connected: any address that it then cannot reach came from the cluster.
+pub(crate) fn address_help(cause: &RequestError) -> Option<&'static str> {
+    matches!(cause, RequestError::Unreachable { .. })
+        .then_some("if that broker is running, its advertised.listeners must be an address that works from here")
+}
+
 impl From<AdminError> for Failure {
     fn from(error: AdminError) -> Self {
         let help = match error.code() {
@@ -64,11 +70,7 @@ impl From<AdminError> for Failure {
             Some(ErrorCode::NON_EMPTY_GROUP | ErrorCode::GROUP_SUBSCRIBED_TO_TOPIC) => {
                 Some("stop the group's members first")
             }
-            // The first connection was made, so this address came from the cluster.
-            _ if matches!(error.cause(), RequestError::Unreachable { .. }) => {
-                Some("if that broker is running, its advertised.listeners must be an address that works from here")
-            }
-            _ => None,
+            _ => address_help(error.cause()),
         };
         Self::new(error).help(help.map(str::to_owned))
     }

@@ -13,7 +13,7 @@ use rustix::fs::{FileType, fstat};
 
 use super::Topics;
 use crate::context::{Context, Format};
-use crate::failure::Failure;
+use crate::failure::{Failure, address_help};
 use crate::offsets::{Bounds, Place, Range};
 use crate::output::{self, Progress, Sheet};
 use crate::records::{Fields, Writer};
@@ -202,7 +202,9 @@ impl Printer {
     /// Tells of what the consumer outlives, and fails on what it does not.
     fn report(&mut self, error: ConsumeError) -> Result<(), Failure> {
         let of_topic = |topic: &str, code: &str| Sheet::default().field("topic", topic).field("error", code);
-        let other = |code: &str| Sheet::default().field("error", code).field("message", error.to_string());
+        let advice = if let ConsumeError::Unavailable { cause, .. } = &error { address_help(cause) } else { None };
+        let text = advice.map_or_else(|| error.to_string(), |advice| format!("{error}; {advice}"));
+        let other = |code: &str| Sheet::default().field("error", code).field("message", text.as_str());
         let notice = match &error {
             ConsumeError::UnknownTopic { item, .. } => of_topic(item, "UNKNOWN_TOPIC"),
             ConsumeError::TopicAuthorizationFailed { item, .. } => of_topic(item, "TOPIC_AUTHORIZATION_FAILED"),
@@ -211,7 +213,7 @@ impl Printer {
             ConsumeError::Unavailable { cause, .. } if cause.is_retriable() => other("UNAVAILABLE"),
             _ => return Err(Failure::new(error)),
         };
-        self.notify(notice, &error.to_string());
+        self.notify(notice, &text);
         if let ConsumeError::UnknownTopic { item, .. } | ConsumeError::TopicAuthorizationFailed { item, .. } = error {
             self.unusable.insert(item);
         }

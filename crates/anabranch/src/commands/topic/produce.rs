@@ -7,11 +7,11 @@ use std::io::{self, BufReader, IsTerminal, Read};
 use std::ops::RangeInclusive;
 
 use anabranch_client::Header;
-use anabranch_client::producer::{Delivery, DeliveryError, Producer, Receipt, Record};
+use anabranch_client::producer::{Delivery, DeliveryCause, DeliveryError, Producer, Receipt, Record, SendError};
 use tokio::sync::mpsc;
 
 use crate::context::{Context, Format};
-use crate::failure::Failure;
+use crate::failure::{Failure, address_help};
 use crate::output::{self, Progress, counted};
 use crate::records::{Fields, InputRecord, Reader, Syntax, Writer};
 use crate::signals::Interrupt;
@@ -119,6 +119,12 @@ impl Args {
                     return Ok(());
                 };
                 let sent = interrupt.unless(producer.send(self.complete(record))).await.ok_or(INTERRUPTED)?;
+                if let Err(
+                    SendError::TopicUnavailable { cause, .. } | SendError::TimedOut { last_error: Some(cause), .. },
+                ) = &sent
+                {
+                    ledger.advice = ledger.advice.or(address_help(cause));
+                }
                 ledger.add(position, sent.map_err(|error| format!("{unit} {position}: {error}"))?);
             }
         }
@@ -186,6 +192,7 @@ struct Ledger<'a> {
     failed: u64,
     failed_runs: Vec<RangeInclusive<u64>>,
     first_failure: Option<String>,
+    advice: Option<&'static str>,
     receipts: Option<Writer>,
     /// Records go on being written when their receipts cannot be.
     receipts_failure: Option<Failure>,
@@ -204,6 +211,7 @@ impl<'a> Ledger<'a> {
             failed: 0,
             failed_runs: Vec::new(),
             first_failure: None,
+            advice: None,
             receipts,
             receipts_failure: None,
             progress,
@@ -247,6 +255,9 @@ impl<'a> Ledger<'a> {
     fn note_failure(&mut self, position: u64, error: &DeliveryError) {
         self.failed += 1;
         self.first_failure.get_or_insert_with(|| format!("{} {position}: {error}", self.unit));
+        if let DeliveryCause::Request(cause) | DeliveryCause::TimedOut { last_error: Some(cause), .. } = error.cause() {
+            self.advice = self.advice.or(address_help(cause));
+        }
         let has_room = self.failed_runs.len() <= FAILED_RUNS_NAMED_MAX;
         match self.failed_runs.last_mut() {
             Some(run) if run.end() + 1 == position => *run = *run.start()..=position,
@@ -276,6 +287,9 @@ impl<'a> Ledger<'a> {
         }
         if !self.has_whole_input {
             account += &format!("; nothing from {unit} {} on was sent", self.last_sent + 1);
+        }
+        if let Some(advice) = self.advice {
+            account += &format!("; {advice}");
         }
         Err(Failure::new(causes.join("; ")).help(account))
     }
