@@ -10,6 +10,9 @@ use crate::context::Context;
 use crate::failure::Failure;
 use crate::output::{self, Progress, Sheet, Table, counted, row};
 
+/// How many polls in a row may find no node to hand over to: five seconds' worth. A node that stalls seems to be down.
+const STRANDED_POLLS_MAX: u32 = 10;
+
 #[derive(clap::Subcommand)]
 pub(crate) enum Maintenance {
     /// Have a node hand over all that it leads, and wait until it has
@@ -61,7 +64,7 @@ impl Maintenance {
         let path = format!("/v1/brokers/{node}");
         let action = format!("change the maintenance of node {node}");
         let IgnoredAny = api.call(&action, method, &format!("{path}/maintenance"), None).await?;
-        let mut told = None;
+        let (mut told, mut stranded_polls) = (None, 0);
         loop {
             let broker: Broker = api.call(&format!("describe node {node}"), Method::GET, &path, None).await?;
             let MaintenanceStatus { draining, finished, partitions, failed } = broker.maintenance_status;
@@ -72,7 +75,9 @@ impl Maintenance {
                 return cx.print(&table(&[broker]));
             }
             let others: Vec<Broker> = api.call("list the nodes", Method::GET, "/v1/brokers", None).await?;
-            if !others.iter().any(|it| it.node_id != broker.node_id && it.is_alive && !it.maintenance_status.draining) {
+            let can_lead = |it: &Broker| it.node_id != broker.node_id && it.is_alive && !it.maintenance_status.draining;
+            stranded_polls = if others.iter().any(can_lead) { 0 } else { stranded_polls + 1 };
+            if stranded_polls > STRANDED_POLLS_MAX {
                 let problem = format!(
                     "node {node} is in maintenance but goes on leading: every other node is down or in maintenance"
                 );
