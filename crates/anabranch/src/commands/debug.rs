@@ -14,6 +14,9 @@ pub(crate) enum Command {
     /// Show a data directory's ids, logs, files, topics and offsets
     #[command(after_help = "It changes nothing, and exits with 1 if a log cannot be read.
 
+The directory's id is in hexadecimal, as in a broker's log. anabranch.json and fenced.json
+have it in decimal, which `printf '%016x\\n' ID` converts.
+
 Examples:
   anabranch debug inspect --data-dir /var/lib/anabranch")]
     Inspect(Directory),
