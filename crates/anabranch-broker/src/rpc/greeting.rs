@@ -125,12 +125,53 @@ impl Greeting {
 
 #[cfg(test)]
 mod tests {
+    use tokio::io::{AsyncReadExt, AsyncWriteExt};
+
     use super::*;
 
     fn greeting(node: i32, cluster: Option<&str>, to: Option<i32>) -> Greeting {
         let own = Introduction { id: RaftId { node: NodeId(node), directory: 1 }, address: None, seeds: Vec::new() };
         let charter = cluster.map(|id| Charter { cluster_id: id.into(), founders: Vec::new() });
         Greeting { to, ..Greeting::new(&own, 0, charter.as_ref()) }
+    }
+
+    #[tokio::test]
+    async fn a_greeting_has_the_bytes_of_the_first_release() {
+        let released: [&[u8]; 8] = [
+            b"\x00\x00\x00\x4b\x41\x4e\x41\x42\x00\x00\xbd\x1e\x64\x9c", // header
+            b"\x08\x01\x10\x01",                                         // versions
+            b"\x1a\x0b\x08\x02\x11\x03\x00\x00\x00\x00\x00\x00\x00",     // id
+            b"\x21\x04\x00\x00\x00\x00\x00\x00\x00",                     // process
+            b"\x2a\x03\x61\x3a\x31\x32\x03\x62\x3a\x32",                 // address, seeds
+            b"\x3a\x10\x0a\x01\x63\x12\x0b\x08\x05\x11\x06\x00\x00\x00\x00\x00\x00\x00", // charter
+            b"\x40\x07\x48\x14\x52\x02\x6e\x6f",                         // to, stream, refusal
+            b"\x5a\x0b\x08\x08\x11\x09\x00\x00\x00\x00\x00\x00\x00",     // fenced
+        ];
+        let released = released.concat();
+        let id = |node, directory| StoredId::from(RaftId { node: NodeId(node), directory });
+        let greeting = Greeting {
+            version_min: 1,
+            version_max: 1,
+            id: id(2, 3),
+            process: 4,
+            address: "a:1".into(),
+            seeds: vec!["b:2".into()],
+            charter: Some(Charter { cluster_id: "c".into(), founders: vec![id(5, 6)] }),
+            to: Some(7),
+            stream: Some(20),
+            refusal: Some("no".into()),
+            fenced: vec![id(8, 9)],
+        };
+        let (near, mut far) = tokio::io::duplex(GREETING_BYTES_MAX);
+        let (mut wire, mut sent) = (Wire::new(near), Vec::new());
+        far.write_all(&released).await.unwrap();
+        assert_eq!(Greeting::receive(&mut wire).await.unwrap().encode_to_vec(), greeting.encode_to_vec());
+
+        greeting.send(&mut wire).await.unwrap();
+        drop(wire);
+        far.read_to_end(&mut sent).await.unwrap();
+        assert_eq!(sent, released);
+        assert!(VERSIONS.contains(&greeting.version_max), "the first release could not be greeted");
     }
 
     #[test]

@@ -151,10 +151,11 @@ mod tests {
     use super::*;
 
     #[tokio::test]
-    async fn a_frame_with_any_bit_flipped_is_refused() {
+    async fn a_frame_has_the_bytes_of_the_first_release_and_with_any_bit_flipped_is_refused() {
         let mut sender = Wire::new(tokio::io::duplex(1).0).writer;
         sender.queue(7, 3, vec!["ab".into(), "c".into()]);
         let sent = sender.queued.concat();
+        assert_eq!(sent, b"\x00\x00\x00\x03\x00\x00\x00\x07\x00\x03\x09\xa1\x81\xfa\x61\x62\x63");
         for flipped in (0..sent.len() * 8).map(Some).chain([None]) {
             let (mut bytes, (mut near, far)) = (sent.clone(), tokio::io::duplex(sent.len()));
             flipped.inspect(|bit| bytes[bit / 8] ^= 1 << (bit % 8));

@@ -4,6 +4,7 @@
 
 mod admin_api;
 mod command_line;
+mod messages;
 mod rust;
 mod settings;
 mod sources;

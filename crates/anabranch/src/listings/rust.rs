@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use proc_macro2::{Delimiter, Group, TokenStream, TokenTree};
 use quote::{ToTokens, quote};
-use syn::{Attribute, ImplItem, Item, ItemImpl, ItemMacro, Type, Visibility};
+use syn::{Attribute, Fields, ImplItem, Item, ItemImpl, ItemMacro, Type, Variant, Visibility};
 
 use super::sources::{Name, Sources, child, defined_name, imports, is_hidden};
 use super::{Listing, check, in_workspace};
@@ -55,7 +55,7 @@ fn is_mark(token: &TokenTree, mark: char) -> bool {
     matches!(token, TokenTree::Punct(punct) if punct.as_char() == mark)
 }
 
-fn show(tokens: impl ToTokens) -> String {
+pub(super) fn show(tokens: impl ToTokens) -> String {
     let text = outline(tokens.into_token_stream()).to_string();
     let text = TIDYING.iter().fold(text, |text, &(loose, tight)| text.replace(loose, tight));
     let follows_name = |before: &str| before.ends_with(|last: char| last.is_alphanumeric() || last == '>');
@@ -87,6 +87,14 @@ fn is_exported(item: &Item) -> bool {
     }
 }
 
+fn without_hidden_fields(variant: &Variant) -> Variant {
+    let mut variant = variant.clone();
+    if let Fields::Named(fields) = &mut variant.fields {
+        fields.named = fields.named.iter().filter(|field| !is_hidden(&field.attrs)).cloned().collect();
+    }
+    variant
+}
+
 /// The lines of a definition.
 fn describe(item: &Item) -> Vec<String> {
     match item {
@@ -104,7 +112,7 @@ fn describe(item: &Item) -> Vec<String> {
             lines
         }
         Item::Enum(syn::ItemEnum { attrs, ident, generics, variants, .. }) => {
-            let variants = variants.iter().filter(|variant| !is_hidden(&variant.attrs));
+            let variants = variants.iter().filter(|variant| !is_hidden(&variant.attrs)).map(without_hidden_fields);
             let (variants, bounds) = (variants.map(|it| format!("variant {}", show(it))), &generics.where_clause);
             variants.chain([show(quote!(#(#attrs)* enum #ident #generics #bounds))]).collect()
         }
