@@ -22,6 +22,7 @@ mod rebuild;
 mod records;
 mod recovery;
 mod released;
+mod released_cluster;
 mod shadow_cluster;
 mod shadow_file;
 mod shadow_links;

@@ -25,7 +25,7 @@ use crate::throttling::alter;
 
 /// The same things are written in each era, under its name: before a clean stop, and after the last checkpoint.
 const ERAS: [&str; 2] = ["sealed", "tail"];
-const A_DAY_MS: &str = "86400000";
+pub(crate) const A_DAY_MS: &str = "86400000";
 const SETTINGS: [(&str, &str); 11] = [
     ("listeners", "PLAINTEXT://127.0.0.1:0,SASL_PLAINTEXT://127.0.0.1:0"),
     ("connections.max.login.ms", A_DAY_MS),
@@ -174,17 +174,20 @@ async fn write(target: &Path) {
         write_era(&broker, era).await;
         broker.connect().await.leave_open(era).await;
     }
-    // As after `kill -9`. Two readings that agree show one moment.
+    let snapshot = as_if_killed(directory).await;
+    broker.broker.shutdown().await.unwrap();
+    store(target, snapshot);
+}
+
+/// The files as `kill -9` would leave them. Two readings that agree show one moment.
+pub(crate) async fn as_if_killed(directory: &Path) -> BTreeMap<PathBuf, Vec<u8>> {
     let mut snapshot = BTreeMap::new();
     eventually("the files are at rest", async || std::mem::replace(&mut snapshot, files(directory)) == snapshot).await;
-    broker.broker.shutdown().await.unwrap();
-
-    snapshot.retain(|path, _| !path.ends_with("ballast"));
     for (_, bytes) in snapshot.iter_mut().filter(|(path, _)| path.extension().is_some_and(|it| it == "segment")) {
         // Keeps a little of the space that is preallocated.
         bytes.truncate(bytes.iter().rposition(|&byte| byte != 0).unwrap() + 1024);
     }
-    store(target, snapshot);
+    snapshot
 }
 
 /// A link that is paused, and so connects nowhere, with one topic that is a copy and one that has failed over.
@@ -219,10 +222,8 @@ async fn write_packs(broker: &TestBroker, directory: &Path) {
     connection.append("compacted", keyed(&[("a", Some("1")), ("b", Some("1")), ("c", Some("1"))])).await;
     connection.append("compacted", keyed(&[("a", Some("2")), ("b", None)])).await;
     eventually("the topic is compacted", async || connection.keyed("compacted").await.len() == 3).await;
-    let is_erased = |(path, bytes): (&PathBuf, &Vec<u8>)| {
-        path.ends_with("ballast") || !String::from_utf8_lossy(bytes).contains("to be erased")
-    };
-    eventually("the record is erased", async || files(directory).iter().all(is_erased)).await;
+    let is_erased = |bytes: &Vec<u8>| !String::from_utf8_lossy(bytes).contains("to be erased");
+    eventually("the record is erased", async || files(directory).values().all(is_erased)).await;
 }
 
 async fn write_era(broker: &TestBroker, era: &str) {
@@ -384,10 +385,10 @@ async fn call(broker: &TestBroker, request: &str) -> (u16, Value) {
     send_to(broker.broker.admin_addr(), &basic(ROOT), request).await
 }
 
-/// Each file under `directory`, by its path from there. One that a running broker has just deleted is left out.
-fn files(directory: &Path) -> BTreeMap<PathBuf, Vec<u8>> {
+/// Each file under `directory`, by its path from there, but for ballast and what a running broker has just deleted.
+pub(crate) fn files(directory: &Path) -> BTreeMap<PathBuf, Vec<u8>> {
     let mut all = BTreeMap::new();
-    for entry in fs::read_dir(directory).unwrap().map(Result::unwrap) {
+    for entry in fs::read_dir(directory).unwrap().map(Result::unwrap).filter(|it| it.file_name() != "ballast") {
         let name = PathBuf::from(entry.file_name());
         match entry.path().is_dir() {
             true => all.extend(files(&entry.path()).into_iter().map(|(path, bytes)| (name.join(path), bytes))),
@@ -397,7 +398,7 @@ fn files(directory: &Path) -> BTreeMap<PathBuf, Vec<u8>> {
     all
 }
 
-fn store(directory: &Path, files: BTreeMap<PathBuf, Vec<u8>>) {
+pub(crate) fn store(directory: &Path, files: BTreeMap<PathBuf, Vec<u8>>) {
     for (path, bytes) in files {
         let path = directory.join(path);
         fs::create_dir_all(path.parent().unwrap()).unwrap();

@@ -1,0 +1,202 @@
+//! The directories of three nodes in `tests/released_clusters/`, as each release left them when all were killed.
+//!
+//! `WRITE_RELEASED_DIRECTORY=1` has the test first write those of this release. What is released never changes.
+//!
+//! The nodes start at new addresses and find each other through their seeds. They try the stored ones first, which are
+//! therefore ports that no test is given.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use anabranch_broker::offline;
+use anabranch_client::TopicPartition;
+use anabranch_protocol::{ErrorCode, Offset, ProducerId};
+
+use crate::admin::send_to;
+use crate::harness::eventually;
+use crate::records::{BY_NAME, fetch, sole};
+use crate::recovery::order;
+use crate::released::{A_DAY_MS, as_if_killed, files, store};
+use crate::shadow_rig::{FOR_EVER, numbered};
+use crate::test_cluster::TestCluster;
+
+const NODES: usize = 3;
+/// Those of node 0, and the others' follow.
+const STORED_RPC_PORT: usize = 7930;
+const STORED_KAFKA_PORT: usize = 7940;
+const SETTINGS: [(&str, &str); 4] = [
+    ("offsets.topic.num.partitions", "1"),
+    ("offsets.retention.minutes", "2000000000"),
+    ("lane.segment.bytes", "1048576"),
+    ("write.caching.sync.interval.ms", A_DAY_MS),
+];
+const CACHING: (&str, &str) = ("write.caching", "true");
+/// The topics that every node has. Each has one record from before a clean stop, and one from after the last checkpoint.
+const TOPICS: [&str; 3] = ["replicated", "moved", "cached"];
+const VALUES: [&str; 2] = ["sealed", "tail"];
+const REPLICAS: [i32; NODES] = [0, 1, 2];
+/// Its last record is in a segment's draft. Only node 0 has it, so no peer can make up for a draft that is misread.
+const DRAFTED: &str = "drafted";
+/// As both key and value, this fills a segment.
+const FILLER_BYTES: usize = (1 << 19) - 100;
+const GROUP: &str = "readers";
+
+#[tokio::test(flavor = "multi_thread")]
+async fn each_released_cluster_starts_whole_and_goes_on_without_a_node() {
+    let released = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/released_clusters");
+    if std::env::var_os("WRITE_RELEASED_DIRECTORY").is_some() {
+        write(&released.join(env!("CARGO_PKG_VERSION"))).await;
+    }
+    let clusters: Vec<_> = fs::read_dir(released).unwrap().map(|entry| entry.unwrap().path()).collect();
+    assert!(!clusters.is_empty());
+    for cluster in clusters {
+        let copy = tempfile::tempdir().unwrap();
+        store(copy.path(), files(&cluster));
+        verify_at_rest(copy.path());
+        verify_running(copy.path()).await;
+        for id in 0..NODES {
+            verify_sound(&directory(copy.path(), id));
+        }
+    }
+}
+
+/// Each node alone, since one that runs would get from its peers what it cannot read.
+fn verify_at_rest(root: &Path) {
+    assert!(files(root).keys().any(|path| is_draft(path)));
+    for id in 0..NODES {
+        let directory = directory(root, id);
+        verify_sound(&directory);
+        let found = offline::inspect(&directory).unwrap();
+        for topic in TOPICS {
+            let partition = found.partitions.iter().find(|it| it.topic == topic).unwrap();
+            assert_eq!((partition.start_offset, partition.end_offset), (0, 2), "{topic} on node {id}");
+        }
+        let paths: Vec<_> = files(&directory).into_keys().collect();
+        for name in ["fenced.json", "replicas/metadata", "replicas/metadata.shared", "metadata/origin", "running"] {
+            assert!(paths.iter().any(|path| path.ends_with(name)), "no {name} among {paths:?}");
+        }
+    }
+}
+
+fn verify_sound(directory: &Path) {
+    let check = offline::check(directory).unwrap();
+    assert!(check.findings.is_empty() && check.batches > 0, "{check:?}");
+    assert!(!directory.join("damaged").exists(), "{} has set a log aside", directory.display());
+}
+
+async fn verify_running(root: &Path) {
+    let mut cluster = plan(root);
+    cluster.start_all().await;
+    cluster.await_health().await;
+    for topic in TOPICS {
+        assert_eq!(cluster.replicas(topic).await, [REPLICAS], "{topic}");
+        verify_records(&cluster, topic, &VALUES).await;
+    }
+    verify_records(&cluster, DRAFTED, &["first", &"x".repeat(FILLER_BYTES), "last"]).await;
+    let offsets = cluster.moves_admin().await.group_offsets(GROUP).await.unwrap();
+    let offsets: Vec<_> = offsets.into_iter().map(|(partition, committed)| (partition, committed.offset)).collect();
+    assert_eq!(offsets, [(TopicPartition::new("replicated", 0), Offset(1))]);
+
+    // The other two are a majority only if they are voters.
+    cluster.stop(0).await;
+    for topic in TOPICS {
+        append(&cluster, topic, 2, "later").await;
+        verify_records(&cluster, topic, &[VALUES[0], VALUES[1], "later"]).await;
+    }
+    for id in 1..NODES {
+        cluster.stop(id).await;
+    }
+}
+
+async fn verify_records(cluster: &TestCluster, topic: &str, values: &[&str]) {
+    assert_eq!(cluster.fetch(topic, 0).await.high_watermark, Offset(values.len() as i64), "{topic}");
+    for (offset, value) in (0..).zip(values) {
+        let is_same = cluster.read(topic, offset).await[0] == value.as_bytes();
+        assert!(is_same, "offset {offset} of {topic} differs");
+    }
+}
+
+/// Writes the directories of this release.
+async fn write(target: &Path) {
+    assert!(!target.exists(), "{} exists; delete it only if that version is not released", target.display());
+    let root = tempfile::tempdir().unwrap();
+    let (mut cluster, address) = (plan(root.path()), |port: usize| format!("127.0.0.1:{port}"));
+    let seeds: Vec<_> = (0..NODES).map(|id| address(STORED_RPC_PORT + id)).collect();
+    for (id, node) in cluster.nodes.iter_mut().enumerate() {
+        let config = node.config.clone().kafka_addr(address(STORED_KAFKA_PORT + id));
+        node.config = config.set("rpc.addr", &seeds[id]).set("seeds", seeds.join(","));
+    }
+    cluster.start_all().await;
+    write_fences(&mut cluster, root.path()).await;
+
+    cluster.make_topic_on("replicated", &REPLICAS, &[FOR_EVER]).await;
+    cluster.make_topic_on("moved", &[1], &[FOR_EVER]).await;
+    cluster.make_topic_on("cached", &REPLICAS, &[FOR_EVER, CACHING]).await;
+    cluster.make_topic_on(DRAFTED, &[0], &[FOR_EVER, CACHING]).await;
+    for topic in TOPICS {
+        append(&cluster, topic, 0, VALUES[0]).await;
+    }
+    cluster.move_to("moved", &REPLICAS).await;
+    let offsets = [(TopicPartition::new("replicated", 0), Offset(1))];
+    cluster.moves_admin().await.alter_group_offsets(GROUP, offsets).await.unwrap();
+    for id in 0..NODES {
+        cluster.stop(id).await;
+    }
+    cluster.start_all().await;
+    cluster.await_health().await;
+
+    for topic in TOPICS {
+        append(&cluster, topic, 1, VALUES[1]).await;
+        for id in 0..NODES {
+            eventually("the node has the record", async || {
+                sole(cluster.connect(id).await.ask_at(BY_NAME, fetch(topic, 0)).await).high_watermark == Offset(2)
+            })
+            .await;
+        }
+    }
+    // Last, since a full segment soon brings on a checkpoint, which names the draft.
+    append(&cluster, DRAFTED, 0, "first").await;
+    append(&cluster, DRAFTED, 1, &"x".repeat(FILLER_BYTES)).await;
+    append(&cluster, DRAFTED, 2, "last").await;
+    let snapshot = as_if_killed(root.path()).await;
+    for id in 0..NODES {
+        cluster.stop(id).await;
+    }
+    assert!(snapshot.keys().any(|path| is_draft(path)), "a checkpoint came first, and nothing was written: try again");
+    store(target, snapshot);
+}
+
+/// Gives the directories of two founders up for lost, and starts those nodes on new ones.
+async fn write_fences(cluster: &mut TestCluster, root: &Path) {
+    cluster.await_health().await;
+    for id in 1..NODES {
+        cluster.stop(id).await;
+        fs::remove_dir_all(directory(root, id)).unwrap();
+    }
+    let (admin, request) = (cluster.broker(0).admin_addr(), order(&[1, 2], false));
+    eventually("the cluster is recovered", async || send_to(admin, "", &request).await.0 == 200).await;
+    cluster.start_all().await;
+    cluster.await_health().await;
+}
+
+/// As one producer, so that a record that is sent again is stored once.
+async fn append(cluster: &TestCluster, topic: &str, offset: i32, value: &str) {
+    let answer = cluster.append(topic, numbered(ProducerId(7), offset, value)).await;
+    assert_eq!((answer.error_code, answer.base_offset), (ErrorCode::NONE, Offset(offset.into())), "{topic}");
+}
+
+fn plan(root: &Path) -> TestCluster {
+    let mut cluster = TestCluster::plan(NODES, &SETTINGS);
+    for (id, node) in cluster.nodes.iter_mut().enumerate() {
+        node.config = node.config.clone().data_dir(directory(root, id));
+    }
+    cluster
+}
+
+fn directory(root: &Path, id: usize) -> PathBuf {
+    root.join(id.to_string())
+}
+
+fn is_draft(path: &Path) -> bool {
+    path.to_string_lossy().ends_with(".segment.draft")
+}
