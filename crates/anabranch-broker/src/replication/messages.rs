@@ -264,3 +264,23 @@ impl Call for Handover {
     const IS_URGENT: bool = true;
     type Response = ();
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_append_has_the_bytes_of_the_first_release() {
+        let released: [&[u8]; 5] = [
+            b"\x00\x00\x00\x23",
+            b"\x0a\x11\x08\x02\x12\x0b\x08\x01\x11\x03\x00\x00\x00\x00\x00\x00\x00\x18\x01", // the vote
+            b"\x12\x04\x08\x01\x10\x06",                                                     // the previous entry
+            b"\x22\x03\x02\x02\x02\x2a\x03\x01\x03\x02",                                     // terms and lengths
+            b"\x00\x01ab\x03c", // a blank entry, a synced one and a cached one
+        ];
+        let request = decode_append(released.concat().into()).unwrap();
+        let ids = request.entries.iter().map(|entry| entry_id(&entry.id));
+        assert_eq!(Vec::from_iter(ids.map(|id| (id.term, id.index))), [(2, 7), (2, 8), (2, 9)]);
+        assert_eq!(encode_append(request).concat(), released.concat());
+    }
+}
