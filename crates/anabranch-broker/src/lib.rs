@@ -56,3 +56,8 @@ pub use broker::{Broker, StartError, StorageError};
 pub use cluster::JoinError;
 pub use config::{Config, ConfigError, Origin};
 pub use data_dir::DataDirError;
+
+/// The manual's example must compile.
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/configuration.md")]
+struct Manual;
