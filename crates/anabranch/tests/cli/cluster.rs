@@ -11,7 +11,7 @@ use crate::shell::{Running, Shell, column, until};
 /// The first of nine free ports, below those that the system hands out.
 ///
 /// They stay free while the socket is kept: the UDP port of the same number is their lock among test processes.
-fn free_ports() -> (u16, UdpSocket) {
+pub(crate) fn free_ports() -> (u16, UdpSocket) {
     let claim = |first: u16| {
         let lock = UdpSocket::bind(("127.0.0.1", first)).ok()?;
         (first..first + 9).all(|port| TcpListener::bind(("127.0.0.1", port)).is_ok()).then_some((first, lock))
