@@ -2,6 +2,7 @@
 
 mod admission;
 mod budget;
+mod buffers;
 mod connection;
 mod entrance;
 mod inbox;

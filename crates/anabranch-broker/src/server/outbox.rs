@@ -1,5 +1,5 @@
-//! Writes replies: chunks by vectored writes, and large stored batches straight from their files, or under
-//! TLS through a little memory.
+//! Writes replies: chunks by vectored writes, and stored batches through a little memory or, if they are very large and
+//! not to be encrypted, straight from their files.
 
 use std::collections::VecDeque;
 use std::io::{self, IoSlice};
@@ -15,6 +15,9 @@ use super::socket::{Socket, TLS_STRIDE_BYTES};
 use crate::reply::{Reply, Transfer};
 
 const SLICES_MAX: usize = 512;
+/// A batch that goes from its file takes two writes of its own. Below this size it is cheaper to copy, and share one.
+const SEND_FILE_BYTES_MIN: u32 = 256 << 10;
+const CLEAR_STRIDE_BYTES: usize = 512 << 10;
 /// A client that takes none of its reply for this long is cut off, since the reply holds memory and files.
 const STALL_MAX: Duration = Duration::from_secs(60);
 
@@ -27,6 +30,8 @@ pub(super) async fn send(socket: &mut Socket, replies: &mut Vec<Reply>) -> io::R
     };
     cork(socket, true)?;
     let (mut queued, mut read_bytes) = (VecDeque::new(), 0);
+    let in_the_clear = socket.in_the_clear().is_some();
+    let stride_bytes = if in_the_clear { CLEAR_STRIDE_BYTES } else { TLS_STRIDE_BYTES };
     for Reply { frame, transfers, .. } in replies.iter_mut() {
         let (mut chunks, mut taken) = (frame.chunks.drain(..), 0);
         for (&gap, Transfer(batches)) in frame.gaps.iter().zip(transfers) {
@@ -34,19 +39,19 @@ pub(super) async fn send(socket: &mut Socket, replies: &mut Vec<Reply>) -> io::R
             taken = gap;
             for batch in batches {
                 queued.push_back(Bytes::copy_from_slice(&batch.extent.prefix()));
-                if socket.in_the_clear().is_some() {
+                if in_the_clear && batch.extent.len >= SEND_FILE_BYTES_MIN {
                     send_chunks(socket, &mut queued).await?;
                     send_after_prefix(socket, batch).await?;
                     continue;
                 }
-                // A stride at a time, so that it is encrypted while it is still in the core's cache.
+                // A stride at a time, so that it is sent while it is still in the core's cache.
                 let Range { start, end } = after_prefix(batch);
-                for position in (start..end).step_by(TLS_STRIDE_BYTES) {
-                    let mut piece = vec![0; TLS_STRIDE_BYTES.min((end - position) as usize)];
+                for position in (start..end).step_by(stride_bytes) {
+                    let mut piece = vec![0; stride_bytes.min((end - position) as usize)];
                     batch.file.read_at(&mut piece, position).map_err(io::Error::other)?;
                     read_bytes += piece.len();
                     queued.push_back(piece.into());
-                    if read_bytes >= TLS_STRIDE_BYTES {
+                    if read_bytes >= stride_bytes {
                         send_chunks(socket, &mut queued).await?;
                         read_bytes = 0;
                     }
