@@ -1,4 +1,4 @@
-//! Gets planned batches ready to send. Large ones in the page cache stay there, to go from file to socket. The rest are
+//! Gets planned batches ready to send. Large ones in the page cache stay there until the socket takes them. The rest are
 //! read into memory all together, which checks their CRC; from the first that must come from the disk, on another thread.
 
 use anabranch_log::{Gather, Located};
@@ -10,7 +10,7 @@ use crate::blocking;
 use crate::partitions::storage_error;
 use crate::reply::Transfer;
 
-/// Below this average size, two system calls for each batch cost more than a copy.
+/// Below this average size, a system call for each batch costs more than to gather them.
 pub(super) const TRANSFER_BATCH_BYTES_MIN: usize = 16 << 10;
 /// How much of one response is read into memory, unless its first batch is larger. The consumer comes back for more.
 pub(super) const COPIED_BYTES_MAX: usize = 8 << 20;

@@ -74,7 +74,7 @@ impl Slice {
         self.batches.iter().map(|batch| batch.extent.len as usize).sum()
     }
 
-    /// Whether it has batches, and they are too small to go from file to socket.
+    /// Whether it has batches, and they are too small to be read one by one.
     pub(super) fn has_small_batches(&self) -> bool {
         self.bytes() < self.batches.len() * TRANSFER_BATCH_BYTES_MIN
     }

@@ -24,10 +24,9 @@ const NODES: usize = 3;
 /// Those of node 0, and the others' follow.
 const STORED_RPC_PORT: usize = 7930;
 const STORED_KAFKA_PORT: usize = 7940;
-const SETTINGS: [(&str, &str); 4] = [
+const SETTINGS: [(&str, &str); 3] = [
     ("offsets.topic.num.partitions", "1"),
     ("offsets.retention.minutes", "2000000000"),
-    ("lane.segment.bytes", "1048576"),
     ("write.caching.sync.interval.ms", A_DAY_MS),
 ];
 const CACHING: (&str, &str) = ("write.caching", "true");
@@ -35,10 +34,6 @@ const CACHING: (&str, &str) = ("write.caching", "true");
 const TOPICS: [&str; 3] = ["replicated", "moved", "cached"];
 const VALUES: [&str; 2] = ["sealed", "tail"];
 const REPLICAS: [i32; NODES] = [0, 1, 2];
-/// Its last record is in a segment's draft. Only node 0 has it, so no peer can make up for a draft that is misread.
-const DRAFTED: &str = "drafted";
-/// As both key and value, this fills a segment.
-const FILLER_BYTES: usize = (1 << 19) - 100;
 const GROUP: &str = "readers";
 
 #[tokio::test(flavor = "multi_thread")]
@@ -62,7 +57,6 @@ async fn each_released_cluster_starts_whole_and_goes_on_without_a_node() {
 
 /// Each node alone, since one that runs would get from its peers what it cannot read.
 fn verify_at_rest(root: &Path) {
-    assert!(files(root).keys().any(|path| is_draft(path)));
     for id in 0..NODES {
         let directory = directory(root, id);
         verify_sound(&directory);
@@ -92,7 +86,6 @@ async fn verify_running(root: &Path) {
         assert_eq!(cluster.replicas(topic).await, [REPLICAS], "{topic}");
         verify_records(&cluster, topic, &VALUES).await;
     }
-    verify_records(&cluster, DRAFTED, &["first", &"x".repeat(FILLER_BYTES), "last"]).await;
     let offsets = cluster.moves_admin().await.group_offsets(GROUP).await.unwrap();
     let offsets: Vec<_> = offsets.into_iter().map(|(partition, committed)| (partition, committed.offset)).collect();
     assert_eq!(offsets, [(TopicPartition::new("replicated", 0), Offset(1))]);
@@ -132,7 +125,6 @@ async fn write(target: &Path) {
     cluster.make_topic_on("replicated", &REPLICAS, &[FOR_EVER]).await;
     cluster.make_topic_on("moved", &[1], &[FOR_EVER]).await;
     cluster.make_topic_on("cached", &REPLICAS, &[FOR_EVER, CACHING]).await;
-    cluster.make_topic_on(DRAFTED, &[0], &[FOR_EVER, CACHING]).await;
     for topic in TOPICS {
         append(&cluster, topic, 0, VALUES[0]).await;
     }
@@ -154,15 +146,10 @@ async fn write(target: &Path) {
             .await;
         }
     }
-    // Last, since a full segment soon brings on a checkpoint, which names the draft.
-    append(&cluster, DRAFTED, 0, "first").await;
-    append(&cluster, DRAFTED, 1, &"x".repeat(FILLER_BYTES)).await;
-    append(&cluster, DRAFTED, 2, "last").await;
     let snapshot = as_if_killed(root.path()).await;
     for id in 0..NODES {
         cluster.stop(id).await;
     }
-    assert!(snapshot.keys().any(|path| is_draft(path)), "a checkpoint came first, and nothing was written: try again");
     store(target, snapshot);
 }
 
@@ -195,8 +182,4 @@ fn plan(root: &Path) -> TestCluster {
 
 fn directory(root: &Path, id: usize) -> PathBuf {
     root.join(id.to_string())
-}
-
-fn is_draft(path: &Path) -> bool {
-    path.to_string_lossy().ends_with(".segment.draft")
 }

@@ -51,6 +51,8 @@ fn a_broker_that_is_advertised_out_of_reach_and_an_admin_api_that_is_down_name_t
     let (_held, closed) = closed_port();
     let shell = Shell::start_in(tempfile::tempdir().unwrap(), &[&format!("advertised.listeners=PLAINTEXT://{closed}")]);
     until(|| shell.refusal("topic create t -X default.api.timeout.ms=500").contains("its advertised.listeners"));
+    let produce = "topic produce t -X delivery.timeout.ms=1000 -X request.timeout.ms=500 -X max.block.ms=1000";
+    until(|| shell.feed(produce, "a\n").refusal().contains("its advertised.listeners"));
     assert!(shell.refusal(&format!("cluster health --admin {closed}")).contains("as its --admin-addr"));
 }
 
