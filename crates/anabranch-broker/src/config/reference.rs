@@ -63,11 +63,13 @@ fn the_docs_list_every_setting_as_its_row_declares_it() {
 fn every_example_of_settings_in_the_docs_is_valid_and_has_effect() {
     /// For an example that shows only a part of a secured node's file.
     const REST_OF_FILE: &str = "listeners=SSL://:1,SASL_SSL://:2\nrpc.addr=127.0.0.1:3\n";
+    const OF_A_CLIENT: &str = "security.protocol=";
     let (file, mut tried) = (tempfile::NamedTempFile::new().unwrap(), 0);
     let pages = fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs")).unwrap().map(|it| it.unwrap().path());
     for page in pages.filter(|path| path.extension().is_some_and(|it| it == "md")) {
         let text = fs::read_to_string(&page).unwrap();
-        for example in text.split("```").skip(1).step_by(2).filter_map(|block| block.strip_prefix("properties\n")) {
+        let examples = text.split("```").skip(1).step_by(2).filter_map(|block| block.strip_prefix("properties\n"));
+        for example in examples.filter(|example| !example.starts_with(OF_A_CLIENT)) {
             let rest = if example.contains("listeners=") { "" } else { REST_OF_FILE };
             fs::write(&file, format!("{rest}{example}")).unwrap();
             let resolved = Config::default().file(&file).unwrap().resolve_quietly();

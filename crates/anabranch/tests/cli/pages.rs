@@ -85,7 +85,7 @@ fn shell_in(dir: &Path, script: &str) -> Command {
 
 /// Starts a page's `anabranch serve` in `dir`, on free loopback ports.
 pub(crate) fn start(dir: &Path, command: &str) -> Server {
-    let fixed = Regex::new(r"-addr \S+:(9092|9644)").unwrap();
+    let fixed = Regex::new("-addr [a-z0-9.]+:(9092|9644)").unwrap();
     let command = fixed.replace_all(command, "-addr 127.0.0.1:0").replace("localhost:9093", "localhost:0");
     let (mut shell, usual) = (shell_in(dir, &format!("exec env {command}")), serve(dir));
     Server::start(shell.envs(usual.get_envs().filter_map(|(name, value)| Some((name, value?)))))
@@ -221,7 +221,7 @@ impl Guide {
 fn every_command_of_the_manual_is_run_or_has_a_reason() {
     // A test that opens a page must run all of it to close it.
     let tests = concat!(include_str!("guides.rs"), include_str!("manual.rs"));
-    let opening = Regex::new(r#"Guide::open\w*\("([^"]+)""#).unwrap();
+    let opening = Regex::new(r#"Guide::open[a-z_]*\("([ -!#-~]+)""#).unwrap();
     let opened: BTreeSet<_> = opening.captures_iter(tests).map(|found| found[1].to_owned()).collect();
     assert_eq!(opening.find_iter(tests).count(), tests.matches("guide.close();").count(), "a guide is not closed");
 
