@@ -13,7 +13,7 @@ from harness.brokers import HOST, Anabranch, Product
 from harness.installs import SetupError
 from harness.waiting import eventually
 from harness.wire import LATEST, Wire, only, unique
-from suite import builds, disk, usage
+from suite import builds, disk, page_cache, usage
 from suite.brokers import BULK
 from suite.results import Figures, Results, turns
 from suite.servers import KAFKA, Server, Topic, serve
@@ -89,6 +89,7 @@ class Comparison:
             installs.run(*backlog.command("produce", *BULK.arguments(), f"--fill-bytes={BACKLOG_BYTES}"))
             source.process.settle()
             for name in turns(contenders, self.rounds if {"catch-up", "lag-after-burst"} & set(workloads) else 0):
+                page_cache.fill()
                 with self._copy(anabranch, name, backlog) as copy:
                     caught_up = self._catch_up(backlog, copy)
                     if "catch-up" in workloads:
