@@ -4,6 +4,7 @@
 
 mod admin_api;
 mod command_line;
+mod json_output;
 mod messages;
 mod rust;
 mod settings;

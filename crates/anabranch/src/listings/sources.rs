@@ -56,7 +56,7 @@ pub(super) fn imports(tree: &UseTree, above: &[String]) -> Vec<(String, Name)> {
     }
 }
 
-fn parse(file: &Path) -> Vec<Item> {
+pub(super) fn parse(file: &Path) -> Vec<Item> {
     let text = std::fs::read_to_string(file).unwrap_or_else(|error| panic!("{}: {error}", file.display()));
     syn::parse_file(&text).unwrap_or_else(|error| panic!("{}: {error}", file.display())).items
 }
@@ -64,6 +64,10 @@ fn parse(file: &Path) -> Vec<Item> {
 impl Sources {
     pub(super) fn add_crate(&mut self, name: &str, directory: &Path) {
         self.add_module(vec![name.to_owned()], parse(&directory.join("lib.rs")), directory);
+    }
+
+    pub(super) fn add_binary(&mut self, name: &str, directory: &Path) {
+        self.add_module(vec![name.to_owned()], parse(&directory.join("main.rs")), directory);
     }
 
     fn add_module(&mut self, name: Name, items: Vec<Item>, directory: &Path) {
