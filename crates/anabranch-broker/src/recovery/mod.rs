@@ -7,6 +7,7 @@
 //! named one.
 //! **Invariant:** a group that can still elect a leader is left alone. Any other keeps all that any survivor knows to be
 //! committed.
+//! **Invariant:** nothing is changed while a node answers that the metadata has removed.
 //! **Invariant:** every survivor has the fence on disk before any group is forced.
 //! **Invariant:** a field number keeps its meaning for ever.
 

@@ -96,6 +96,11 @@ pub(super) struct LanePlan {
 
 impl Plan {
     pub(super) fn make(survey: &Survey, image: &Image, named: &BTreeSet<NodeId>) -> Result<Self, String> {
+        // It may stop at any moment, so no group may restart from it or count on its vote. Nor can it be passed over
+        // while it runs, since it may have applied more of the metadata than the others have.
+        if let Some(RaftId { node, .. }) = survey.survivors.keys().find(|&&id| image.is_removed(id)) {
+            return Err(format!("node {node} was decommissioned and is still running: stop it, and try again"));
+        }
         let groups = image.lanes().keys().map(|lane| GroupId::Lane(lane.0)).chain([GroupId::Metadata]);
         let members = image.nodes().values().map(|info| info.raft_id());
         let known: BTreeSet<_> = members.chain(groups.flat_map(|group| survey.voters(group))).collect();
@@ -146,6 +151,8 @@ fn plan_lane(survey: &Survey, image: &Image, id: LaneId, lane: &LaneInfo) -> Opt
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::config::Settings;
+    use crate::metadata::{Draft, NodeInfo};
     use crate::replication::Electorate;
 
     /// Each survivor is its id, its last term, its end, and its voters, with a `+` between two sets.
@@ -174,5 +181,26 @@ mod tests {
         assert_eq!(check(&[(0, 1, 5, "012"), (1, 1, 6, "012+134")]), (false, Some(1)));
         assert_eq!(check(&[(3, 1, 9, "012")]), (false, Some(3)));
         assert_eq!(check(&[(0, 0, 0, "")]), (false, None));
+    }
+
+    #[test]
+    fn nothing_is_planned_while_a_decommissioned_node_answers() {
+        let (mut draft, ids) =
+            (Draft::blank(Settings::default()), [0, 1, 2, 3].map(|it| RaftId { node: NodeId(it), directory: 1 }));
+        ids.into_iter().for_each(|id| draft.set_node(NodeInfo { id: id.into(), ..NodeInfo::default() }));
+        let refusal = |image: &Image, survivors: &[RaftId]| {
+            let answer = |&id: &RaftId| (id.node, Ok(Holdings { id: id.into(), ..Holdings::default() }));
+            let survey = Survey::new(survivors.iter().map(answer).collect());
+            Plan::make(&survey, image, &[NodeId(1), NodeId(2)].into()).err()
+        };
+        draft.set_draining(NodeId(3), true);
+        assert_eq!(refusal(&draft, &[ids[0], ids[3]]), None);
+
+        draft.remove_node(ids[3]);
+        let expected = "node 3 was decommissioned and is still running: stop it, and try again";
+        assert_eq!(refusal(&draft, &[ids[0], ids[3]]).as_deref(), Some(expected));
+        assert_eq!(refusal(&draft, &[ids[0]]), None);
+        // A new node may have taken its id.
+        assert_eq!(refusal(&draft, &[ids[0], RaftId { directory: 2, ..ids[3] }]), None);
     }
 }
