@@ -18,7 +18,7 @@ from harness.brokers import Product
 from harness.installs import SetupError
 from harness.waiting import eventually
 from harness.wire import Wire, unique
-from suite import builds, usage
+from suite import builds, page_cache, usage
 from suite.brokers import BULK, SMALL, Shape
 from suite.results import Figures, Results, turns
 from suite.servers import Server, Topic, serve_cluster
@@ -123,6 +123,7 @@ class Comparison:
             epochs = [each.leader_epoch for each in _await_all_in_sync(topic)]
             for server in servers:
                 server.process.settle()
+            page_cache.fill()  # Now, or the nodes' idling meanwhile would count.
             cpu_s = sum(server.process.cpu_s() for server in servers)
             options = [f"--seconds={seconds}", f"--connections={CONNECTIONS}", *load.shape.arguments()]
             with _spinning(load.spinners):

@@ -65,8 +65,8 @@ def measure(probe: Topic, paced: Sequence[str], seconds: float) -> Figures:
                 command = topic.command("produce", *BATCHES, f"--bytes-per-second={flow.bytes_per_s}")
                 written.append(writers.enter_context(usage.beside(command, server.process)))
             time.sleep(FILLING_S)
-            rewritten, records = _rewritten_bytes(probe), sum(each.records() for each in (probe, *flows))
             with usage.beside(paced, server.process) as measured:
+                rewritten, records = _rewritten_bytes(probe), sum(each.records() for each in (probe, *flows))
                 for _ in range(LOOKS):
                     time.sleep(seconds / LOOKS)
                     used.append(disk.used_bytes(server.broker.data_directory))
@@ -76,6 +76,8 @@ def measure(probe: Topic, paced: Sequence[str], seconds: float) -> Figures:
         for topic, flow, figures in zip(flows, FLOWS, written, strict=True):
             usage.check_rate(figures, flow.bytes_per_s)
             _check_trimmed(topic, flow)
+        if measured["written_bytes"] < 0.9 * produced_bytes:
+            raise SetupError(f"{server.name} took {produced_bytes} bytes, and wrote {measured['written_bytes']:.0f}")
         kept_bytes = sum(flow.kept_bytes for flow in FLOWS) + probe.records() * 1000
     return {
         "bytes written for each produced": measured["written_bytes"] / produced_bytes,
