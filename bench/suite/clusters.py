@@ -145,7 +145,7 @@ class Comparison:
         installs.run(*topic.command("resume"))
         for server in servers:
             server.process.settle()
-        results.add(name, servers[0].name, self._idle(servers))
+        idle = self._idle(servers)
         for remaining in reversed(range(self.rounds)):
             leaders = {each.partition_index: each.leader_id for each in _await_all_in_sync(topic)}
             victim = max(range(NODES), key=list(leaders.values()).count)
@@ -160,6 +160,7 @@ class Comparison:
             results.add(name, servers[0].name, figures | {"s until librdkafka's resume": written.result() - start})
             if remaining or name != WORKLOADS[-1]:
                 servers[victim].restart()
+        results.add(name, servers[0].name, idle)  # Last, since the chart draws a workload's first figure.
 
     def _idle(self, servers: Sequence[Server]) -> Figures:
         """Of the busiest node, with a producer connected."""

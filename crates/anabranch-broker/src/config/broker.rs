@@ -68,9 +68,10 @@ table! {
         /// The largest request. A larger one costs its connection.
         socket_request_max_bytes: usize = "socket.request.max.bytes", 104_857_600, 1..;
         /// A client socket's send buffer; -1 lets the system fit it to the round trip. Unset, that goes for all but clients
-        /// on loopback, which get 100 KiB.
+        /// on loopback, which get 100 KiB. A fixed size slows distant clients, and Linux caps it at `net.core.wmem_max`.
         socket_send_buffer_bytes: Option<i32> = "socket.send.buffer.bytes", None, IfSet(Or(-1, 1..));
-        /// A client socket's receive buffer; -1 lets the system fit it to the round trip.
+        /// A client socket's receive buffer; -1 lets the system fit it to the round trip. A fixed size slows distant
+        /// clients, and Linux caps it at `net.core.rmem_max`.
         socket_receive_buffer_bytes: i32 = "socket.receive.buffer.bytes", -1, Or(-1, 1..);
         /// How many bytes of requests the node holds at once before it stops reading; -1 for no limit.
         queued_max_request_bytes: i64 = "queued.max.request.bytes", 536_870_912, Or(-1, 1..);

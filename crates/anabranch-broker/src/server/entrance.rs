@@ -49,7 +49,9 @@ impl Entrance {
     /// The socket, and who the client is until a SASL login says otherwise. `None` if it is turned away.
     pub(super) async fn admit(&self, node: &Node, tcp: TcpStream, client: SocketAddr) -> Option<(Socket, Identity)> {
         tcp.set_nodelay(true).ok()?;
-        super::buffers::size(&tcp, client.ip(), &node.settings()).ok()?;
+        if let Err(cause) = super::buffers::size(&tcp, client.ip(), &node.settings()) {
+            tracing::warn!(%client, %cause, "cannot give a socket's buffers the sizes that are set");
+        }
         let Some((acceptor, rules)) = &self.tls else { return Some((tcp.into(), Identity::anonymous())) };
         let attempt = Attempt { client, listener: &self.name, method: "TLS" };
         // Boxed, or every connection's task would have room for a handshake.
