@@ -8,6 +8,7 @@ from confluent_kafka import Consumer, Producer, TopicPartition
 
 from harness.acls import EVERYTHING, acl, described, replace_all
 from harness.brokers import HOST, Kafka
+from harness.groups import Group
 from harness.programs import run_program
 from harness.security import PASSWORD, USER, secured_broker
 from harness.waiting import WAIT_S_MAX, eventually
@@ -77,6 +78,7 @@ def test_records_offsets_and_acls_come_from_a_secured_kafka(product, start_broke
     for number in range(RECORDS):
         producer.produce("pay.in", str(number))
     assert producer.flush(WAIT_S_MAX) == 0
+    Group(there, "billing")  # Waits for its coordinator, which a new Kafka has yet to load.
     with billing(old) as consumer:
         consumer.commit(offsets=[TopicPartition("pay.in", 0, COMMITTED)], asynchronous=False)
     replace_all(there, [*LINK_RIGHTS, KEPT, REVOKED, UNSELECTED])
