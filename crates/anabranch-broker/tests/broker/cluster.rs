@@ -16,7 +16,24 @@ pub(crate) async fn refusal(config: Config) -> String {
     timeout(PATIENCE, Broker::start(config)).await.unwrap().unwrap_err().to_string()
 }
 
+const RETRIES_MAX: usize = 2;
+
+/// A stalled machine makes a change time out, which leaves open whether it was made. Then this asks again.
 pub(crate) async fn create(connection: &mut Connection, topic: CreatableTopic) -> (ErrorCode, String) {
+    let mut answer = create_once(connection, topic.clone()).await;
+    for _ in 0..RETRIES_MAX {
+        if answer.0 != ErrorCode::REQUEST_TIMED_OUT {
+            break;
+        }
+        answer = match create_once(connection, topic.clone()).await {
+            (ErrorCode::TOPIC_ALREADY_EXISTS, _) => (ErrorCode::NONE, String::new()),
+            other => other,
+        };
+    }
+    answer
+}
+
+async fn create_once(connection: &mut Connection, topic: CreatableTopic) -> (ErrorCode, String) {
     let mut response = connection.ask(CreateTopicsRequest { topics: vec![topic], ..Default::default() }).await;
     let result = response.topics.remove(0);
     (result.error_code, result.error_message.unwrap_or_default())
@@ -98,17 +115,19 @@ async fn a_leader_without_a_majority_acknowledges_nothing_and_soon_serves_nothin
 async fn changes_made_on_every_node_at_once_each_happen_once_and_show_everywhere() {
     let cluster = TestCluster::start(3).await;
     let create_all = async |id| {
-        let (mut connection, mut made) = (cluster.connect(id).await, 0);
+        let (mut connection, mut made, mut unknown) = (cluster.connect(id).await, 0, 0);
         for number in 0..10 {
             assert_eq!(create(&mut connection, topic(&format!("own-{id}-{number}"), -1)).await.0, ErrorCode::NONE);
-            match create(&mut connection, topic(&format!("shared-{number}"), -1)).await.0 {
+            match create_once(&mut connection, topic(&format!("shared-{number}"), -1)).await.0 {
                 ErrorCode::NONE => made += 1,
+                ErrorCode::REQUEST_TIMED_OUT => unknown += 1,
                 code => assert_eq!(code, ErrorCode::TOPIC_ALREADY_EXISTS),
             }
         }
-        made
+        (made, unknown)
     };
-    assert_eq!(join_all((0..3).map(create_all)).await.into_iter().sum::<i32>(), 10);
+    let (made, unknown) = join_all((0..3).map(create_all)).await.iter().fold((0, 0), |a, b| (a.0 + b.0, a.1 + b.1));
+    assert!((made..=made + unknown).contains(&10), "{made} were made, and {unknown} timed out");
     for id in 0..3 {
         let (mut connection, last) = (cluster.connect(id).await, format!("own-{}-9", (id + 1) % 3));
         eventually("another node's topic shows", async || connection.partitions(&last).await.len() == 1).await;

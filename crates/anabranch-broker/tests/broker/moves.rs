@@ -6,14 +6,15 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use anabranch_client::admin::{Admin, ConfigChange, ConfigResource};
 use anabranch_client::{Client, TopicPartition};
 use anabranch_protocol::batch::{Batch, BatchBuilder};
+use anabranch_protocol::messages::DeleteRecordsRequest;
 use anabranch_protocol::messages::create_topics_request::{
     CreatableReplicaAssignment, CreatableTopic, CreatableTopicConfig,
 };
 use anabranch_protocol::messages::delete_records_request::{DeleteRecordsPartition, DeleteRecordsTopic};
-use anabranch_protocol::messages::{CreateTopicsRequest, DeleteRecordsRequest};
 use anabranch_protocol::{Compression, ErrorCode, NodeId, Offset, ProducerId};
 use bytes::Bytes;
 
+use crate::cluster::create;
 use crate::harness::{Connection, eventually, first_some};
 use crate::records::{BY_NAME, batch, fetch, produce, sole, values};
 use crate::shadow_rig::numbered;
@@ -44,9 +45,8 @@ impl TestCluster {
             assignments: vec![CreatableReplicaAssignment { partition_index: 0, broker_ids: nodes(replicas) }],
             configs: configs.iter().map(config).collect(),
         };
-        let response =
-            self.connect_any().await.ask(CreateTopicsRequest { topics: vec![topic], ..Default::default() }).await;
-        assert_eq!(response.topics[0].error_code, ErrorCode::NONE, "{response:?}");
+        let (code, message) = create(&mut self.connect_any().await, topic).await;
+        assert_eq!(code, ErrorCode::NONE, "{message}");
     }
 
     pub(crate) async fn replicas(&self, topic: &str) -> Vec<Vec<i32>> {

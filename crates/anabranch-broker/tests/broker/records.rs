@@ -14,6 +14,7 @@ use anabranch_protocol::{Compression, ErrorCode, NodeId, Offset};
 use bytes::Bytes;
 use tokio::io::AsyncWriteExt;
 
+use crate::cluster::create;
 use crate::harness::{Connection, PATIENCE, TestBroker, eventually};
 
 /// The last versions that name topics.
@@ -72,8 +73,8 @@ impl Connection {
             configs,
             ..Default::default()
         };
-        let response = self.ask(CreateTopicsRequest { topics: vec![topic], ..Default::default() }).await;
-        assert_eq!(response.topics[0].error_code, ErrorCode::NONE);
+        let (code, message) = create(self, topic).await;
+        assert_eq!(code, ErrorCode::NONE, "{message}");
     }
 
     pub(crate) async fn append(&mut self, topic: &str, batch: Bytes) -> PartitionProduceResponse {

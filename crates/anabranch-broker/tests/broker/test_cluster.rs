@@ -9,17 +9,18 @@ use std::sync::atomic::{AtomicI64, AtomicU16, Ordering};
 
 use anabranch_broker::{Broker, Config};
 use anabranch_protocol::batch::Batch;
+use anabranch_protocol::messages::MetadataRequest;
 use anabranch_protocol::messages::create_topics_request::{CreatableTopic, CreatableTopicConfig};
 use anabranch_protocol::messages::fetch_response::PartitionData;
 use anabranch_protocol::messages::metadata_request::MetadataRequestTopic;
 use anabranch_protocol::messages::metadata_response::MetadataResponsePartition;
 use anabranch_protocol::messages::produce_response::PartitionProduceResponse;
-use anabranch_protocol::messages::{CreateTopicsRequest, MetadataRequest};
 use anabranch_protocol::{ErrorCode, ProducerId};
 use bytes::Bytes;
 use futures_util::future::join_all;
 use tokio::time::timeout;
 
+use crate::cluster::create;
 use crate::harness::{Connection, PATIENCE, eventually, first_some};
 use crate::records::{batch, fetch, sole, values};
 
@@ -135,9 +136,8 @@ impl TestCluster {
         let configs = configs.iter().map(config).collect();
         let topic =
             CreatableTopic { name: name.into(), num_partitions, replication_factor: -1, configs, ..Default::default() };
-        let response =
-            self.connect_any().await.ask(CreateTopicsRequest { topics: vec![topic], ..Default::default() }).await;
-        assert_eq!(response.topics[0].error_code, ErrorCode::NONE, "{response:?}");
+        let (code, message) = create(&mut self.connect_any().await, topic).await;
+        assert_eq!(code, ErrorCode::NONE, "{message}");
     }
 
     pub(crate) async fn partitions(&self, topic: &str) -> Vec<MetadataResponsePartition> {
