@@ -14,7 +14,7 @@ pub(crate) use self::plan::{Limits, Planned, Slice, plan};
 pub(crate) use self::session::{SessionRequest, Sessions};
 use crate::metadata::{Image, Topic};
 
-/// The memory of all fetch responses that are being sent. Past it they get small, but none waits.
+/// The memory of all batches that are gathered for responses. Past it they get small, but none waits.
 const RESPONSES_BYTES_MAX: usize = 256 << 20;
 
 /// What the fetches of one node share.

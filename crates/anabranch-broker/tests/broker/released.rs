@@ -16,6 +16,7 @@ use anabranch_protocol::messages::*;
 use anabranch_protocol::{Compression, ErrorCode, Offset, ProducerId};
 use bytes::Bytes;
 use serde_json::{Value, json};
+use tempfile::TempDir;
 
 use crate::admin::{basic, send_to};
 use crate::harness::{Connection, TestBroker, eventually};
@@ -58,20 +59,30 @@ const GROUP: i8 = 32;
 
 #[tokio::test]
 async fn each_released_directory_opens_whole_takes_more_and_restarts() {
-    let released = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/released");
-    if std::env::var_os("WRITE_RELEASED_DIRECTORY").is_some() {
-        write(&released.join(env!("CARGO_PKG_VERSION"))).await;
-    }
-    let directories: Vec<_> = fs::read_dir(released).unwrap().map(|entry| entry.unwrap().path()).collect();
-    assert!(!directories.is_empty());
-    for directory in directories {
-        let copy = tempfile::tempdir().unwrap();
-        store(copy.path(), files(&directory));
+    for copy in copies_of_releases("tests/released", write).await {
         verify_at_rest(copy.path());
         verify_running(copy.path()).await;
         let check = offline::check(copy.path()).unwrap();
         assert!(check.findings.is_empty(), "{check:?}");
     }
+}
+
+/// A copy of each release's directory in `folder`. If asked to, `write` first makes that of this release.
+pub(crate) async fn copies_of_releases(folder: &str, write: impl AsyncFnOnce(&Path)) -> Vec<TempDir> {
+    let released = Path::new(env!("CARGO_MANIFEST_DIR")).join(folder);
+    if std::env::var_os("WRITE_RELEASED_DIRECTORY").is_some() {
+        let target = released.join(env!("CARGO_PKG_VERSION"));
+        assert!(!target.exists(), "{} exists; delete it only if that version is not released", target.display());
+        write(&target).await;
+    }
+    let mut copies = Vec::new();
+    for release in fs::read_dir(released).unwrap() {
+        let copy = tempfile::tempdir().unwrap();
+        store(copy.path(), files(&release.unwrap().path()));
+        copies.push(copy);
+    }
+    assert!(!copies.is_empty());
+    copies
 }
 
 fn verify_at_rest(directory: &Path) {
@@ -156,7 +167,6 @@ async fn verify_era(broker: &TestBroker, era: &str) {
 
 /// Writes the directory of this release.
 async fn write(target: &Path) {
-    assert!(!target.exists(), "{} exists; delete it only if that version is not released", target.display());
     let directory = tempfile::tempdir().unwrap();
     let (directory, no_aborts) = (directory.path(), (ABORT_INTERVAL, A_DAY_MS));
 

@@ -16,7 +16,7 @@ use crate::admin::send_to;
 use crate::harness::eventually;
 use crate::records::{BY_NAME, fetch, sole};
 use crate::recovery::order;
-use crate::released::{A_DAY_MS, as_if_killed, files, store};
+use crate::released::{A_DAY_MS, as_if_killed, copies_of_releases, files, store};
 use crate::shadow_rig::{FOR_EVER, numbered};
 use crate::test_cluster::TestCluster;
 
@@ -38,15 +38,7 @@ const GROUP: &str = "readers";
 
 #[tokio::test(flavor = "multi_thread")]
 async fn each_released_cluster_starts_whole_and_goes_on_without_a_node() {
-    let released = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/released_clusters");
-    if std::env::var_os("WRITE_RELEASED_DIRECTORY").is_some() {
-        write(&released.join(env!("CARGO_PKG_VERSION"))).await;
-    }
-    let clusters: Vec<_> = fs::read_dir(released).unwrap().map(|entry| entry.unwrap().path()).collect();
-    assert!(!clusters.is_empty());
-    for cluster in clusters {
-        let copy = tempfile::tempdir().unwrap();
-        store(copy.path(), files(&cluster));
+    for copy in copies_of_releases("tests/released_clusters", write).await {
         verify_at_rest(copy.path());
         verify_running(copy.path()).await;
         for id in 0..NODES {
@@ -104,14 +96,12 @@ async fn verify_running(root: &Path) {
 async fn verify_records(cluster: &TestCluster, topic: &str, values: &[&str]) {
     assert_eq!(cluster.fetch(topic, 0).await.high_watermark, Offset(values.len() as i64), "{topic}");
     for (offset, value) in (0..).zip(values) {
-        let is_same = cluster.read(topic, offset).await[0] == value.as_bytes();
-        assert!(is_same, "offset {offset} of {topic} differs");
+        assert_eq!(cluster.read(topic, offset).await[0], value.as_bytes(), "offset {offset} of {topic}");
     }
 }
 
 /// Writes the directories of this release.
 async fn write(target: &Path) {
-    assert!(!target.exists(), "{} exists; delete it only if that version is not released", target.display());
     let root = tempfile::tempdir().unwrap();
     let (mut cluster, address) = (plan(root.path()), |port: usize| format!("127.0.0.1:{port}"));
     let seeds: Vec<_> = (0..NODES).map(|id| address(STORED_RPC_PORT + id)).collect();

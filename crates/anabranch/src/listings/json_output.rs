@@ -5,10 +5,10 @@ use std::collections::BTreeMap;
 
 use proc_macro2::{Delimiter, Group, TokenStream, TokenTree};
 use quote::{ToTokens, quote};
-use syn::{Attribute, Item};
+use syn::Item;
 
 use super::rust::show;
-use super::sources::{Sources, parse};
+use super::sources::{Sources, attributes_named, parse};
 use super::{Listing, check, in_workspace};
 
 /// The functions whose sheets are printed only as text.
@@ -110,17 +110,13 @@ impl Scan {
     }
 }
 
-fn attributes(all: &[Attribute], name: &str) -> TokenStream {
-    all.iter().filter(|it| it.path().is_ident(name)).map(|it| it.to_token_stream()).collect()
-}
-
 /// Each comes with serde's attributes, since those can rename it.
 fn serialized_fields(module: &str, item: &Item) -> Vec<String> {
     match item {
-        Item::Struct(item) if attributes(&item.attrs, "derive").to_string().contains("Serialize") => {
-            let of_struct = attributes(&item.attrs, "serde");
+        Item::Struct(item) if attributes_named(&item.attrs, "derive").to_string().contains("Serialize") => {
+            let of_struct = attributes_named(&item.attrs, "serde");
             let lines = item.fields.iter().map(|field| {
-                let (of_field, name) = (attributes(&field.attrs, "serde"), &field.ident);
+                let (of_field, name) = (attributes_named(&field.attrs, "serde"), &field.ident);
                 format!("{module}::{}: {}", item.ident, show(quote!(#of_struct #of_field #name)))
             });
             lines.collect()

@@ -1,11 +1,11 @@
 //! Lists every Protocol Buffers message that a node stores or sends, and the services that carry them.
 
 use proc_macro2::{TokenStream, TokenTree};
-use quote::{ToTokens, quote};
+use quote::quote;
 use syn::{Attribute, Field, ImplItem, Item, Variant};
 
 use super::rust::show;
-use super::sources::{Sources, is_hidden};
+use super::sources::{Sources, attributes_named, is_hidden};
 use super::{Listing, check, in_workspace};
 
 const CRATES: [&str; 2] = ["broker", "log"];
@@ -21,24 +21,18 @@ fn mentions(tokens: TokenStream, name: &str) -> bool {
 
 /// Which of prost's traits an item derives.
 fn derived(attributes: &[Attribute]) -> Option<&'static str> {
-    let derives = |name: &&str| {
-        attributes.iter().any(|it| it.path().is_ident("derive") && mentions(it.meta.to_token_stream(), name))
-    };
+    let derives = |name: &&str| mentions(attributes_named(attributes, "derive"), name);
     DERIVES.into_iter().find(derives).filter(|_| !is_hidden(attributes))
 }
 
-/// The tag and the type on the wire.
-fn encoding(attributes: &[Attribute]) -> TokenStream {
-    attributes.iter().filter(|it| it.path().is_ident("prost")).map(|it| it.to_token_stream()).collect()
-}
-
 fn describe_field(Field { attrs, ident, ty, .. }: &Field) -> String {
-    let encoding = encoding(attrs);
+    let encoding = attributes_named(attrs, "prost");
     show(quote!(#encoding #ident: #ty))
 }
 
 fn describe_variant(Variant { attrs, ident, fields, discriminant, .. }: &Variant) -> String {
-    let (encoding, number) = (encoding(attrs), discriminant.as_ref().map(|(_, number)| quote!(= #number)));
+    let encoding = attributes_named(attrs, "prost");
+    let number = discriminant.as_ref().map(|(_, number)| quote!(= #number));
     show(quote!(#encoding #ident #fields #number))
 }
 

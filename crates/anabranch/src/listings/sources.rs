@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use proc_macro2::TokenTree;
+use proc_macro2::{TokenStream, TokenTree};
 use quote::ToTokens;
 use syn::{Attribute, Item, UseTree};
 
@@ -17,6 +17,10 @@ pub(super) struct Sources {
 
 pub(super) fn child(parent: &[String], name: &impl ToString) -> Name {
     [parent, &[name.to_string()]].concat()
+}
+
+pub(super) fn attributes_named(all: &[Attribute], name: &str) -> TokenStream {
+    all.iter().filter(|it| it.path().is_ident(name)).map(|it| it.to_token_stream()).collect()
 }
 
 /// Whether it is hidden from the docs, or only there for tests.
