@@ -34,6 +34,7 @@ RECORDS_PER_WRITE_MAX = 7
 SHARE_ABORTED = 0.2
 # Named after their protocols. Each has a member of each library.
 GROUPS = ("classic", "consumer")
+MODES: Sequence[Mode] = get_args(Mode)
 
 Settings = Mapping[str, object]
 
@@ -139,15 +140,17 @@ class Load:
         # The partitions that each group commits offsets for.
         self.groups: dict[str, Sequence[str]] = dict.fromkeys(GROUPS, partitions)
 
-    def start(self, bootstrap: str, libraries: Sequence[Library], directory: Path) -> None:
+    def start(
+        self, bootstrap: str, libraries: Sequence[Library], directory: Path, modes: Sequence[Mode] = MODES
+    ) -> None:
         producers: dict[str, Callable[[], None]] = {}
         consumers: dict[str, Callable[[], None]] = {}
-        pause_s = len(libraries) * len(get_args(Mode)) * (1 + RECORDS_PER_WRITE_MAX) / 2 / self._rate
+        pause_s = len(libraries) * len(modes) * (1 + RECORDS_PER_WRITE_MAX) / 2 / self._rate
         for library in libraries:
             program = Program(library, directory, self._history)
             self._programs.append(program)
             base = {"bootstrap.servers": bootstrap}
-            for mode in get_args(Mode):
+            for mode in modes:
                 actor = f"{library.name}-{mode}"
                 producers[actor] = partial(self._produce, program, actor, mode, base, pause_s)
                 self._progress[actor] = 0

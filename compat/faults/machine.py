@@ -123,7 +123,8 @@ class Machine:
                 written = live.read_bytes()
                 for start in range(0, len(written), SECTOR_BYTES) if written != content else ():
                     sector = slice(start, start + SECTOR_BYTES)
-                    if written[sector] == content[sector]:
+                    # Zeros that only reserved space are no loss.
+                    if written[sector].rstrip(b"\0") == content[sector].rstrip(b"\0"):
                         continue
                     if live.name == path.name and sector.stop <= len(content) and random.random() < share_kept:
                         content[sector] = written[sector].ljust(SECTOR_BYTES, b"\0")

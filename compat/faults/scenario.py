@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from faults import nemesis
-from faults.clients import Load, libraries
+from faults.clients import MODES, Load, libraries
 from faults.cluster import Cluster, Stuck
-from faults.history import History
+from faults.history import History, Mode
 from faults.kinds import KINDS
 from faults.network import Network
 from faults.probes import Probes, read_replicas
@@ -43,6 +43,7 @@ class Plan:
     rate: float = 40
     record_bytes: int = 500
     kinds: Sequence[str] = tuple(KINDS)
+    modes: Sequence[Mode] = MODES
     settings: Mapping[str, str] = field(default_factory=dict)
 
 
@@ -74,7 +75,7 @@ def run(plan: Plan, directory: Path) -> History:
         load = running.enter_context(
             closing(Load(history, cluster.partitions, plan.seed, plan.rate, plan.record_bytes))
         )
-        load.start(cluster.bootstrap, clients, directory)
+        load.start(cluster.bootstrap, clients, directory, plan.modes)
         probes = running.enter_context(closing(Probes(cluster, load.groups)))
         await_progress(cluster, load)
         nemesis.run(cluster, {name: KINDS[name] for name in plan.kinds}, plan.seed, plan.seconds)

@@ -29,7 +29,10 @@ def test_a_run_finds_no_anomaly(product):
 
 def test_a_blackout_loses_cached_writes_and_the_checker_sees_it_unless_that_is_permitted(product, tmp_path):
     never_synced = {"write.caching.sync.interval.ms": "600000"}
-    history = scenario.run(Plan(product.binary, SEED, seconds=1, kinds=["blackout"], settings=never_synced), tmp_path)
+    # A transaction syncs its lane, and with it the cached writes before it, which might leave none to lose.
+    modes = ["plain", "idempotent"]
+    plan = Plan(product.binary, SEED, seconds=0, kinds=["blackout"], modes=modes, settings=never_synced)
+    history = scenario.run(plan, tmp_path)
     assert not check(history).counts, check(history)
 
     as_if_synced = check([event for event in history if not isinstance(event, PermittedLoss)])
