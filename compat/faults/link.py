@@ -108,7 +108,7 @@ class Link:
         def lacking() -> str | None:
             answer = self._ask(f"{LINKS}/{self._name}/{verb}", body)
             topics = {topic["name"]: (topic["state"], topic["reason"]) for topic in answer["topics"]}
-            is_done = answer["done"] and {name for name, it in topics.items() if it[0] == state} == self._topics
+            is_done = answer["finished"] and {name for name, it in topics.items() if it[0] == state} == self._topics
             return None if is_done else f"{topics} {answer['notes']}"
 
         self._wait(f"`{verb}` of {self._name} is done", lacking)
@@ -123,7 +123,7 @@ class Link:
 
     def await_ends(self, ends: Mapping[str, int]) -> None:
         def lacking() -> str | None:
-            behind = (f"{name} is {it}" for name, it in self.partitions().items() if it["end_offset"] != ends[name])
+            behind = (f"{name} is {it}" for name, it in self.partitions().items() if it["log_end_offset"] != ends[name])
             return next(behind, None)
 
         self._wait(f"{self._name} has copied all", lacking)

@@ -35,7 +35,7 @@ def test_topics(cli, address):
     cli(f"topic produce {name} -p 2", "a\nb\nc\n")
     assert only(report(cli, f"topic trim-prefix {name} -p 2 -o -1"))["new_start_offset"] == 2
     described = only(report(cli, f"topic describe {name}"))
-    assert [(p["log_start_offset"], p["high_watermark"]) for p in described["partitions"]] == [(0, 0), (0, 0), (2, 3)]
+    assert [(p["log_start_offset"], p["log_end_offset"]) for p in described["partitions"]] == [(0, 0), (0, 0), (2, 3)]
     assert {"key": "retention.ms", "value": "7200000", "source": "DYNAMIC_TOPIC_CONFIG"} in described["configs"]
     assert only(report(cli, f"topic alter-config {name} --delete retention.ms"))["status"] == "OK"
     assert address in [f"{broker['host']}:{broker['port']}" for broker in report(cli, "cluster info")["brokers"]]

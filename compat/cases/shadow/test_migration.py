@@ -174,14 +174,14 @@ def test_groups_go_on_where_they_were(origin, product, start_broker, cleanup, tm
             report(f"shadow create --config-file {tmp_path}/link.yaml")
             eventually("live groups' offsets are here", lambda: len(report("group list")) == len(groups))
             eventually("the copy has caught up", lambda: report("shadow status dr")["lag_records"] == 0)
-            assert [row["records"] > 0 for row in report("shadow verify dr")] == [True] * len(PLACES)
+            assert [row["equal_records"] > 0 for row in report("shadow verify dr")] == [True] * len(PLACES)
         if origin in kafkas:
             assert "records still arrive" in cli("shadow promote dr --all").stderr
         backlog_until = load.rounds + 5
         eventually("the groups have a backlog", lambda: load.rounds > backlog_until)
 
     assert {topic["state"] for topic in report("shadow promote dr --all")["topics"]} == {"PROMOTED"}
-    assert {(row["result"], row["lag"]) for row in report("shadow verify dr")} == {("EQUAL", 0)}
+    assert {(row["result"], row["lag_records"]) for row in report("shadow verify dr")} == {("EQUAL", 0)}
     old.kill()
 
     load.connect(new.address)

@@ -99,6 +99,6 @@ def test_records_offsets_and_acls_come_from_a_secured_kafka(product, start_broke
     eventually("the revoked ACL is gone", lambda: has_acls(KEPT))
 
     assert [topic["state"] for topic in report("shadow promote dr --all")["topics"]] == ["PROMOTED"]
-    assert [(row["result"], row["records"]) for row in report("shadow verify dr")] == [("EQUAL", RECORDS)]
+    assert [(row["result"], row["equal_records"]) for row in report("shadow verify dr")] == [("EQUAL", RECORDS)]
     with billing(new) as consumer:
         assert consumer.committed([TopicPartition("pay.in", 0)], WAIT_S_MAX)[0].offset == COMMITTED

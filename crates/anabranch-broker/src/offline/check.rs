@@ -18,9 +18,9 @@ const RESTORE: &str = "restore the data directory from a backup";
 pub struct Check {
     /// Whether nothing worse than a torn tail was found.
     pub is_sound: bool,
-    pub logs: u64,
-    pub entries: u64,
-    pub batches: u64,
+    pub log_count: u64,
+    pub entry_count: u64,
+    pub batch_count: u64,
     pub findings: Vec<Problem>,
 }
 
@@ -37,7 +37,7 @@ pub struct Problem {
 /// Verifies every checksum, and applies each log as a start would. Blocks.
 pub fn check(path: &Path) -> Result<Check, DataDirError> {
     let mut stopped = Stopped::open(path)?;
-    let mut check = Check { is_sound: true, logs: 0, entries: 0, batches: 0, findings: Vec::new() };
+    let mut check = Check { is_sound: true, log_count: 0, entry_count: 0, batch_count: 0, findings: Vec::new() };
     let fences = stopped.data_dir.path().join(FENCES_FILE);
     if let Some(error) = read_fences(&fences).err().filter(|error| error.kind() != ErrorKind::NotFound) {
         let verdict = if error.kind() == ErrorKind::PermissionDenied { Verdict::Unreadable } else { Verdict::Damaged };
@@ -51,9 +51,9 @@ impl Check {
     fn add_log(&mut self, stopped: &Stopped, visit: &Visit) {
         let checked = visit.directory.is_dir().then(|| anabranch_log::check(&ReadOnlyDisk, &visit.directory));
         let mut checked = checked.unwrap_or_default();
-        self.logs += 1;
-        self.entries += checked.entries;
-        self.batches += checked.batches;
+        self.log_count += 1;
+        self.entry_count += checked.entries;
+        self.batch_count += checked.batches;
         // What stopped the replay is mostly among those already, and with its position.
         let is_news =
             |stop: &&Finding| !checked.findings.iter().any(|it| it.path == stop.path && it.verdict == stop.verdict);

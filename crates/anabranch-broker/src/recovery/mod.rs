@@ -63,7 +63,7 @@ pub(crate) struct Recovery {
     fenced: Vec<i32>,
     /// The node from which the metadata restarts, unless that has its majority.
     #[prost(int32, optional, tag = 4)]
-    metadata_from: Option<i32>,
+    metadata_node_id: Option<i32>,
     #[prost(message, repeated, tag = 5)]
     partitions: Vec<Loss>,
     /// What else may be lost, in words.
@@ -80,10 +80,10 @@ pub(crate) struct Loss {
     partition: i32,
     /// Where it restarts.
     #[prost(int32, tag = 3)]
-    node: i32,
+    node_id: i32,
     /// Every record below this offset is kept. A dry run may give a lower one than the recovery does.
     #[prost(int64, tag = 4)]
-    may_lose_from: i64,
+    may_lose_from_offset: i64,
     /// Whether no survivor has any of it, so that it starts empty.
     #[prost(bool, tag = 5)]
     #[serde(rename = "lost_whole")]
@@ -187,7 +187,7 @@ async fn conduct(node: &Node, request: Recover) -> Result<Recovery, String> {
         is_needed,
         survivors: survey.nodes().map(|survivor| survivor.0).collect(),
         fenced: fenced.into_iter().collect(),
-        metadata_from: must_force_metadata.then_some(node.id.0),
+        metadata_node_id: must_force_metadata.then_some(node.id.0),
         partitions,
         notes,
     })
@@ -236,9 +236,9 @@ async fn restart(
     let from = lane.from;
     let ends = Restart::new(id, term, names).on(node, from).await?;
     let mut losses = Vec::new();
-    for ((topic, partition), may_lose_from) in partitions.into_iter().zip(ends) {
+    for ((topic, partition), may_lose_from_offset) in partitions.into_iter().zip(ends) {
         let (topic, is_lost_whole) = (topic.name.to_string(), lane.is_lost_whole);
-        losses.push(Loss { topic, partition, node: from.0, may_lose_from, is_lost_whole });
+        losses.push(Loss { topic, partition, node_id: from.0, may_lose_from_offset, is_lost_whole });
     }
     Ok(losses)
 }

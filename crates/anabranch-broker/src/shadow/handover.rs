@@ -32,7 +32,7 @@ const ANSWER_WAIT_MAX: Duration = Duration::from_secs(10);
 #[derive(Serialize, ToSchema)]
 pub(crate) struct Handover {
     /// Whether all the topics take writes. If not, the work goes on, and the same call waits for it again.
-    done: bool,
+    finished: bool,
     topics: Vec<TopicStatus>,
     notes: Vec<String>,
 }
@@ -109,12 +109,12 @@ async fn hand_over(
     if topics.is_none() {
         notes.extend(link.refused.iter().map(|(name, reason)| format!("{name} was never copied: {reason}")));
     }
-    let done = !dry_run && await_writes(node, name, &ids).await;
+    let finished = !dry_run && await_writes(node, name, &ids).await;
     let (image, survey) = (node.metadata.image(), Survey::of_cluster(node, name).await);
     let status = |(topic, shadow): (&Arc<Topic>, &Arc<ShadowTopic>)| TopicStatus::new(&image, topic, shadow, &survey);
     let mut topics: Vec<_> = ids.iter().filter_map(|&id| copy_by_id(&image, id)).map(status).collect();
     topics.sort_by(|a, b| a.name.cmp(&b.name));
-    Ok(Handover { done, topics, notes })
+    Ok(Handover { finished, topics, notes })
 }
 
 fn copy_by_id(image: &Image, id: TopicId) -> Option<(&Arc<Topic>, &Arc<ShadowTopic>)> {

@@ -99,8 +99,8 @@ pub(crate) struct TopicStatus {
 #[derive(Serialize, ToSchema)]
 pub(crate) struct PartitionStatus {
     partition: i32,
-    start_offset: Option<i64>,
-    end_offset: Option<i64>,
+    log_start_offset: Option<i64>,
+    log_end_offset: Option<i64>,
     source_end_offset: Option<i64>,
     pub(crate) lag_records: Option<i64>,
     pub(crate) lag_seconds: Option<f64>,
@@ -115,8 +115,8 @@ pub(crate) struct PartitionStatus {
 #[derive(Serialize, ToSchema)]
 struct ForkPoint {
     offset: i64,
-    /// The source's leader epoch of the last record below it, or -1.
-    source_epoch: i32,
+    /// The source's leader epoch of the last record below it, if that is known.
+    source_epoch: Option<i32>,
     aborted_transactions: Vec<Transaction>,
 }
 
@@ -145,7 +145,7 @@ impl LinkStatus {
         let (image, survey) = (node.metadata.image(), Survey::of_node(node, link.name()));
         let mut status = Self::new(&image, link, &survey);
         status.tasks.retain(|task| task.name != RECORDS && node.metadata.is_controller());
-        status.topics.iter_mut().for_each(|topic| topic.partitions.retain(|it| it.end_offset.is_some()));
+        status.topics.iter_mut().for_each(|topic| topic.partitions.retain(|it| it.log_end_offset.is_some()));
         status
     }
 
@@ -246,8 +246,8 @@ impl PartitionStatus {
         let trouble = report.map_or_else(|| given("it has no leader here yet"), |report| report.trouble.clone());
         Self {
             partition,
-            start_offset: report.map(|it| it.start),
-            end_offset: report.map(|it| it.end),
+            log_start_offset: report.map(|it| it.start),
+            log_end_offset: report.map(|it| it.end),
             source_end_offset: source_end,
             lag_records: source_end.zip(copied).map(|(source_end, copied)| source_end.saturating_sub(copied).max(0)),
             lag_seconds: lag_ms.map(|lag_ms| lag_ms as f64 / 1000.0),
@@ -255,7 +255,7 @@ impl PartitionStatus {
             open_transactions: report.iter().flat_map(|it| &it.open).map(Into::into).collect(),
             fork: fork.map(|Fork { offset, source_epoch, aborted, .. }| ForkPoint {
                 offset: *offset,
-                source_epoch: *source_epoch,
+                source_epoch: (*source_epoch >= 0).then_some(*source_epoch),
                 aborted_transactions: aborted.iter().map(Into::into).collect(),
             }),
         }

@@ -62,10 +62,10 @@ async fn a_dry_run_shows_what_would_move_and_changes_nothing() {
 
     let (_, report) = pair.ask_failback(true).await;
     let partition = json!({
-        "partition": 0, "fork_offset": 2, "end_offset": 4, "stranded_records": 2, "copied_anew": false,
+        "partition": 0, "fork_offset": 2, "prior_end_offset": 4, "stranded_records": 2, "copied_anew": false,
         "open_transaction_count": 0,
     });
-    assert_eq!((&report["done"], &topic(&report, "t")["partitions"]), (&json!(false), &json!([partition])));
+    assert_eq!((&report["finished"], &topic(&report, "t")["partitions"]), (&json!(false), &json!([partition])));
     assert_eq!(old.write("t", &["still taken"]).await, 4);
     assert!(old.partitions("t.stranded").await.is_empty());
     assert_eq!(http(pair.source.broker.admin_addr(), "GET", LINK, Value::Null).await.0, 404);
@@ -164,7 +164,7 @@ async fn a_restart_at_any_step_resumes_and_strands_each_record_once() {
     pair = pair.restart_source(|_, _| ()).await;
 
     pair.fail_back_until("it is cut", |topic| {
-        topic["partitions"][0]["end_offset"].as_i64().is_some_and(|end| end <= 3)
+        topic["partitions"][0]["log_end_offset"].as_i64().is_some_and(|end| end <= 3)
     })
     .await;
     pair = pair.restart_source(|_, _| ()).await;
@@ -194,7 +194,7 @@ async fn a_failover_calls_a_failback_off_and_the_other_side_can_then_fail_back()
     };
     let ((_, answer), ()) = tokio::join!(pair.ask_failback(false), call_off);
     // On a slow machine the call has stopped waiting by then.
-    assert!(says(&answer["message"], "called off") || answer["done"] == false, "{answer}");
+    assert!(says(&answer["message"], "called off") || answer["finished"] == false, "{answer}");
     old.write("t", &["home"]).await;
     fail_back_new(&pair).await;
     assert_eq!(new.committed("t").await, ["a", "b", "late", "home"]);
@@ -210,7 +210,8 @@ async fn a_cluster_fails_back_while_its_leader_goes_and_that_replica_is_cut_when
     let (new_admin, new_kafka) = (new.broker(0).admin_addr(), new.broker(0).kafka_addr());
     let body = json!({ "config": link_file(old.broker(0).kafka_addr(), "", "") });
     assert_eq!(http(new_admin, "POST", "/v1/shadow-links", body).await.0, 201);
-    await_status(new_admin, "it is copied", |status| topic(status, "t")["partitions"][0]["end_offset"] == shared).await;
+    await_status(new_admin, "it is copied", |status| topic(status, "t")["partitions"][0]["log_end_offset"] == shared)
+        .await;
     until_done(async || http(new_admin, "POST", &format!("{LINK}/failover"), json!({"all": true})).await).await;
     new.write("t", b"new").await;
     let (values, stranded) = many_values(shared);

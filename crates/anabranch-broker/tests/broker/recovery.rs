@@ -24,7 +24,10 @@ pub(crate) fn order(lost: &[i32], dry_run: bool) -> String {
 }
 
 fn loss(topic: &str, node: usize, may_lose_from: i64, is_lost_whole: bool) -> Value {
-    json!({"topic": topic, "partition": 0, "node": node, "may_lose_from": may_lose_from, "lost_whole": is_lost_whole})
+    json!({
+        "topic": topic, "partition": 0, "node_id": node, "may_lose_from_offset": may_lose_from,
+        "lost_whole": is_lost_whole,
+    })
 }
 
 impl TestCluster {
@@ -88,7 +91,7 @@ async fn a_restarted_survivor_that_was_behind_goes_on_alone_and_the_lost_nodes_s
     let (_, foreseen) = send_to(admin, "", &order(&[1, 2], true)).await;
     assert!(!starting.is_finished());
     let (status, done) = send_to(admin, "", &order(&[1, 2], false)).await;
-    assert_eq!((status, &done["metadata_from"], &done["fenced"]), (200, &json!(0), &json!([1, 2])), "{done}");
+    assert_eq!((status, &done["metadata_node_id"], &done["fenced"]), (200, &json!(0), &json!([1, 2])), "{done}");
     assert_eq!(done["partitions"], json!([loss("orders", 0, 1, false), loss("single", 0, 0, true)]));
     assert_eq!(foreseen["partitions"][1], done["partitions"][1]);
     cluster.nodes[0].broker = Some(timeout(PATIENCE, starting).await.unwrap().unwrap());
@@ -141,7 +144,7 @@ async fn a_lane_whose_only_disk_was_replaced_starts_empty_and_nothing_else_is_to
     cluster.wipe(2).await;
     cluster.start_all().await;
     let done = cluster.admin(1, &order(&[], false)).await;
-    assert_eq!((&done["metadata_from"], &done["partitions"]), (&Value::Null, &json!([loss("single", 2, 0, true)])));
+    assert_eq!((&done["metadata_node_id"], &done["partitions"]), (&Value::Null, &json!([loss("single", 2, 0, true)])));
     cluster.write("single", b"new").await;
     assert_eq!(cluster.read("single", 0).await, [b"new"]);
     assert!(cluster.epoch("single").await > epoch);
@@ -161,6 +164,6 @@ async fn a_survivor_that_is_not_ready_still_wants_a_superusers_login() {
     assert_eq!(send_to(admin, &basic("root:secret"), "GET /v1/brokers").await.0, 503);
     let is_open = async || send_to(admin, &basic("root:secret"), &order(&[1], true)).await.0 == 200;
     eventually("the survivor takes the request", is_open).await;
-    assert_eq!(send_to(admin, &basic("root:secret"), &request).await.1["metadata_from"], 0);
+    assert_eq!(send_to(admin, &basic("root:secret"), &request).await.1["metadata_node_id"], 0);
     timeout(PATIENCE, starting).await.unwrap().unwrap();
 }

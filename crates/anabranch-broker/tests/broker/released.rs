@@ -87,7 +87,7 @@ pub(crate) async fn copies_of_releases(folder: &str, write: impl AsyncFnOnce(&Pa
 
 fn verify_at_rest(directory: &Path) {
     let (check, found) = (offline::check(directory).unwrap(), offline::inspect(directory).unwrap());
-    assert!(check.findings.is_empty() && check.batches > 0, "{check:?}");
+    assert!(check.findings.is_empty() && check.batch_count > 0, "{check:?}");
     let partition = |topic: &str| found.partitions.iter().find(|it| it.topic == topic).unwrap();
     for era in ERAS {
         let open = partition(&format!("{era}-open"));

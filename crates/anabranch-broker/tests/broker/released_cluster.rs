@@ -66,7 +66,7 @@ fn verify_at_rest(root: &Path) {
 
 fn verify_sound(directory: &Path) {
     let check = offline::check(directory).unwrap();
-    assert!(check.findings.is_empty() && check.batches > 0, "{check:?}");
+    assert!(check.findings.is_empty() && check.batch_count > 0, "{check:?}");
     assert!(!directory.join("damaged").exists(), "{} has set a log aside", directory.display());
 }
 

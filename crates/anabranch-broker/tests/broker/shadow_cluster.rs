@@ -25,7 +25,7 @@ async fn linked() -> (TestCluster, TestCluster) {
 async fn caught_up(shadow: &TestCluster, id: usize, end: usize) {
     let has_all = |status: &Value| {
         let partitions = &topic(status, "t")["partitions"];
-        partitions[0]["end_offset"] == end && partitions[5].is_object() && status["lag_seconds"] == 0.0
+        partitions[0]["log_end_offset"] == end && partitions[5].is_object() && status["lag_seconds"] == 0.0
     };
     await_status(shadow.broker(id).admin_addr(), "the copy has caught up", has_all).await;
 }
@@ -33,7 +33,7 @@ async fn caught_up(shadow: &TestCluster, id: usize, end: usize) {
 /// Once `action` says that it is done, every leader takes a write at the first attempt.
 async fn take_over(shadow: &TestCluster, id: usize, action: &str) {
     let call = || http(shadow.broker(id).admin_addr(), "POST", action, json!({"all": true}));
-    eventually("it is done", async || call().await.1["done"] == true).await;
+    eventually("it is done", async || call().await.1["finished"] == true).await;
     for index in 0..PARTITIONS {
         let mut request = produce("t", batch(b"new"));
         request.topic_data[0].partition_data[0].index = index;
@@ -89,18 +89,18 @@ async fn a_copy_goes_on_after_a_move_and_a_failover_that_is_interrupted_ends_by_
     writer.write_in(&mut open, "t", "undecided").await;
     let (address, body) = (shadow.broker(0).admin_addr(), link_file(source.broker.kafka_addr(), "", ""));
     assert_eq!(http(address, "POST", "/v1/shadow-links", json!({ "config": body })).await.0, 201);
-    await_status(address, "it is copied", |it| topic(it, "t")["partitions"][0]["end_offset"] == 3).await;
+    await_status(address, "it is copied", |it| topic(it, "t")["partitions"][0]["log_end_offset"] == 3).await;
 
     let holder = (shadow.leader("t", 0).await + 1) % 3;
     shadow.move_to("t", &[holder as i32]).await;
     writer.write("t", &["b"]).await;
-    await_status(address, "it goes on", |it| topic(it, "t")["partitions"][0]["end_offset"] == 4).await;
+    await_status(address, "it goes on", |it| topic(it, "t")["partitions"][0]["log_end_offset"] == 4).await;
 
     // Without the one replica, the failover cannot get past its first step.
     shadow.stop(holder).await;
     let others = [(holder + 1) % 3, (holder + 2) % 3];
     let (address, path) = (shadow.broker(others[0]).admin_addr(), format!("{LINK}/failover"));
-    let is_done = async || http(address, "POST", &path, json!({"all": true})).await.1["done"] == true;
+    let is_done = async || http(address, "POST", &path, json!({"all": true})).await.1["finished"] == true;
     tokio::select! {
         () = eventually("it is done", is_done) => panic!("a partition without a leader has taken over"),
         _ = await_status(address, "it has begun", |it| topic(it, "t")["state"] == "FAILING_OVER") => {}

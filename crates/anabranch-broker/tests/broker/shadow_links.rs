@@ -118,7 +118,7 @@ async fn a_copy_begins_at_the_latest_offset_or_at_a_time() {
         pair.link_with("", start).await;
         pair.copied("t", 4).await;
         source.write("t", &["c"]).await;
-        assert_eq!(topic(&pair.copied("t", 5).await, "t")["partitions"][0]["start_offset"], offset, "{start}");
+        assert_eq!(topic(&pair.copied("t", 5).await, "t")["partitions"][0]["log_start_offset"], offset, "{start}");
         assert_eq!(pair.shadow.connect().await.log("t", offset).await, source.log("t", offset).await);
     }
 }
@@ -243,7 +243,7 @@ async fn a_promotion_fences_an_anabranch_source_waits_for_its_transaction_and_ou
     pair.until("promoted", |it| topic(it, "t")["state"] == "PROMOTED").await;
     let done = pair.act("promote", json!({"all": true})).await;
     let fork = json!({"offset": end + 1, "source_epoch": 0, "aborted_transactions": []});
-    assert_eq!((&done["done"], &done["topics"][0]["partitions"][0]["fork"]), (&json!(true), &fork));
+    assert_eq!((&done["finished"], &done["topics"][0]["partitions"][0]["fork"]), (&json!(true), &fork));
     assert_eq!(shadow.log("t", 0).await, source.log("t", 0).await);
     assert_eq!(shadow.write("t", &["new"]).await, end + 1);
 

@@ -66,7 +66,7 @@ pub(crate) async fn until_done(mut call: impl AsyncFnMut() -> (u16, Value)) -> V
         (code, answer) = call().await;
         assert_eq!(code, 200, "{answer}");
         answer["notes"] = notes.get_or_insert(answer["notes"].clone()).clone();
-        answer["done"] == true
+        answer["finished"] == true
     })
     .await;
     answer
@@ -227,7 +227,7 @@ impl Pair {
     pub(crate) async fn copied(&self, name: &str, end: i64) -> Value {
         let ends_there = |status: &Value| {
             let partition = &topic(status, name)["partitions"][0];
-            partition["end_offset"] == end && partition["source_end_offset"].is_number()
+            partition["log_end_offset"] == end && partition["source_end_offset"].is_number()
         };
         self.until(&format!("{name} is copied up to {end}"), ends_there).await
     }

@@ -189,7 +189,7 @@ async fn offsets_and_verify_reach_every_node_of_a_cluster() {
     }
     let (address, body) = (cluster.broker(0).admin_addr(), link_file(source.broker.kafka_addr(), "", "") + GROUPS);
     assert_eq!(http(address, "POST", "/v1/shadow-links", json!({ "config": body })).await.0, 201);
-    await_status(address, "it is copied", |it| it["topics"][0]["partitions"][0]["end_offset"] == 2).await;
+    await_status(address, "it is copied", |it| it["topics"][0]["partitions"][0]["log_end_offset"] == 2).await;
     let shadow = Client::connect(&cluster.broker(0).kafka_addr().to_string()).await.unwrap().admin();
     for group in &groups {
         eventually("its offset is here", async || committed(&shadow, group, "t").await == Some(2)).await;
@@ -311,7 +311,7 @@ async fn two_links_leave_each_others_topics_and_roles_alone_and_one_fails_over_w
 
     pair.act("failover", json!({"all": true})).await;
     two.write("u", &["more"]).await;
-    eventually("it goes on", async || topic(&status().await, "u")["partitions"][0]["end_offset"] == 2).await;
+    eventually("it goes on", async || topic(&status().await, "u")["partitions"][0]["log_end_offset"] == 2).await;
     let mut shadow = pair.shadow.connect().await;
     assert_eq!(shadow.append("u", plain(&["x"])).await.error_code, ErrorCode::POLICY_VIOLATION);
     shadow.write("t", &["new"]).await;

@@ -77,11 +77,11 @@ async fn an_open_transaction_holds_nothing_back_and_is_aborted_and_named_at_a_fa
     pair.cut();
     let transactions = json!([{"producer_id": open.id.0, "producer_epoch": 0, "first_offset": 1}]);
     let tried = pair.act("failover", json!({"topics": ["t"], "dry_run": true})).await;
-    assert_eq!((&tried["done"], &tried["topics"][0]["state"]), (&json!(false), &json!("ACTIVE")));
+    assert_eq!((&tried["finished"], &tried["topics"][0]["state"]), (&json!(false), &json!("ACTIVE")));
     assert_eq!(tried["topics"][0]["partitions"][0]["open_transactions"], transactions);
     let done = pair.act("failover", json!({"topics": ["t"]})).await;
     let fork = json!({"offset": 3, "source_epoch": 0, "aborted_transactions": transactions});
-    assert_eq!((&done["done"], &done["topics"][0]["partitions"][0]["fork"]), (&json!(true), &fork));
+    assert_eq!((&done["finished"], &done["topics"][0]["partitions"][0]["fork"]), (&json!(true), &fork));
     assert_eq!(shadow.write("t", &["new"]).await, 4);
 
     let pair = pair.restart_shadow().await;
@@ -207,7 +207,7 @@ async fn a_copy_may_start_inside_a_batch_and_follows_trims_but_not_past_its_end(
     source.append("t", records(1000, &["c", "d", "e"], Compression::Lz4).freeze().into_bytes()).await;
     source_admin.delete_records(&partition, Offset(3)).await.unwrap();
     pair.link().await;
-    assert_eq!(topic(&pair.copied("t", 5).await, "t")["partitions"][0]["start_offset"], 3);
+    assert_eq!(topic(&pair.copied("t", 5).await, "t")["partitions"][0]["log_start_offset"], 3);
     assert_eq!(shadow.log("t", 3).await, source.log("t", 3).await);
     assert_eq!(sole(shadow.ask_at(BY_NAME, fetch("t", 2)).await).error_code, ErrorCode::OFFSET_OUT_OF_RANGE);
 
@@ -215,7 +215,7 @@ async fn a_copy_may_start_inside_a_batch_and_follows_trims_but_not_past_its_end(
     source.write("t", &["f"]).await;
     source_admin.delete_records(&partition, Offset(5)).await.unwrap();
     pair.act("resume", Value::Null).await;
-    assert_eq!(topic(&pair.copied("t", 6).await, "t")["partitions"][0]["start_offset"], 5);
+    assert_eq!(topic(&pair.copied("t", 6).await, "t")["partitions"][0]["log_start_offset"], 5);
 
     pair.act("pause", Value::Null).await;
     source.write("t", &["g", "h", "i"]).await;

@@ -77,7 +77,8 @@ fn sheet(found: &Inspection) -> Sheet {
     let partitions = found.partitions.iter();
     let partitions = partitions
         .map(|it| row![it.topic, it.index, it.log, it.start_offset, it.stable_offset, it.end_offset, it.bytes]);
-    let partition_columns = ["topic", "partition", "log", "start_offset", "stable_offset", "end_offset", "bytes"];
+    let partition_columns =
+        ["topic", "partition", "log", "log_start_offset", "stable_offset", "log_end_offset", "bytes"];
     let files =
         found.logs.iter().flat_map(|log| log.files.iter().map(move |(name, bytes)| row![log.name, name, bytes]));
     Sheet::default()
@@ -86,21 +87,21 @@ fn sheet(found: &Inspection) -> Sheet {
         .field("directory_id", format!("{:016x}", found.directory_id))
         .field("cluster_id", found.cluster_id.clone())
         .field("cluster_version", found.cluster_version)
-        .table("logs", Table::new(&["log", "replicas", "files", "bytes", "checkpoint_index", "last_index"], logs))
-        .table("topics", Table::new(&["topic", "id", "partitions"], topics))
+        .table("logs", Table::new(&["log", "replicas", "file_count", "bytes", "checkpoint_index", "last_index"], logs))
+        .table("topics", Table::new(&["topic", "topic_id", "partition_count"], topics))
         .table("partitions", Table::new(&partition_columns, partitions))
         .table("files", Table::new(&["log", "file", "bytes"], files))
 }
 
 impl Report for Check {
     fn text(&self) -> String {
-        let Self { is_sound, logs, entries, batches, findings } = self;
+        let Self { is_sound, log_count, entry_count, batch_count, findings } = self;
         let mut text = String::new();
         for found in findings {
             let what = printable(&format!("{}: {}: {}", found.kind, found.file, found.message));
             text.push_str(&format!("{what}\n  help: {}\n", printable(&found.help)));
         }
-        let summary = Sheet::default().field("is_sound", *is_sound).field("logs", *logs);
-        text + &summary.field("entries", *entries).field("batches", *batches).text()
+        let summary = Sheet::default().field("is_sound", *is_sound).field("log_count", *log_count);
+        text + &summary.field("entry_count", *entry_count).field("batch_count", *batch_count).text()
     }
 }

@@ -12,7 +12,8 @@ use super::sources::{Sources, attributes_named, parse};
 use super::{Listing, check, in_workspace};
 
 /// The functions whose sheets are printed only as text.
-const TEXT_ONLY: [(&str, &str); 5] = [
+const TEXT_ONLY: [(&str, &str); 6] = [
+    ("commands::cluster::recover", "text"),
     ("commands::debug", "text"),
     ("commands::shadow::failback", "sheet"),
     ("commands::shadow::handover", "sheet"),

@@ -79,8 +79,9 @@ fn a_local_cluster_is_operated_loses_two_nodes_recovers_and_stops_at_a_signal() 
     until(|| shell.refusal(&at("cluster health")).contains("anabranch cluster recover"));
     assert!(shell.refusal(&at("cluster recover --lost 1,2")).contains("add --no-confirm"));
     let recovered: Value = shell.json(&at("cluster recover --lost 1,2 --no-confirm"));
-    let loss = json!({"topic": "orders", "partition": 0, "node": 0, "may_lose_from": 1, "lost_whole": false});
+    let loss = json!({"topic": "orders", "partition": 0, "node_id": 0, "may_lose_from_offset": 1, "lost_whole": false});
     assert_eq!((&recovered["status"], &recovered["partitions"]), (&json!("recovered"), &json!([loss])));
+    assert!(recovered["notes"][0].is_string(), "{recovered}");
     shell.feed(&at("topic produce orders"), "new\n").ok();
     assert_eq!(shell.values(&at("orders --offset :end")), "kept new");
 

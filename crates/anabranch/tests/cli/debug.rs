@@ -86,7 +86,7 @@ fn inspect_shows_what_a_start_would_find_and_damage_in_the_tail_is_no_torn_write
         assert_eq!(found[field], identity[field]);
     }
     assert_eq!((column(&found["topics"], "topic"), &found["logs"][0]["log"]), (json!(["t"]), &json!("metadata")));
-    assert_eq!(column(&found["partitions"], "end_offset"), json!([0, 2]));
+    assert_eq!(column(&found["partitions"], "log_end_offset"), json!([0, 2]));
     let files = found["files"].as_array().unwrap();
     assert_eq!(files.len(), before.keys().filter(|path| path.is_file()).count() - 1);
     for file in files {

@@ -18,13 +18,13 @@ fn a_group_goes_on_after_the_last_record_printed() {
     assert_eq!(shell.values("t --group g --num 3"), "0 1 2");
     assert_eq!(shell.values("t --group g --num 2"), "3 4");
     let expected = "\
-GROUP         g
-COORDINATOR   0
-STATE         Empty
-TYPE          classic
-BALANCER      -
-MEMBER-COUNT  0
-TOTAL-LAG     5
+GROUP           g
+COORDINATOR-ID  0
+STATE           Empty
+TYPE            classic
+BALANCER        -
+MEMBER-COUNT    0
+TOTAL-LAG       5
 
 PARTITIONS
 ==========
@@ -62,10 +62,12 @@ fn a_signal_commits_and_leaves() {
         consumer.stop(signal).ok();
         assert_eq!(offsets(&shell, group), json!([2]));
     }
-    assert_eq!(
-        shell.ok("group list --states empty"),
-        "BROKER  GROUP  STATE  TYPE\n0       int    Empty  classic\n0       term   Empty  classic\n"
-    );
+    let listing = "\
+COORDINATOR-ID  GROUP  STATE  TYPE
+0               int    Empty  classic
+0               term   Empty  classic
+";
+    assert_eq!(shell.ok("group list --states empty"), listing);
 }
 
 #[test]

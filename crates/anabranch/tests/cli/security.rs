@@ -191,7 +191,7 @@ fn roles_read_alike_both_ways_and_their_names_stay_text() {
         assert_eq!(column(&role("describe ops")[0]["members"], "name"), json!(["CN=bo,O=x", "al", "dev"]));
         assert_eq!(
             role(&format!("describe {odd} -m")),
-            json!([{"role": odd, "members": [{"name": "a,b", "type": "User"}]}])
+            json!([{"role": odd, "members": [{"name": "a,b", "principal_type": "User"}]}])
         );
         assert!(shell.refusal(&format!("security role describe none {ROOT} {way}")).contains("Role not found"));
     }

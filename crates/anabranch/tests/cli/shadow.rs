@@ -31,7 +31,7 @@ pub(crate) fn link(source: &Shell, shadow: &Shell) {
 pub(crate) fn await_copy(shadow: &Shell, name: &str, end: i64) {
     until(|| {
         let status = shadow.shadow_json(&format!("status {name}"));
-        status["topics"][0]["partitions"][0]["end_offset"] == end && status["lag_records"] == 0
+        status["topics"][0]["partitions"][0]["log_end_offset"] == end && status["lag_records"] == 0
     });
 }
 
@@ -48,7 +48,7 @@ fn a_link_is_tried_made_shown_changed_and_deleted() {
     assert_eq!(shadow.shadow_json("list"), json!([]));
     shadow.shadow("create -c link.yaml").ok();
     await_copy(&shadow, "dr", 3);
-    assert_eq!(column(&shadow.shadow_json("list"), "topics"), json!([1]));
+    assert_eq!(column(&shadow.shadow_json("list"), "topic_count"), json!([1]));
     let status = shadow.shadow("status dr --partitions").ok();
     assert!(status.contains("\nacls     PAUSED") && status.contains("\nt      1          0      3    3 "), "{status}");
 
@@ -157,7 +157,7 @@ fn verify_fails_on_a_difference_and_when_it_cannot_read_the_source() {
     let (source, shadow) = (Shell::with_topic(2, 3), Shell::start());
     link(&source, &shadow);
     await_copy(&shadow, "dr", 3);
-    assert_eq!(column(&shadow.shadow_json("verify dr"), "records"), json!([3, 3]));
+    assert_eq!(column(&shadow.shadow_json("verify dr"), "equal_records"), json!([3, 3]));
     assert!(shadow.shadow("verify dr --topic other").refusal().contains("no topic \"other\""));
 
     shadow.shadow("pause dr").ok();

@@ -12,9 +12,17 @@ fn a_topic_from_creation_to_deletion() {
     assert_eq!(shell.ok("topic create dry --dry-run"), "TOPIC  STATUS\ndry    OK (dry run)\n");
     shell.ok("topic create orders test-a test-b -p 2 -c retention.ms=5000000");
     shell.ok("topic add-partitions orders --num 10");
-    let listing = "NAME    PARTITIONS  REPLICAS\norders  12          1\ntest-a  2           1\ntest-b  2           1\n";
+    let listing = "\
+TOPIC   PARTITION-COUNT  REPLICATION-FACTOR
+orders  12               1
+test-a  2                1
+test-b  2                1
+";
     assert_eq!(shell.ok("topic list"), listing);
-    assert_eq!(shell.json("topic list -r .*-b"), json!([{"name": "test-b", "partitions": 2, "replicas": 1}]));
+    assert_eq!(
+        shell.json("topic list -r .*-b"),
+        json!([{"topic": "test-b", "partition_count": 2, "replication_factor": 1}])
+    );
 
     shell.ok("topic alter-config orders --set max.message.bytes=2000 --delete retention.ms");
     shell.ok("topic alter-config orders --set retention.ms=1 --dry-run");
@@ -36,7 +44,7 @@ fn a_topic_from_creation_to_deletion() {
     assert_eq!(shell.ok("topic list"), listing);
     shell.ok("topic delete ^test- --no-confirm");
     let cluster = shell.json("cluster info");
-    assert_eq!(column(&cluster["topics"], "name"), json!(["orders"]));
+    assert_eq!(column(&cluster["topics"], "topic"), json!(["orders"]));
     assert_eq!(format!("127.0.0.1:{}", cluster["brokers"][0]["port"]), shell.server.kafka_addr());
 }
 

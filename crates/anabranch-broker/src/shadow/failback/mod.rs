@@ -80,8 +80,8 @@ pub(crate) async fn fail_back(
     };
     topics.extend(failed_back(&node.metadata.image(), name));
     topics.sort_by(|a, b| a.name.cmp(&b.name));
-    let done = !dry_run && topics.iter().all(|topic| topic.state != Some(TopicState::FailingBack));
-    Ok(FailbackReport { done, topics, notes: plan.notes })
+    let finished = !dry_run && topics.iter().all(|topic| topic.state != Some(TopicState::FailingBack));
+    Ok(FailbackReport { finished, topics, notes: plan.notes })
 }
 
 /// Also pins `link` to the cluster that answers.

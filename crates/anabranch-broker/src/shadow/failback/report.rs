@@ -15,7 +15,7 @@ use crate::node::Node;
 #[derive(Serialize, ToSchema)]
 pub(crate) struct FailbackReport {
     /// Whether all the topics are shadows. If not, the work goes on, and the same call waits for it again.
-    pub(super) done: bool,
+    pub(super) finished: bool,
     pub(super) topics: Vec<FailbackTopic>,
     /// The topics that do not fail back, each with the reason, and those that are made again.
     pub(super) notes: Vec<String>,
@@ -39,7 +39,7 @@ struct FailbackPartition {
     partition: i32,
     fork_offset: i64,
     /// Where it ended before the failback.
-    end_offset: Option<i64>,
+    prior_end_offset: Option<i64>,
     stranded_records: Option<u64>,
     copied_anew: Option<bool>,
     /// Only in a dry run, which counts their records as if they would commit.
@@ -53,7 +53,7 @@ impl FailbackTopic {
             FailbackPartition {
                 partition: index,
                 fork_offset: failback.parting(index).offset,
-                end_offset: rescue.map(|it| it.end),
+                prior_end_offset: rescue.map(|it| it.end),
                 stranded_records: rescue.map(|it| it.records),
                 copied_anew: rescue.map(|it| it.is_anew),
                 open_transaction_count: None,
@@ -101,7 +101,7 @@ async fn count(
             return Ok(FailbackPartition {
                 partition: index,
                 fork_offset: parting.offset,
-                end_offset: Some(found.end),
+                prior_end_offset: Some(found.end),
                 stranded_records: (from >= found.end).then_some(records),
                 copied_anew: if parting.offset == 0 { Some(false) } else { keeps.map(|keeps| !keeps) },
                 open_transaction_count: Some(found.open_transactions),

@@ -74,7 +74,7 @@ pub(crate) struct Verified {
     #[prost(int64, tag = 4)]
     source_end_offset: i64,
     #[prost(uint32, tag = 5)]
-    source_partitions: u32,
+    source_partition_count: u32,
     /// With transactions' markers.
     #[prost(uint64, tag = 6)]
     equal_records: u64,
@@ -158,7 +158,7 @@ async fn verify(node: &Arc<Node>, request: &Verify) -> Result<Verified, Setback>
     let mut verified = Verified {
         start_offset: request.next_offset.unwrap_or(0).max(copy_start),
         end_offset: request.end_offset.unwrap_or(copy_end).min(copy_end),
-        source_partitions: listed.as_ref().map_or(0, |it| it.partitions.len() as u32),
+        source_partition_count: listed.as_ref().map_or(0, |it| it.partitions.len() as u32),
         ..Verified::default()
     };
     if let Some(Err(reason)) = listed.as_ref().map(|listed| check_identity(shadow, listed)) {

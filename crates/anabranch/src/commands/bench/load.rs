@@ -137,7 +137,8 @@ impl Load {
         if let Some(rate) = self.rate.filter(|rate| reached < *rate as f64 * KEPT_UP_SHARE_MIN) {
             warn(format_args!("only {reached:.0} of {rate} records a second were acknowledged"));
         }
-        let sheet = throughput(records, records * value.len() as u64, elapsed).field("offered_per_second", self.rate);
+        let sheet =
+            throughput(records, records * value.len() as u64, elapsed).field("offered_records_per_second", self.rate);
         Ok(Offered { records, acknowledged: timing.await.map_err(Failure::new)?, sheet })
     }
 }

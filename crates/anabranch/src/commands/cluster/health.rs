@@ -62,7 +62,10 @@ impl Args {
 }
 
 fn show(cx: &Context, health: &Value) -> Result<(), Failure> {
-    cx.print(&FIELDS.iter().fold(Sheet::default(), |sheet, &name| sheet.field(name, health[name].clone())))?;
+    // The route has -1 for no controller, as Redpanda's does.
+    let value =
+        |name: &str| if name == "controller_id" && health[name] == -1 { Value::Null } else { health[name].clone() };
+    cx.print(&FIELDS.iter().fold(Sheet::default(), |sheet, &name| sheet.field(name, value(name))))?;
     if let Some(advice) = advice(health) {
         output::note(advice);
     }

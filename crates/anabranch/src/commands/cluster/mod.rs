@@ -68,7 +68,7 @@ async fn info(cx: &Context) -> Result<(), Failure> {
     let sheet = Sheet::default()
         .field("cluster_id", cluster.id)
         .field("controller_id", cluster.controller.map(|node| node.0))
-        .table("brokers", Table::new(&["id", "host", "port", "rack"], brokers))
+        .table("brokers", Table::new(&["node_id", "host", "port", "rack"], brokers))
         .table("topics", overview(admin.list_topics().await?.iter().filter(|topic| !topic.internal)));
     cx.print(&sheet)
 }

@@ -96,7 +96,7 @@ fn table(brokers: &[Broker]) -> Table {
     let rows = brokers.iter().map(|Broker { node_id, is_alive, maintenance_status: status }| {
         row![node_id, is_alive, status.draining, status.finished, status.partitions, status.failed]
     });
-    Table::new(&["node", "alive", "enabled", "finished", "partitions_led", "sole_copies"], rows)
+    Table::new(&["node_id", "is_alive", "enabled", "finished", "partitions_led", "sole_copies"], rows)
 }
 
 #[derive(clap::Args)]
@@ -128,11 +128,11 @@ struct Departure {
 impl Decommission {
     pub(super) async fn run(self, cx: &Context) -> Result<(), Failure> {
         let (api, node) = (AdminApi::new(cx)?, self.node);
-        let (path, sheet) = (format!("/v1/brokers/{node}/decommission"), Sheet::default().field("node", node));
+        let (path, sheet) = (format!("/v1/brokers/{node}/decommission"), Sheet::default().field("node_id", node));
         if self.undo {
             let path = format!("/v1/brokers/{node}/recommission");
             let IgnoredAny = api.call(&format!("keep node {node}"), Method::PUT, &path, None).await?;
-            return cx.print(&sheet.field("status", "active"));
+            return cx.print(&sheet.field("membership_status", "active").field("replicas_left", ()));
         }
         if !self.status {
             cx.confirm(&format!("move every replica off node {node} and remove it from the cluster"))?;
@@ -151,6 +151,6 @@ impl Decommission {
         }
         drop(progress);
         let status = if departure.finished { "removed" } else { "draining" };
-        cx.print(&sheet.field("status", status).field("replicas_left", departure.replicas_left))
+        cx.print(&sheet.field("membership_status", status).field("replicas_left", departure.replicas_left))
     }
 }

@@ -5,7 +5,7 @@ use serde::Deserialize;
 use serde_json::json;
 
 use crate::admin_api::AdminApi;
-use crate::context::Context;
+use crate::context::{Context, Format};
 use crate::failure::Failure;
 use crate::output::{self, Report, Sheet, Table, counted, row};
 
@@ -32,7 +32,7 @@ struct Recovery {
     is_needed: bool,
     survivors: Vec<i32>,
     fenced: Vec<i32>,
-    metadata_from: Option<i32>,
+    metadata_node_id: Option<i32>,
     partitions: Vec<Loss>,
     notes: Vec<String>,
 }
@@ -41,8 +41,8 @@ struct Recovery {
 struct Loss {
     topic: String,
     partition: i32,
-    node: i32,
-    may_lose_from: i64,
+    node_id: i32,
+    may_lose_from_offset: i64,
     lost_whole: bool,
 }
 
@@ -58,13 +58,13 @@ impl Args {
             output::note("Every group has a majority.");
         }
         if self.dry_run || !foreseen.is_needed {
-            return cx.print(&foreseen.sheet("dry_run"));
+            return foreseen.print(cx, "dry_run");
         }
-        output::write_aside(format!("{}\n", foreseen.sheet("planned").text()).as_bytes());
+        output::write_aside(format!("{}\n", foreseen.text("planned")).as_bytes());
         let partitions = counted(foreseen.partitions.len(), "partition");
         cx.confirm(&format!("shut out the data of nodes {:?} for good, and restart {partitions}", foreseen.fenced))?;
         let done = recover(false).await?;
-        cx.print(&done.sheet("recovered"))?;
+        done.print(cx, "recovered")?;
         if !done.fenced.is_empty() {
             output::note(
                 "To get the copies back, start each lost node with an empty directory, or add nodes and then \
@@ -76,15 +76,28 @@ impl Args {
 }
 
 impl Recovery {
+    fn print(&self, cx: &Context, status: &str) -> Result<(), Failure> {
+        match cx.format {
+            Format::Json => cx.print(&self.sheet(status).field("notes", self.notes.clone())),
+            _ => output::write(self.text(status).as_bytes()),
+        }
+    }
+
+    fn text(&self, status: &str) -> String {
+        self.sheet(status).table("notes", Table::new(&["note"], self.notes.iter().map(|note| row![note]))).text()
+    }
+
     fn sheet(&self, status: &str) -> Sheet {
-        let losses =
-            self.partitions.iter().map(|it| row![it.topic, it.partition, it.node, it.may_lose_from, it.lost_whole]);
+        let losses = self
+            .partitions
+            .iter()
+            .map(|it| row![it.topic, it.partition, it.node_id, it.may_lose_from_offset, it.lost_whole]);
+        let columns = ["topic", "partition", "node_id", "may_lose_from_offset", "lost_whole"];
         Sheet::default()
             .field("status", if self.is_needed { status } else { "not_needed" })
             .field("survivors", self.survivors.clone())
             .field("fenced", self.fenced.clone())
-            .field("metadata_from", self.metadata_from)
-            .table("partitions", Table::new(&["topic", "partition", "node", "may_lose_from", "lost_whole"], losses))
-            .table("notes", Table::new(&["note"], self.notes.iter().map(|note| row![note])))
+            .field("metadata_node_id", self.metadata_node_id)
+            .table("partitions", Table::new(&columns, losses))
     }
 }

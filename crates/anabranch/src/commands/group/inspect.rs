@@ -32,7 +32,7 @@ impl List {
             groups.retain(|group| group.state.as_deref().is_none_or(is_wanted));
         }
         let rows = groups.iter().map(|group| row![group.coordinator.0, group.id, group.state, group.group_type]);
-        cx.print(&Table::new(&["broker", "group", "state", "type"], rows))
+        cx.print(&Table::new(&["coordinator_id", "group", "state", "type"], rows))
     }
 }
 
@@ -85,7 +85,7 @@ impl Describe {
         }
         let sheet = Sheet::default()
             .field("group", group)
-            .field("coordinator", info.coordinator.0)
+            .field("coordinator_id", info.coordinator.0)
             .field("state", &*info.state)
             .field("type", &*info.group_type)
             .field("balancer", Some(&*info.assignor).filter(|name| !name.is_empty()))

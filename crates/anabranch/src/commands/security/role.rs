@@ -140,7 +140,7 @@ impl Change {
         let changed = Vec::<Member>::deserialize(&answer[done]).unwrap_or_default();
         let status = |member: &Member| if changed.contains(member) { "OK" } else { "UNCHANGED" };
         let rows = members.iter().map(|member| row![self.role, member.name, member.principal_type, status(member)]);
-        cx.print(&Table::new(&["role", "name", "type", "status"], rows))
+        cx.print(&Table::new(&["role", "name", "principal_type", "status"], rows))
     }
 }
 
@@ -193,7 +193,7 @@ async fn describe(cx: &Context, role: &str, with_members: bool, with_acls: bool)
     let mut sheet = Sheet::default().field("role", role);
     if with_members {
         let rows = members.iter().map(|member| row![member.name, member.principal_type]);
-        sheet = sheet.table("members", Table::new(&["name", "type"], rows));
+        sheet = sheet.table("members", Table::new(&["name", "principal_type"], rows));
     }
     if let Some(acls) = acls {
         sheet = sheet.table("permissions", acl::table(&acls));

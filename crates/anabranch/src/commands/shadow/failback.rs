@@ -43,7 +43,7 @@ impl Args {
         let mut answer = ask(self.dry_run).await?;
         items(&answer["notes"]).iter().for_each(|it| warn(text(it)));
         let begun = names(&answer);
-        while !self.dry_run && answer["done"] != true {
+        while !self.dry_run && answer["finished"] != true {
             tell_of_waiting(&answer);
             // Each call waits a while, and none begins again what a failover has called off.
             answer = ask(false).await?;
@@ -73,7 +73,8 @@ fn tell_of_waiting(answer: &Value) {
 
 fn sheet(name: &str, answer: &Value) -> Sheet {
     const TOPIC: [&str; 5] = ["topic", "state", "stranded_records", "stranded_topic", "reason"];
-    const PARTITION: [&str; 6] = ["topic", "partition", "fork_offset", "end_offset", "stranded_records", "copied_anew"];
+    const PARTITION: [&str; 6] =
+        ["topic", "partition", "fork_offset", "prior_end_offset", "stranded_records", "copied_anew"];
     let (mut topics, mut partitions, mut open) = (Vec::new(), Vec::new(), Vec::new());
     for topic in items(&answer["topics"]) {
         let (topic_name, all) = (&topic["name"], items(&topic["partitions"]));
@@ -81,7 +82,7 @@ fn sheet(name: &str, answer: &Value) -> Sheet {
         let keeper = topic["stranded_topic"].as_str().filter(|_| stranded != Some(0));
         topics.push(row![topic_name, topic["state"], stranded, keeper, topic["reason"]]);
         for it in all {
-            let (index, fork, end) = (&it["partition"], &it["fork_offset"], &it["end_offset"]);
+            let (index, fork, end) = (&it["partition"], &it["fork_offset"], &it["prior_end_offset"]);
             partitions.push(row![topic_name, index, fork, end, it["stranded_records"], it["copied_anew"]]);
             if let Some(count @ 1..) = it["open_transaction_count"].as_u64() {
                 open.push(row![topic_name, index, count]);

@@ -53,7 +53,7 @@ impl Args {
         }
         let mut answer = ask(self.dry_run).await?;
         items(&answer["notes"]).iter().for_each(|it| warn(text(it)));
-        while !self.dry_run && answer["done"] != true {
+        while !self.dry_run && answer["finished"] != true {
             note("waiting; the cluster goes on even if you stop this command");
             await_writes(&link, items(&answer["topics"])).await?;
             answer = ask(false).await?;

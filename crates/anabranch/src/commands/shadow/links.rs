@@ -68,7 +68,7 @@ pub(super) async fn list(cx: &Context) -> Result<(), Failure> {
         let servers = &link["config"]["client_options"]["bootstrap_servers"];
         row![link["name"], link["state"], link["topic_count"], link["source_cluster_id"], servers]
     });
-    cx.print(&Table::new(&["name", "state", "topics", "source_cluster_id", "source"], rows))
+    cx.print(&Table::new(&["name", "state", "topic_count", "source_cluster_id", "bootstrap_servers"], rows))
 }
 
 /// As text it is a link's file, which `update` takes once its secrets are filled in.

@@ -73,7 +73,7 @@ pub(super) fn report(status: &Value, with_partitions: bool) -> Answer<'_> {
     });
     let partition_rows = topics.iter().filter(|_| with_partitions).flat_map(|topic| {
         items(&topic["partitions"]).iter().map(|it| {
-            let (start, end, source_end) = (&it["start_offset"], &it["end_offset"], &it["source_end_offset"]);
+            let (start, end, source_end) = (&it["log_start_offset"], &it["log_end_offset"], &it["source_end_offset"]);
             row![topic["name"], it["partition"], start, end, source_end, it["lag_records"], it["fork"]["offset"]]
         })
     });

@@ -23,7 +23,7 @@ struct Verified {
     next_offset: i64,
     end_offset: i64,
     source_end_offset: i64,
-    source_partitions: usize,
+    source_partition_count: usize,
     equal_records: u64,
     compacted_records: u64,
     difference: Option<Difference>,
@@ -50,7 +50,7 @@ pub(super) async fn run(cx: &Context, Selection { name, topics: names }: Selecti
     for (&(topic, index, count), outcome) in places.iter().zip(outcomes) {
         match outcome {
             Ok(verified) => {
-                if index == 0 && verified.source_partitions > count {
+                if index == 0 && verified.source_partition_count > count {
                     warn(format_args!("the source's {topic} has partitions that are not here"));
                 }
                 failures.extend(verified.difference.iter().map(|Difference { offset, reason }| {
@@ -69,7 +69,17 @@ pub(super) async fn run(cx: &Context, Selection { name, topics: names }: Selecti
     let faulted = topics.iter().filter(|topic| topic["state"] == "FAULTED");
     failures
         .extend(faulted.map(|it| Failure::new(format!("{} is FAULTED: {}", text(&it["name"]), text(&it["reason"])))));
-    let columns = ["topic", "partition", "result", "from", "to", "records", "compacted", "lag", "differs_at"];
+    let columns = [
+        "topic",
+        "partition",
+        "result",
+        "start_offset",
+        "end_offset",
+        "equal_records",
+        "compacted_records",
+        "lag_records",
+        "difference_offset",
+    ];
     let printed = cx.print(&Table::new(&columns, rows));
     if failures.is_empty() {
         note(format_args!("equal: {} in {}", counted(records, "record"), counted(places.len(), "partition")));
@@ -119,7 +129,7 @@ impl Verified {
     fn row(&self, topic: &str, index: usize) -> Vec<Value> {
         let differs_at = self.difference.as_ref().map(|difference| difference.offset);
         let result = if differs_at.is_some() { "DIFFERENT" } else { "EQUAL" };
-        let (from, to) = (self.start_offset.min(self.end_offset), differs_at.unwrap_or(self.end_offset));
+        let (from, to) = (self.start_offset.min(self.end_offset), self.end_offset);
         let lag = self.source_end_offset.saturating_sub(self.end_offset).max(0);
         row![topic, index, result, from, to, self.equal_records, self.compacted_records, lag, differs_at]
     }

@@ -35,11 +35,11 @@ impl List {
 }
 
 pub(crate) fn overview<'a>(topics: impl Iterator<Item = &'a TopicInfo>) -> Table {
-    let rows = topics.map(|topic| row![topic.name, topic.partitions.len(), replicas(topic)]);
-    Table::new(&["name", "partitions", "replicas"], rows)
+    let rows = topics.map(|topic| row![topic.name, topic.partitions.len(), replication_factor(topic)]);
+    Table::new(&["topic", "partition_count", "replication_factor"], rows)
 }
 
-fn replicas(topic: &TopicInfo) -> Option<usize> {
+fn replication_factor(topic: &TopicInfo) -> Option<usize> {
     topic.partitions.first().map(|partition| partition.replicas.len())
 }
 
@@ -75,11 +75,11 @@ impl Describe {
         let mut sheets = Vec::new();
         for topic in self.topics.selection()?.topics(&admin).await? {
             let mut sheet = Sheet::default()
-                .field("name", &*topic.name)
-                .field("id", topic.id.map(|id| id.to_string()))
+                .field("topic", &*topic.name)
+                .field("topic_id", topic.id.map(|id| id.to_string()))
                 .field("internal", topic.internal)
                 .field("partition_count", topic.partitions.len())
-                .field("replicas", replicas(&topic));
+                .field("replication_factor", replication_factor(&topic));
             if is_brief || self.print_all || self.print_partitions {
                 sheet = sheet.table("partitions", partitions(&admin, &topic).await);
             }
@@ -111,7 +111,9 @@ async fn partitions(admin: &Admin, topic: &TopicInfo) -> Table {
             ends.get(name).map(|offset| offset.0),
         ]
     });
-    Table::new(&["partition", "leader", "epoch", "replicas", "in_sync", "log_start_offset", "high_watermark"], rows)
+    let columns =
+        ["partition", "leader_id", "leader_epoch", "replicas", "in_sync", "log_start_offset", "log_end_offset"];
+    Table::new(&columns, rows)
 }
 
 async fn configs(admin: &Admin, topic: &str, is_brief: bool) -> Result<Table, Failure> {
