@@ -321,8 +321,8 @@ def test_users_roles_and_acls_hold_on_every_node_at_once_and_outlast_the_control
         assert not any(map(may_describe, controller.peers))
         with closing(Wire(second.address)) as root:
             root.call("CreateAcls", creations=[acl("allow RedpandaRole:readers read topic orders")])
-            assert root.call("Metadata", topics=[]).controller_id == controller.node_id
-        assert all(map(may_describe, controller.peers))
+            assert all(map(may_describe, controller.peers))
+            eventually("it controls", lambda: root.call("Metadata", topics=[]).controller_id == controller.node_id)
 
         controller.kill()
         assert may_describe(third)

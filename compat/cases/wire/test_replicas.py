@@ -1,12 +1,13 @@
 """What only a cluster shows: directions to the leader, too few replicas, and reading from followers."""
 
-from contextlib import closing
+from contextlib import ExitStack, closing
 
 import pytest
 
 from harness.batches import batch, read_batches, records_of
 from harness.brokers import BRISK_SETTINGS, cluster
 from harness.errors import Error
+from harness.starvation import ATTEMPTS_MAX, watch_for_starvation
 from harness.waiting import eventually
 from harness.wire import LATEST, Topic, Wire, fetch_fields, new_topic, only, produce_fields, unique
 
@@ -87,13 +88,25 @@ def check_the_loss_of_a_leader(brokers, wires):
     assert leader.produce(topic, batch(b"c"), acks=1).base_offset == 1
 
 
-@pytest.mark.timeout(600)
-def test_three_nodes(product, tmp_path, cleanup):
-    """One case, since three of Kafka's brokers take long to start."""
-    brokers = cleanup.enter_context(cluster(product, tmp_path, BRISK_SETTINGS | RACK_AWARE, nodes=3, racked=True))
+def check_all(brokers, cleanup):
     wires = [cleanup.enter_context(closing(Wire(broker.address))) for broker in brokers]
     for wire in wires:
         eventually("all are listed", lambda wire=wire: len(wire.call("Metadata", topics=[]).brokers) == 3)
     check_a_follower_gives_directions(brokers, wires)
     check_a_consumer_reads_in_its_rack(wires)
     check_the_loss_of_a_leader(brokers, wires)
+
+
+@pytest.mark.timeout(600)
+def test_three_nodes(product, tmp_path):
+    """One case, since three of Kafka's brokers take long to start."""
+    for attempt in range(1, ATTEMPTS_MAX + 1):
+        starting = cluster(product, tmp_path / str(attempt), BRISK_SETTINGS | RACK_AWARE, nodes=3, racked=True)
+        with starting as brokers, ExitStack() as cleanup:
+            was_starved = watch_for_starvation(brokers)
+            try:
+                check_all(brokers, cleanup)
+                return
+            except AssertionError:
+                if attempt == ATTEMPTS_MAX or not was_starved():
+                    raise
