@@ -13,7 +13,7 @@ from harness.errors import Error
 from harness.groups import Member, rebalance
 from harness.programs import output_of
 from harness.waiting import WAIT_S_MAX, eventually
-from harness.wire import LATEST, READ_COMMITTED, Topic, fetch_fields, only, unique
+from harness.wire import LATEST, READ_COMMITTED, SET, TOPIC, Topic, fetch_fields, only, unique
 
 COMPRESSIBLE = b"again and " * 100
 
@@ -194,8 +194,7 @@ def test_an_old_librdkafka_compresses(kcat, wire, topic, codec):
 
 @pytest.mark.parametrize("policy", ["delete", "compact"])
 def test_both_framings_of_snappy_are_readable(confluent, cleanup, address, wire, policy):
-    compaction = {"segment.ms": "100", "min.cleanable.dirty.ratio": "0"}
-    topic = wire.create(configs={"cleanup.policy": policy} | compaction)
+    topic = wire.create(configs={"segment.ms": "100", "min.cleanable.dirty.ratio": "0"})
     confluent.send(
         topic, [{"key": key, "value": COMPRESSIBLE} for key in (b"stale", b"bare")], compression_type="snappy"
     )
@@ -210,13 +209,15 @@ def test_both_framings_of_snappy_are_readable(confluent, cleanup, address, wire,
 
     keys = [b"stale", b"bare", b"stale", b"framed"]
     if policy == "compact":
+        # Not before, or the batches might be rewritten before their framings are seen.
+        assert wire.alter(TOPIC, topic.name, ("cleanup.policy", SET, policy)) == Error.NONE
         keys = [b"bare", b"framed"]
 
         def compacted():
             wire.append(topic, Record(b"newer", b"stale"))  # Kafka closes a segment only on a write.
             return [record.key for record in wire.records(topic)[:2]] == keys
 
-        eventually("both batches are rewritten", compacted, 30)
+        eventually("both batches are rewritten", compacted)
         rewritten = wire.batches(topic)[:2]
         assert all(each.payload.startswith(XERIAL_HEADER) for each in rewritten if b"SNAPPY" in each.payload[:8])
 

@@ -43,12 +43,13 @@ def await_shown(wire, topic, expected, *others):
 
 @pytest.mark.parametrize("codec", CODECS)
 def test_the_last_record_of_each_key_stays_as_it_was(wire, codec):
-    topic, time = wire.create(configs=EAGER), now_ms() - 1000
+    topic, time = wire.create(configs=EAGER | {"cleanup.policy": "delete"}), now_ms() - 1000
     first = [Record(b"%d" % n * 50, key, time + n, ((b"h", key),)) for n, key in enumerate([b"a", b"b", b"", b"c"])]
     wire.append(topic, *first, codec=codec)
     wire.append(topic, *records("a"), codec=codec)
     wire.append(topic, *records("c a"), codec=codec)
     before = wire.records(topic)
+    assert wire.alter(TOPIC, topic.name, ("cleanup.policy", SET, "compact")) == 0
     await_shown(wire, topic, "1:b 2:? 5:c 6:a")
     assert wire.records(topic)[:4] == [before[offset] for offset in (1, 2, 5, 6)]
     shapes = [(each.base_offset, each.last_offset, each.codec) for each in wire.batches(topic)[:2]]
@@ -165,6 +166,8 @@ def test_with_delete_too_only_retention_moves_the_start(wire):
     await_shown(wire, fresh, "1:a")
     wire.append(expiring, *records("old", timestamp=now_ms() - 2 * HOUR_MS))
     wire.append(expiring, *records("a a"))
+    # A read from the start fails if the start moves under it.
+    eventually("the old record expires", lambda: wire.offset(expiring, EARLIEST))
     await_shown(wire, expiring, "2:a")
     assert (wire.offset(fresh, EARLIEST), wire.offset(expiring, EARLIEST)) == (0, 1)
 
