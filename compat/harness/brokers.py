@@ -34,6 +34,8 @@ BRISK_SETTINGS = {
     "group.min.session.timeout.ms": "1000",
     "log.retention.check.interval.ms": "500",
     "log.cleaner.backoff.ms": "500",
+    # This one is longer: raw cases do not retry, and a busy disk can take more than the default's 5 s.
+    "offsets.commit.timeout.ms": "50000",
 }
 
 _claims: deque[socket.socket] = deque()

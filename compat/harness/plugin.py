@@ -14,6 +14,7 @@ from harness.brokers import BRISK_SETTINGS, Anabranch, Broker, Kafka, Product, c
 from harness.confluent import Confluent
 from harness.groups import Group
 from harness.routing import wire_to
+from harness.waiting import WAIT_S_MAX
 from harness.wire import Topic, Wire
 
 
@@ -134,8 +135,8 @@ def confluent(address: str, cleanup: ExitStack) -> Iterator[Confluent]:
 
 @pytest.fixture(scope="session")
 def kcat(address: str) -> list[str]:
-    # An empty settings file, in place of the user's own.
-    return [*installs.kcat(), "-F", os.devnull, "-b", address]
+    # An empty settings file, in place of the user's own. Without -m it waits only 5 s for metadata.
+    return [*installs.kcat(), "-F", os.devnull, "-m", f"{WAIT_S_MAX:.0f}", "-b", address]
 
 
 @pytest.fixture

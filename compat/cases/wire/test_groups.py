@@ -1,5 +1,7 @@
 """Classic groups: joining, syncing, leaving, expiry, static members, and how a group is described."""
 
+import time
+
 import pytest
 
 from harness import schemas
@@ -248,10 +250,21 @@ def test_a_silent_member_expires(group, pair):
 
 
 def test_heartbeats_keep_a_member_beyond_its_session(member):
-    first = member(session_timeout_ms=4000).settle()
-    for _ in range(25):
-        assert first.wire.is_silent_for(0.2)
-        assert first.heartbeat() == Error.NONE
+    session_s = 4
+
+    def is_kept():
+        renewed = time.monotonic()
+        first = member(session_timeout_ms=session_s * 1000).settle()
+        for _ in range(25):
+            assert first.wire.is_silent_for(0.2)
+            sent, error = time.monotonic(), first.heartbeat()
+            if error == Error.UNKNOWN_MEMBER_ID and time.monotonic() - renewed >= session_s:
+                return False  # The machine stalled for a whole session, so the broker is right.
+            assert error == Error.NONE
+            renewed = sent
+        return True
+
+    eventually("every heartbeat is sent in time", is_kept)
 
 
 def test_a_member_that_does_not_join_again_in_time_is_dropped(member):
