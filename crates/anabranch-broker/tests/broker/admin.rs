@@ -6,8 +6,9 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 
-use crate::harness::{PATIENCE, TestBroker};
+use crate::harness::{PATIENCE, TestBroker, undisturbed};
 use crate::metrics::scrape;
+use crate::shadow_rig::says;
 
 const SECURED: &[(&str, &str)] = &[("listeners", "SASL_PLAINTEXT://127.0.0.1:0"), ("bootstrap.user", "root:se:cret")];
 
@@ -26,6 +27,14 @@ pub(crate) async fn send_to(address: std::net::SocketAddr, headers: &str, reques
     let (head, body) = response.split_once("\r\n\r\n").unwrap();
     assert!(head.contains("x-content-type-options: nosniff"), "{head}");
     (head[9..12].parse().unwrap(), serde_json::from_str(body).unwrap_or_default())
+}
+
+/// Asks again if a stall has timed a change out, which may then be made already.
+pub(crate) async fn send_until_confirmed(address: std::net::SocketAddr, request: &str) -> (u16, Value) {
+    undisturbed("the change is confirmed", async || {
+        Some(send_to(address, "", request).await).filter(|(_, body)| !says(&body["message"], "could not be confirmed"))
+    })
+    .await
 }
 
 pub(crate) fn basic(login: &str) -> String {

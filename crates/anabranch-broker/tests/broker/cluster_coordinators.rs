@@ -211,8 +211,7 @@ async fn a_transaction_ends_though_its_topic_is_deleted_and_the_offsets_go_too()
     producer.end(&cluster, true).await;
     await_offset(&cluster, "a", Some(5)).await;
     producer.write_everywhere(&cluster).await;
-    let topic = delete_topics_request::DeleteTopicState { name: Some("t".into()), ..Default::default() };
-    cluster.connect_any().await.ask(DeleteTopicsRequest { topics: vec![topic], ..Default::default() }).await;
+    cluster.delete_topic("t").await;
     producer.end(&cluster, true).await;
     assert!(Transactor::start(&cluster, 60_000).await.producer_epoch > producer.producer_epoch);
     await_offset(&cluster, "a", None).await;

@@ -8,7 +8,9 @@ use serde_json::{Value, json};
 use crate::failback_rig::ask_failback;
 use crate::harness::eventually;
 use crate::records::{BY_NAME, produce};
-use crate::shadow_rig::{FOR_EVER, LINK, Pair, admin, await_status, http, link_file, plain, says, topic, until_done};
+use crate::shadow_rig::{
+    FOR_EVER, LINK, Pair, admin, await_status, create_link, http, link_file, plain, says, topic, until_done,
+};
 use crate::test_cluster::{TestCluster, free_address};
 
 fn notes(report: &Value, words: &str) -> bool {
@@ -208,8 +210,7 @@ async fn a_cluster_fails_back_while_its_leader_goes_and_that_replica_is_cut_when
     old.write("t", b"shared").await;
     let shared = old.read("t", 0).await.len();
     let (new_admin, new_kafka) = (new.broker(0).admin_addr(), new.broker(0).kafka_addr());
-    let body = json!({ "config": link_file(old.broker(0).kafka_addr(), "", "") });
-    assert_eq!(http(new_admin, "POST", "/v1/shadow-links", body).await.0, 201);
+    create_link(new_admin, link_file(old.broker(0).kafka_addr(), "", "")).await;
     await_status(new_admin, "it is copied", |status| topic(status, "t")["partitions"][0]["log_end_offset"] == shared)
         .await;
     until_done(async || http(new_admin, "POST", &format!("{LINK}/failover"), json!({"all": true})).await).await;

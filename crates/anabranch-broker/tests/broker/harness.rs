@@ -13,6 +13,7 @@ use tokio::time::{sleep, timeout};
 
 /// Only a hang takes this long.
 pub(crate) const PATIENCE: Duration = Duration::from_secs(60);
+const ATTEMPTS_MAX: usize = 4;
 
 pub(crate) struct TestBroker {
     pub(crate) broker: Broker,
@@ -126,6 +127,16 @@ pub(crate) async fn first_some<T>(what: &str, mut attempt: impl AsyncFnMut() -> 
     })
     .await;
     found.unwrap()
+}
+
+/// Repeats an `attempt` that only a stall can spoil. Each has the whole patience for its own waits.
+pub(crate) async fn undisturbed<T>(what: &str, mut attempt: impl AsyncFnMut() -> Option<T>) -> T {
+    for _ in 0..ATTEMPTS_MAX {
+        if let Some(found) = Box::pin(attempt()).await {
+            return found;
+        }
+    }
+    panic!("not in {ATTEMPTS_MAX} attempts: {what}");
 }
 
 /// As [`eventually`], for a caller that has more to say if it never does.

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use anabranch_client::admin::{Admin, ConfigChange, ConfigResource};
+use anabranch_client::admin::{Admin, AdminError, ConfigChange, ConfigResource};
 use anabranch_client::{Client, TopicPartition};
 use anabranch_protocol::batch::{Batch, BatchBuilder};
 use anabranch_protocol::messages::DeleteRecordsRequest;
@@ -28,6 +28,13 @@ fn nodes(ids: &[i32]) -> Vec<NodeId> {
     ids.iter().copied().map(NodeId).collect()
 }
 
+/// The client repeats a change that has timed out, and gets `if_repeated` if that was made after all.
+fn assert_made(outcome: Result<(), AdminError>, if_repeated: ErrorCode) {
+    if let Err(error) = outcome {
+        assert_eq!(error.code(), Some(if_repeated), "{error}");
+    }
+}
+
 impl TestCluster {
     pub(crate) async fn moves_admin(&self) -> Admin {
         let running = self.nodes.iter().filter_map(|node| Some(node.broker.as_ref()?.kafka_addr().to_string()));
@@ -49,6 +56,11 @@ impl TestCluster {
         assert_eq!(code, ErrorCode::NONE, "{message}");
     }
 
+    /// The topic must exist.
+    pub(crate) async fn delete_topic(&self, name: &str) {
+        assert_made(self.moves_admin().await.delete_topic(name).await, ErrorCode::UNKNOWN_TOPIC_OR_PARTITION);
+    }
+
     pub(crate) async fn replicas(&self, topic: &str) -> Vec<Vec<i32>> {
         self.partitions(topic).await.iter().map(|partition| ids(&partition.replica_nodes)).collect()
     }
@@ -57,7 +69,8 @@ impl TestCluster {
     pub(crate) async fn reassign(&self, topic: &str, replicas: Option<&[i32]>) {
         let indexes = 0..self.partitions(topic).await.len() as i32;
         let targets: Vec<_> = indexes.map(|index| (TopicPartition::new(topic, index), replicas.map(nodes))).collect();
-        self.moves_admin().await.reassign_partitions(&targets).await.unwrap();
+        let outcome = self.moves_admin().await.reassign_partitions(&targets).await;
+        assert_made(outcome, ErrorCode::NO_REASSIGNMENT_IN_PROGRESS);
     }
 
     /// Waits until every node that runs has all of `topic` on `replicas`, and nothing moves.
@@ -201,7 +214,7 @@ async fn transactions_move_with_their_partition_and_their_coordinator() {
     cluster.make_topic_on("orders", &[0], &[]).await;
     let mut connection = cluster.connect(0).await;
     connection
-        .ask(anabranch_protocol::messages::FindCoordinatorRequest {
+        .succeed(anabranch_protocol::messages::FindCoordinatorRequest {
             key_type: 1,
             coordinator_keys: vec!["t".into()],
             ..Default::default()
@@ -257,7 +270,7 @@ async fn a_move_can_be_redirected_cancelled_and_overtaken_by_a_trim_or_a_deletio
 
     cluster.hold_copying(true).await;
     cluster.reassign("orders", Some(&[2])).await;
-    admin.delete_topic("orders").await.unwrap();
+    cluster.delete_topic("orders").await;
     eventually("the move is dropped", async || admin.list_reassignments().await.unwrap().is_empty()).await;
     for id in 0..3 {
         eventually("the empty lanes are deleted", async || cluster.lanes_on(id).await.is_empty()).await;

@@ -6,7 +6,7 @@ use anabranch_protocol::messages::elect_leaders_request::TopicPartitions;
 use futures_util::future::join_all;
 use serde_json::{Value, json};
 
-use crate::admin::send_to;
+use crate::admin::{send_to, send_until_confirmed};
 use crate::harness::{comes_true, eventually, first_some};
 use crate::metrics::scrape_of;
 use crate::test_cluster::TestCluster;
@@ -16,7 +16,7 @@ const UNBALANCED: (&str, &str) = ("auto.leader.rebalance.enable", "false");
 
 impl TestCluster {
     pub(crate) async fn admin(&self, id: usize, request: &str) -> Value {
-        let (status, body) = send_to(self.broker(id).admin_addr(), "", request).await;
+        let (status, body) = send_until_confirmed(self.broker(id).admin_addr(), request).await;
         assert_eq!(status, 200, "{request}: {body}");
         body
     }

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use crate::harness::{TestBroker, eventually};
 use crate::records::{BY_NAME, batch, produce};
-use crate::shadow_rig::{FOR_EVER, LINK, admin, await_status, http, link_file, topic};
+use crate::shadow_rig::{FOR_EVER, LINK, admin, await_status, create_link, http, link_file, topic};
 use crate::test_cluster::TestCluster;
 
 const PARTITIONS: i32 = 6;
@@ -15,9 +15,7 @@ async fn linked() -> (TestCluster, TestCluster) {
     let (source, shadow) = tokio::join!(TestCluster::start(3), TestCluster::start(3));
     source.make_topic("t", PARTITIONS, &[FOR_EVER]).await;
     let servers = Vec::from_iter((0..3).map(|id| source.broker(id).kafka_addr().to_string())).join(",");
-    let body = json!({ "config": link_file(servers, "", "") });
-    let (code, answer) = http(shadow.broker(1).admin_addr(), "POST", "/v1/shadow-links", body).await;
-    assert_eq!(code, 201, "{answer}");
+    create_link(shadow.broker(1).admin_addr(), link_file(servers, "", "")).await;
     (source, shadow)
 }
 
@@ -87,8 +85,8 @@ async fn a_copy_goes_on_after_a_move_and_a_failover_that_is_interrupted_ends_by_
     admin(&source).await.delete_records(&TopicPartition::new("t", 0), Offset(1)).await.unwrap();
     let mut open = writer.transactor("open").await;
     writer.write_in(&mut open, "t", "undecided").await;
-    let (address, body) = (shadow.broker(0).admin_addr(), link_file(source.broker.kafka_addr(), "", ""));
-    assert_eq!(http(address, "POST", "/v1/shadow-links", json!({ "config": body })).await.0, 201);
+    let address = shadow.broker(0).admin_addr();
+    create_link(address, link_file(source.broker.kafka_addr(), "", "")).await;
     await_status(address, "it is copied", |it| topic(it, "t")["partitions"][0]["log_end_offset"] == 3).await;
 
     let holder = (shadow.leader("t", 0).await + 1) % 3;

@@ -23,7 +23,7 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::admin::send_to;
+use crate::admin::send_until_confirmed;
 use crate::harness::{Connection, TestBroker, comes_true, eventually};
 use crate::records::{BY_NAME, fetch, sole};
 
@@ -34,7 +34,7 @@ pub(crate) const FOR_EVER: (&str, &str) = ("retention.ms", "-1");
 /// The status, and the body if it is JSON.
 pub(crate) async fn http(address: SocketAddr, method: &str, path: &str, body: Value) -> (u16, Value) {
     let body = if body.is_null() { String::new() } else { body.to_string() };
-    send_to(address, "", &format!("{method} {path} {body}")).await
+    send_until_confirmed(address, &format!("{method} {path} {body}")).await
 }
 
 /// A link `dr` for all topics, in a hurry. The options are added to the sections of the client and of the topics.
@@ -44,6 +44,12 @@ pub(crate) fn link_file(source: impl std::fmt::Display, client: &str, topics: &s
          client_options: {{bootstrap_servers: '{source}', retry_backoff_ms: 10, fetch_wait_max_ms: 50, {client}}}\n\
          topic_metadata_sync_options: {{interval: 50ms, auto_create_shadow_topic_filters: [{{name: '*'}}], {topics}}}\n"
     )
+}
+
+/// The link must be new, so it can exist already only by an attempt that timed out.
+pub(crate) async fn create_link(admin: SocketAddr, file: String) {
+    let (code, answer) = http(admin, "POST", "/v1/shadow-links", json!({ "config": file })).await;
+    assert!(code == 201 || says(&answer["message"], "exists already"), "{code} {answer}");
 }
 
 /// Waits until the link's status, as the node at `admin` gives it, `holds`.
@@ -197,9 +203,7 @@ impl Pair {
     }
 
     pub(crate) async fn link_with(&self, client: &str, topics: &str) {
-        let body = json!({ "config": link_file(self.proxy.address, client, topics) });
-        let (status, body) = self.call("POST", "/v1/shadow-links", body).await;
-        assert_eq!(status, 201, "{body}");
+        create_link(self.shadow.broker.admin_addr(), link_file(self.proxy.address, client, topics)).await;
     }
 
     /// One of the link's actions, which must succeed. A failover or a promotion is waited for.
@@ -322,14 +326,13 @@ impl Connection {
             topics: vec![topic],
             ..Default::default()
         };
-        assert_eq!(self.ask_at(5, request).await.topics[0].partitions[0].error_code, ErrorCode::NONE);
+        self.succeed_at(5, request).await;
     }
 
     pub(crate) async fn end(&mut self, transactor: &mut Transactor, committed: bool) {
         let (transactional_id, producer_id, producer_epoch) =
             (transactor.name.clone(), transactor.id, transactor.epoch);
-        let response = self.ask(EndTxnRequest { transactional_id, producer_id, producer_epoch, committed }).await;
-        assert_eq!(response.error_code, ErrorCode::NONE);
+        let response = self.succeed(EndTxnRequest { transactional_id, producer_id, producer_epoch, committed }).await;
         (transactor.epoch, transactor.sequence) = (response.producer_epoch, 0);
     }
 

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use crate::authorization::AUTHORIZER;
 use crate::harness::{TestBroker, eventually};
-use crate::shadow_rig::{FOR_EVER, LINK, Pair, admin, await_status, http, link_file, plain, says, topic};
+use crate::shadow_rig::{FOR_EVER, LINK, Pair, admin, await_status, create_link, http, link_file, plain, says, topic};
 use crate::test_cluster::TestCluster;
 
 const GROUPS: &str = "consumer_offset_sync_options: {interval: 20ms, \
@@ -187,8 +187,8 @@ async fn offsets_and_verify_reach_every_node_of_a_cluster() {
     for group in &groups {
         commit(&admin(&source).await, group, "t", 2).await;
     }
-    let (address, body) = (cluster.broker(0).admin_addr(), link_file(source.broker.kafka_addr(), "", "") + GROUPS);
-    assert_eq!(http(address, "POST", "/v1/shadow-links", json!({ "config": body })).await.0, 201);
+    let address = cluster.broker(0).admin_addr();
+    create_link(address, link_file(source.broker.kafka_addr(), "", "") + GROUPS).await;
     await_status(address, "it is copied", |it| it["topics"][0]["partitions"][0]["log_end_offset"] == 2).await;
     let shadow = Client::connect(&cluster.broker(0).kafka_addr().to_string()).await.unwrap().admin();
     for group in &groups {
