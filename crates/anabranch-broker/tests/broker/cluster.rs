@@ -7,7 +7,7 @@ use anabranch_protocol::{ErrorCode, LeaderEpoch, NodeId};
 use futures_util::future::join_all;
 use tokio::time::timeout;
 
-use crate::harness::{Connection, PATIENCE, TestBroker, eventually};
+use crate::harness::{Connection, PATIENCE, TestBroker, eventually, undisturbed};
 use crate::moves::ids;
 use crate::records::{BY_NAME, batch, fetch, produce, sole};
 use crate::test_cluster::{TestCluster, free_address};
@@ -64,9 +64,20 @@ async fn three_seeds_found_one_cluster_whose_topics_have_three_copies_and_even_l
         let lists: Vec<_> = connection.partitions("orders").await.iter().map(|it| ids(&it.replica_nodes)).collect();
         assert_eq!(lists, [[0, 2, 1], [2, 1, 0], [1, 2, 0]].repeat(2));
     }
-    let pairs = CreatableTopic { num_partitions: 3, ..topic("pairs", 2) };
-    assert_eq!(create(&mut cluster.connect_any().await, pairs).await.0, ErrorCode::NONE);
-    assert_eq!(cluster.replicas("pairs").await, [[0, 2], [2, 1], [1, 2]]);
+    // A node that seems down after a stall is passed over.
+    undisturbed("pairs span the racks too", async || {
+        cluster.await_health().await;
+        let pairs = CreatableTopic { num_partitions: 3, ..topic("pairs", 2) };
+        assert_eq!(create(&mut cluster.connect_any().await, pairs).await.0, ErrorCode::NONE);
+        let lists = cluster.replicas("pairs").await;
+        if lists == [[0, 2], [2, 1], [1, 2]] {
+            return Some(());
+        }
+        println!("the pairs are {lists:?}");
+        cluster.delete_topic("pairs").await;
+        None
+    })
+    .await;
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -1,11 +1,13 @@
 //! Transactions and groups whose coordinators and partitions are on different nodes, and change hands.
 
 use anabranch_protocol::batch::Batch;
+use anabranch_protocol::messages::fetch_response::PartitionData;
+use anabranch_protocol::messages::produce_response::PartitionProduceResponse;
 use anabranch_protocol::messages::*;
 use anabranch_protocol::{ErrorCode, Offset, ProducerId};
 use bytes::Bytes;
 
-use crate::harness::{Connection, eventually, first_some};
+use crate::harness::{Connection, eventually, first_some, undisturbed};
 use crate::metrics::scrape_of;
 use crate::records::{BY_NAME, batch, fetch, produce, sole};
 use crate::test_cluster::TestCluster;
@@ -30,19 +32,22 @@ impl TestCluster {
         self.connect(self.coordinator(key_type, key).await).await
     }
 
-    /// Waits until partition `index` of `t` ends at `end` and has nothing open, and counts its aborted transactions.
-    async fn settled(&self, index: i32, end: i64) -> usize {
-        let mut aborted = 0;
-        eventually("the markers arrive", async || {
-            let mut request = FetchRequest { isolation_level: 1, ..fetch("t", 0) };
-            request.topics[0].partitions[0].partition = index;
-            let mut leader = self.connect(self.leader("t", index as usize).await).await;
-            let answer = sole(leader.ask_at(BY_NAME, request).await);
-            aborted = answer.aborted_transactions.unwrap_or_default().len();
-            answer.last_stable_offset >= Offset(end) && answer.last_stable_offset == answer.high_watermark
+    async fn try_read_committed(&self, index: i32) -> PartitionData {
+        let mut request = FetchRequest { isolation_level: 1, ..fetch("t", 0) };
+        request.topics[0].partitions[0].partition = index;
+        let mut leader = self.connect(self.leader("t", index as usize).await).await;
+        sole(leader.ask_at(BY_NAME, request).await)
+    }
+
+    /// Waits until partition `index` of `t` reaches `end` and has nothing open. Gives where aborted transactions begin.
+    async fn settled(&self, index: i32, end: i64) -> Vec<i64> {
+        let answer = first_some("the markers arrive", async || {
+            let answer = self.try_read_committed(index).await;
+            let stable = answer.last_stable_offset;
+            (stable >= Offset(end) && stable == answer.high_watermark).then_some(answer)
         })
         .await;
-        aborted
+        answer.aborted_transactions.unwrap_or_default().iter().map(|it| it.first_offset.0).collect()
     }
 }
 
@@ -76,18 +81,18 @@ impl Transactor {
         started
     }
 
-    async fn try_write(&self, cluster: &TestCluster, index: i32, version: i16) -> ErrorCode {
+    async fn try_write(&self, cluster: &TestCluster, index: i32, version: i16) -> PartitionProduceResponse {
         let mut edited = Batch::parse(batch(b"x")).unwrap().edit();
         edited.set_producer(self.producer_id, self.producer_epoch, 0).set_transactional();
         let mut request = produce("t", edited.freeze().into_bytes());
         (request.transactional_id, request.topic_data[0].partition_data[0].index) = (Some("x".into()), index);
         let mut leader = cluster.connect(cluster.leader("t", index as usize).await).await;
-        leader.ask_at(version, request).await.responses[0].partition_responses[0].error_code
+        leader.ask_at(version, request).await.responses.remove(0).partition_responses.remove(0)
     }
 
     async fn write_everywhere(&self, cluster: &TestCluster) {
         for index in 0..PARTITIONS {
-            succeed(async || self.try_write(cluster, index, BY_NAME).await).await;
+            succeed(async || self.try_write(cluster, index, BY_NAME).await.error_code).await;
         }
     }
 
@@ -135,8 +140,8 @@ async fn await_offset(cluster: &TestCluster, group: &str, offset: Option<i64>) {
     .await;
 }
 
-/// Commits offset 1 in every partition of `t`, which have different leaders, and waits for the metric to be `lag`.
-async fn await_lag(cluster: &TestCluster, lag: i32) {
+/// Commits offset 1 in every partition of `t`, which have different leaders, and waits for the metric to have the rest.
+async fn await_lag(cluster: &TestCluster) {
     use offset_commit_request::*;
     let partition = |partition_index| OffsetCommitRequestPartition {
         partition_index,
@@ -150,9 +155,15 @@ async fn await_lag(cluster: &TestCluster, lag: i32) {
         cluster.to_coordinator(GROUP, "late").await.ask_at(8, request.clone()).await.topics[0].partitions[0].error_code
     })
     .await;
-    let series = format!("\nanabranch_group_lag_records{{group=\"late\",topic=\"t\"}} {lag}\n");
     eventually("the coordinator counts every partition", async || {
-        scrape_of(cluster.broker(cluster.coordinator(GROUP, "late").await)).await.contains(&series)
+        // Each has a marker there, and another if a new coordinator has written it again.
+        let mut lag = 0;
+        for index in 0..PARTITIONS {
+            lag += cluster.try_read_committed(index).await.high_watermark.0 - 1;
+        }
+        let series = format!("\nanabranch_group_lag_records{{group=\"late\",topic=\"t\"}} {lag}\n");
+        let text = scrape_of(cluster.broker(cluster.coordinator(GROUP, "late").await)).await;
+        lag >= i64::from(PARTITIONS) && text.contains(&series)
     })
     .await;
 }
@@ -170,7 +181,7 @@ async fn a_transaction_spans_the_nodes_and_outlives_its_coordinator() {
     let mut cluster = started().await;
     let mut producer = Transactor::start(&cluster, 60_000).await;
     for index in 0..PARTITIONS {
-        let unannounced = outcome(async || producer.try_write(&cluster, index, 11).await).await;
+        let unannounced = outcome(async || producer.try_write(&cluster, index, 11).await.error_code).await;
         assert_eq!(unannounced, ErrorCode::TRANSACTION_ABORTABLE);
     }
     for (round, commits, stops_coordinator) in [(1, true, false), (2, false, false), (3, true, true)] {
@@ -183,13 +194,13 @@ async fn a_transaction_spans_the_nodes_and_outlives_its_coordinator() {
         }
         producer.end(&cluster, commits).await;
         for index in 0..PARTITIONS {
-            assert_eq!(cluster.settled(index, round * 2).await, usize::from(round >= 2));
+            assert_eq!(cluster.settled(index, round * 2).await.len(), usize::from(round >= 2));
         }
         for group in GROUPS {
             await_offset(&cluster, group, Some(if commits { round } else { round - 1 })).await;
         }
         if round == 1 {
-            await_lag(&cluster, PARTITIONS).await;
+            await_lag(&cluster).await;
         }
     }
 }
@@ -197,10 +208,20 @@ async fn a_transaction_spans_the_nodes_and_outlives_its_coordinator() {
 #[tokio::test]
 async fn a_new_coordinator_aborts_what_is_overdue_without_being_asked() {
     let mut cluster = started().await;
-    let producer = Transactor::start(&cluster, 1).await;
-    succeed(async || producer.try_write(&cluster, 0, BY_NAME).await).await;
+    // An election during the write has the transaction aborted before that is acknowledged.
+    let first = undisturbed("a write is acknowledged", async || {
+        let producer = Transactor::start(&cluster, 1).await;
+        let answer = first_some("the write is answered", async || {
+            Some(producer.try_write(&cluster, 0, BY_NAME).await).filter(|it| !it.error_code.is_retriable())
+        })
+        .await;
+        (answer.error_code == ErrorCode::NONE).then_some(answer.base_offset.0)
+    })
+    .await;
     cluster.stop(cluster.coordinator(TRANSACTION, "x").await).await;
-    assert_eq!(cluster.settled(0, 2).await, 1);
+    let mut aborted = cluster.settled(0, first + 2).await;
+    aborted.retain(|&offset| offset >= first);
+    assert_eq!(aborted, [first]);
 }
 
 #[tokio::test]
@@ -246,5 +267,10 @@ async fn a_deposed_coordinator_releases_who_waits_and_answers_nothing_from_memor
         cluster.stop(other).await;
     }
     assert_eq!(joining.receive::<JoinGroupRequest>().await.error_code, ErrorCode::NOT_COORDINATOR);
+    // An election may have released the member earlier, and given this node a lease that has yet to lapse.
+    eventually("it leads nothing", async || {
+        asking.partitions("__consumer_offsets").await.iter().all(|it| it.leader_id.0 != coordinator as i32)
+    })
+    .await;
     assert_eq!(fetch_offset(&mut asking, "g").await, Err(ErrorCode::NOT_COORDINATOR));
 }

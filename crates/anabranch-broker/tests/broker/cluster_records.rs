@@ -2,9 +2,10 @@
 
 use anabranch_client::Client;
 use anabranch_protocol::messages::*;
-use anabranch_protocol::{ErrorCode, NodeId, Offset, ProducerId};
+use anabranch_protocol::{ApiKey, ErrorCode, NodeId, Offset, ProducerId};
 use tokio::time::timeout;
 
+use crate::connections::is_answered;
 use crate::harness::{Connection, PATIENCE, eventually, first_some};
 use crate::metrics::scrape_of;
 use crate::operations::BRISK;
@@ -76,8 +77,12 @@ async fn a_follower_points_a_producer_at_the_leader_and_hangs_up_on_one_that_wan
     let ports: Vec<_> = response.node_endpoints.iter().map(|endpoint| endpoint.port).collect();
     assert_eq!(ports, [i32::from(cluster.broker(leader).kafka_addr().port())]);
 
-    connection.send_unanswered(BY_NAME, ProduceRequest { acks: 0, ..produce("t", batch(b"x")) }).await;
-    assert_eq!(connection.read_frame().await, None);
+    // If it has been elected meanwhile, it takes the write and the next request, until it has given the lane back.
+    eventually("it hangs up", async || {
+        connection.send_unanswered(BY_NAME, ProduceRequest { acks: 0, ..produce("t", batch(b"x")) }).await;
+        !is_answered(&mut connection, ApiKey::API_VERSIONS).await
+    })
+    .await;
 }
 
 #[tokio::test]

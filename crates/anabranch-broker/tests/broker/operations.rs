@@ -7,7 +7,7 @@ use futures_util::future::join_all;
 use serde_json::{Value, json};
 
 use crate::admin::{send_to, send_until_confirmed};
-use crate::harness::{comes_true, eventually, first_some};
+use crate::harness::{comes_true, eventually, first_some, undisturbed};
 use crate::metrics::scrape_of;
 use crate::test_cluster::TestCluster;
 
@@ -79,9 +79,19 @@ async fn a_clean_stop_hands_everything_over_and_leadership_comes_back_with_the_n
         cluster.start_all().await;
     }
     assert_eq!(cluster.read("orders", 0).await.concat(), [0, 1, 2]);
-    eventually("the last node's lane is handed back", async || cluster.leaders("orders").await == [0, 1, 2]).await;
-    let handovers = async |id| cluster.metric(id, "leader_handovers_total").await;
-    eventually("that is counted", async || handovers(0).await + handovers(1).await > 0).await;
+    // After a stall the last node wins its lane in an election, and must go and come again to be handed it.
+    undisturbed("a lane is handed back, and that is counted", async || {
+        eventually("each node leads its own", async || cluster.leaders("orders").await == [0, 1, 2]).await;
+        for id in [0, 1] {
+            if cluster.metric(id, "leader_handovers_total").await > 0 {
+                return Some(());
+            }
+        }
+        cluster.stop(2).await;
+        cluster.start_all().await;
+        None
+    })
+    .await;
 }
 
 #[tokio::test(flavor = "multi_thread")]
