@@ -167,6 +167,8 @@ async fn a_wiped_seed_joins_again_and_becomes_a_voter() {
     cluster.write("orders", b"first").await;
     cluster.wipe(0).await;
     cluster.start_all().await;
+    // A node that a stall has left without a leader is ready before it has its seat.
+    cluster.await_health().await;
     cluster.stop(1).await;
     cluster.write("orders", b"later").await;
     cluster.make_topic("other", 1, &[]).await;

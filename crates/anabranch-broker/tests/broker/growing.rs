@@ -21,6 +21,15 @@ async fn shares(cluster: &TestCluster, topic: &str) -> Vec<usize> {
     (0..cluster.nodes.len() as i32).map(|id| replicas.iter().filter(|&&replica| replica == id).count()).collect()
 }
 
+/// A stall costs both lanes of a move their leaders, so each step gets the whole patience.
+async fn await_shares(cluster: &TestCluster, topic: &str, wanted: &[usize]) {
+    let mut last = Vec::<usize>::new();
+    while last != wanted {
+        let changed = async || Some(shares(cluster, topic).await).filter(|now| *now != last);
+        last = first_some(&format!("the shares of {topic} go on from {last:?}"), changed).await;
+    }
+}
+
 async fn call(cluster: &TestCluster, on: usize, method: &str, path: String) -> (u16, Value) {
     http(cluster.broker(on).admin_addr(), method, &format!("/v1/brokers/{path}"), json!({})).await
 }
@@ -53,6 +62,7 @@ async fn a_lone_node_with_topics_groups_and_transactions_grows_into_three() {
     cluster.add().await;
     cluster.add().await;
     let admin = cluster.moves_admin().await;
+    await_shares(&cluster, "orders", &[2, 2, 2]).await;
     eventually("the new nodes have their shares", async || {
         shares(&cluster, "__consumer_offsets").await == [3, 3, 3]
             && shares(&cluster, "__transaction_state").await == [3, 3, 3]
@@ -96,12 +106,7 @@ async fn a_new_node_gets_its_share_once_that_is_allowed_and_no_more_moves() {
 
     let allow = ConfigChange::set("auto.partition.rebalance.enable", "true");
     admin.alter_configs(ConfigResource::Cluster, &[allow]).await.unwrap();
-    // A stall costs both lanes of a move their leaders, so each step gets the whole patience.
-    let mut last = Vec::<usize>::new();
-    while last != [9, 9, 9, 9] {
-        let changed = async || Some(shares(&cluster, "orders").await).filter(|now| *now != last);
-        last = first_some(&format!("the shares go on from {last:?}"), changed).await;
-    }
+    await_shares(&cluster, "orders", &[9, 9, 9, 9]).await;
     let after = cluster.replicas("orders").await;
     assert_eq!(after.iter().zip(before).filter(|(after, before)| *after != before).count(), 9);
 }

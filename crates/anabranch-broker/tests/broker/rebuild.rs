@@ -178,6 +178,8 @@ async fn a_replica_that_is_far_behind_pulls_only_what_it_lacks_and_a_wiped_one_a
     rig.cluster.wipe(leader).await;
     rig.cluster.write(TOPIC, b"meanwhile").await;
     rig.cluster.start_all().await;
+    // A node that a stall has left without a leader is ready before it is rebuilt.
+    rig.cluster.await_health().await;
     assert!(rig.metric(leader, "replication_throttled_received_bytes_total").await >= 4_800_000);
     let mut expected: Vec<_> = (0..24).map(large).chain([b"meanwhile".to_vec()]).collect();
     expected.insert(12, b"before the stop".to_vec());

@@ -69,6 +69,7 @@ async fn copying_outlasts_leaders_on_both_sides_and_fails_over_with_a_node_down(
 #[tokio::test]
 async fn a_promotion_fences_every_leader_of_the_source() {
     let (source, shadow) = linked().await;
+    await_status(shadow.broker(2).admin_addr(), "the link has the topic", |it| topic(it, "t").is_object()).await;
     source.write("t", b"first").await;
     take_over(&shadow, 2, &format!("{LINK}/promote")).await;
     let (written, read) = (source.read("t", 0).await, shadow.read("t", 0).await);

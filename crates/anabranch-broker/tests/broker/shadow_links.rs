@@ -30,6 +30,10 @@ async fn batches_of_every_kind_are_copied_byte_for_byte_across_restarts_of_both_
     source.end(&mut one, false).await;
     source.end(&mut two, true).await;
     pair.copied("t", 14).await;
+    // The record of an end is written late, and without it a restart repeats the markers. These records replace it.
+    for id in ["one", "two"] {
+        source.transactor(id).await;
+    }
     let pair = pair.restart_source(|_, _| ()).await;
     let status = pair.until("it says why", |it| it["tasks"][0]["state"] == "LINK_UNAVAILABLE").await;
     assert!(says(&topic(&status, "t")["reason"], &pair.proxy.address.to_string()), "{status:#}");
