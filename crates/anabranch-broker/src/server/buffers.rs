@@ -31,7 +31,10 @@ fn send_bytes(setting: Option<i32>, client: IpAddr) -> Option<usize> {
 
 #[cfg(test)]
 mod tests {
+    use tokio::net::TcpListener;
+
     use super::*;
+    use crate::config::Config;
 
     #[test]
     fn only_a_client_on_loopback_gets_a_fixed_send_buffer_unasked() {
@@ -41,5 +44,19 @@ mod tests {
         assert_eq!(for_client(None, "192.0.2.1"), None);
         assert_eq!(for_client(Some(-1), "127.0.0.1"), None);
         assert_eq!(for_client(Some(4096), "192.0.2.1"), Some(4096));
+    }
+
+    #[tokio::test]
+    async fn an_accepted_socket_gets_the_sizes_that_are_set() {
+        let config = Config::default().set("socket.send.buffer.bytes", 5000).set("socket.receive.buffer.bytes", 12_000);
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let _client = TcpStream::connect(listener.local_addr().unwrap()).await.unwrap();
+        let (tcp, client) = listener.accept().await.unwrap();
+        size(&tcp, client.ip(), &config.resolve().unwrap()).unwrap();
+
+        // Linux doubles what it is given. Its own sizes are larger still.
+        let send = sockopt::socket_send_buffer_size(&tcp).unwrap();
+        let receive = sockopt::socket_recv_buffer_size(&tcp).unwrap();
+        assert!([5000, 10_000].contains(&send) && [12_000, 24_000].contains(&receive), "{send} and {receive}");
     }
 }
