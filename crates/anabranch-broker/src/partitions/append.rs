@@ -160,3 +160,76 @@ impl Partition {
         Durability::Synced
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::pin::pin;
+    use std::sync::mpsc;
+
+    use anabranch_log::{Options, SimulatedDisk};
+    use anabranch_protocol::batch::BatchBuilder;
+    use anabranch_protocol::{Compression, NodeId, TopicId, Uuid};
+
+    use super::*;
+    use crate::raft_id::RaftId;
+    use crate::replication::GroupOptions;
+
+    /// Only a hang takes this long.
+    const PATIENCE: Duration = Duration::from_secs(60);
+
+    async fn partition() -> Partition {
+        let (id, topic) = (RaftId { node: NodeId(0), directory: 1 }, TopicId(Uuid::from_u128(1)));
+        let log = Options { ballast_bytes: 0, ..Options::default() };
+        let lane = Lane::open(GroupOptions::lone(id, Arc::new(SimulatedDisk::new(0)), log)).await.unwrap();
+        lane.create(vec![(topic, vec![(0, -1)])], 1).await.unwrap();
+        Partition::led(Arc::new(lane), topic, 0).unwrap()
+    }
+
+    fn write(partition: &Partition, bytes: usize, durability: Durability) -> Appends {
+        let (mut builder, mut appends, value) = (BatchBuilder::new(), Appends::default(), vec![0; bytes]);
+        builder.push(1000, None, Some(&value), &[]);
+        appends.push(partition, builder.finish(Compression::None, None).unwrap().freeze().into_bytes(), durability);
+        appends
+    }
+
+    /// Returns once the log's writer has done all that was queued. It then stands still until the sender is dropped.
+    fn hold_writer(lane: &Lane) -> mpsc::Sender<()> {
+        let ((arrive, arrived), (hold, held)) = (mpsc::channel(), mpsc::channel::<()>());
+        let stand_still = move |_| {
+            arrive.send(()).unwrap();
+            held.recv().unwrap_err();
+        };
+        lane.log().append(Vec::new(), stand_still).unwrap();
+        arrived.recv_timeout(PATIENCE).unwrap();
+        hold
+    }
+
+    /// The runtime has one thread, so no timer fires except at an `await`.
+    #[tokio::test]
+    async fn only_a_cached_bulk_write_gives_way_to_a_long_queue_until_that_is_written_or_its_time_is_up() {
+        let partition = partition().await;
+        let gives_way = |bytes, durability| write(&partition, bytes, durability).give_way().now_or_never().is_none();
+        let hold = hold_writer(&partition.lane);
+        assert!(!gives_way(BULK_BYTES_MIN, Durability::Cached));
+
+        let _flood = write(&partition, NEXT_WRITE_BYTES_MAX, Durability::Cached).submit(0);
+        let queued = async {
+            while partition.lane.log().waiting_bytes() < NEXT_WRITE_BYTES_MAX {
+                tokio::task::yield_now().await;
+            }
+        };
+        timeout(PATIENCE, queued).await.unwrap();
+        assert!(gives_way(BULK_BYTES_MIN, Durability::Cached));
+        assert!(!gives_way(BULK_BYTES_MIN / 2, Durability::Cached));
+        assert!(!gives_way(BULK_BYTES_MIN, Durability::Synced));
+
+        let bulk = write(&partition, BULK_BYTES_MIN, Durability::Cached);
+        timeout(PATIENCE, bulk.give_way()).await.expect("it waits for as long as the writer stands still");
+
+        let mut waiting = pin!(bulk.give_way());
+        assert!(waiting.as_mut().now_or_never().is_none());
+        drop(hold);
+        let _hold = hold_writer(&partition.lane);
+        assert!(waiting.now_or_never().is_some());
+    }
+}
