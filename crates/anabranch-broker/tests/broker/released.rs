@@ -119,6 +119,8 @@ async fn verify_running(directory: &Path) {
     assert_eq!(connection.committed("copy").await, ["copied"]);
 
     write_era(&broker, "later").await;
+    // The record of an end is written late, and without it the restart repeats the marker. This record replaces it.
+    connection.transactor("later").await;
     connection.write("taken", &["later"]).await;
     connection.append("compacted", keyed(&[("c", Some("2")), ("b", Some("3"))])).await;
     broker.broker.shutdown().await.unwrap();
