@@ -107,12 +107,15 @@ fn an_entry_may_have_more_chunks_than_one_system_call_takes() {
 fn the_timer_syncs_and_a_mark_says_so() {
     let disk = SimulatedDisk::new(0);
     let log = open(&disk, Options { sync_interval: Duration::from_millis(5), ..small_options() }).unwrap();
-    let (place, _) = append(&log, 0, vec!["cached".into()], false);
+    // The timer may sync a new segment before its first entry is written, and so twice.
+    append(&log, 0, vec!["begins the segment".into()], true).1.recv_timeout(PATIENCE).unwrap().unwrap();
+    let syncs = log.usage().syncs;
+    let (place, _) = append(&log, 1, vec!["cached".into()], false);
     let segment = "000000000001.segment";
     eventually("a mark follows the entry", || {
         let (directory, mut mark) = (disk.directory(Path::new(DIR)).unwrap(), [0; 8]);
         let read = directory.open(segment).and_then(|file| file.read_at(&mut mark, u64::from(place.position) + 6));
-        read.is_ok() && mark != [0; 8] && log.usage().syncs == 1
+        read.is_ok() && mark != [0; 8] && log.usage().syncs == syncs + 1
     });
     disk.kill();
     drop(log);
