@@ -49,14 +49,27 @@ async fn the_deadline_tells_a_record_that_never_left_from_one_that_did() {
     deliver_at_last("first").await;
 
     proxy.set_mode(Mode::Hang);
-    let error = deliver("held").await.unwrap_err();
+    // A stall can also use it up before the record leaves, or before a connection is tried.
+    let error = eventually(|| async {
+        let requests = producer.counters().requests;
+        let error = deliver("held").await.unwrap_err();
+        (producer.counters().requests > requests).then_some(error)
+    })
+    .await;
     assert!(matches!(error, DeliveryError::OutcomeUnknown { cause: DeliveryCause::TimedOut { .. }, .. }), "{error}");
 
     let before = producer.counters().memory_bytes;
     proxy.set_mode(Mode::Refuse);
     eventually(|| async { (producer.counters().memory_bytes < before).then_some(()) }).await;
-    let error = deliver("refused").await.unwrap_err();
-    assert!(matches!(error, DeliveryError::Failed { cause: DeliveryCause::TimedOut { .. }, .. }), "{error}");
+    let error = eventually(|| async {
+        let error = deliver("refused").await.unwrap_err();
+        let DeliveryError::Failed { cause: DeliveryCause::TimedOut { last_error, .. }, .. } = &error else {
+            panic!("{error}")
+        };
+        let has_tried = last_error.is_some();
+        has_tried.then_some(error)
+    })
+    .await;
     assert!(error.to_string().contains(&format!("cannot reach {}", proxy.address())), "{error}");
 
     proxy.set_mode(Mode::Pass);

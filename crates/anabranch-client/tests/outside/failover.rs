@@ -8,7 +8,7 @@ use std::time::Duration;
 use anabranch_client::admin::{Admin, NewTopic, OffsetQuery};
 use anabranch_client::consumer::{ConsumeError, Reset};
 use anabranch_client::producer::Record;
-use anabranch_client::{Client, NodeId, Offset, TopicPartition};
+use anabranch_client::{Client, ErrorCode, NodeId, Offset, TopicPartition};
 
 use crate::harness::{eventually, unique, within};
 
@@ -38,7 +38,14 @@ async fn records_are_written_and_read_once_and_in_order_while_leaders_change() {
     let (client, topic, group) = (Client::connect(&brokers).await.unwrap(), unique("topic"), unique("group"));
     let (admin, producer) = (client.admin(), client.producer().build().unwrap());
     let new = NewTopic::new(&topic).partitions(PARTITIONS).replication_factor(3).config("min.insync.replicas", "2");
-    eventually(|| async { admin.create_topic(new.clone()).await.ok() }).await;
+    eventually(|| async {
+        match admin.create_topic(new.clone()).await {
+            Ok(()) => Some(()),
+            // An attempt that timed out may have made it.
+            Err(error) => (error.code() == Some(ErrorCode::TOPIC_ALREADY_EXISTS)).then_some(()),
+        }
+    })
+    .await;
     let consumer = client.consumer().group(&group).subscribe([&topic]).reset(Reset::Earliest).build().unwrap();
     let is_over = AtomicBool::new(false);
 

@@ -43,12 +43,13 @@ async fn the_example_writes_each_record_once_through_rebalances_and_aborts() {
         if is_old {
             scene.proxy.hide_features();
         }
-        let (output, mut answers) = (scene.cluster.topic(1).await, 0);
+        let (output, mut answers, mut is_first) = (scene.cluster.topic(1).await, 0, true);
         scene.proxy.on_response(move |key, version, body| {
             answers += usize::from(matches!(key, ApiKey::PRODUCE | ApiKey::TXN_OFFSET_COMMIT | ApiKey::END_TXN));
             match key {
                 ApiKey::PRODUCE | ApiKey::TXN_OFFSET_COMMIT | ApiKey::END_TXN if answers % 13 == 0 => Verdict::Cut,
-                ApiKey::PRODUCE if answers % 5 == 0 => {
+                // The members' turns decide which others fail, and it may be none.
+                ApiKey::PRODUCE if std::mem::take(&mut is_first) || answers % 5 == 0 => {
                     Verdict::Replace(edited(body, version, |it: &mut ProduceResponse| {
                         it.responses[0].partition_responses[0].error_code = ErrorCode::TRANSACTION_ABORTABLE;
                     }))
