@@ -150,6 +150,6 @@ def secured_broker(
         broker = brokers[-1]
         listeners = {name: f"{HOST}:{port}" for name, port in broker.ports.items()}
         facts: dict[str, object] = {"user": USER, "password": PASSWORD, "issuer": ISSUER, "audience": AUDIENCE}
-        facts |= {"brief_session_ms": SESSION_MS, "listeners": listeners}
+        facts |= {"listeners": listeners}
         (directory / "secured.json").write_text(json.dumps(facts))
         yield broker

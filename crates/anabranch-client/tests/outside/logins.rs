@@ -8,7 +8,7 @@ use anabranch_client::consumer::Reset;
 use anabranch_client::producer::{Record, SendError};
 use anabranch_client::{Client, RequestError, Sasl, Token};
 
-use crate::harness::within;
+use crate::harness::{eventually, within};
 use crate::secured::{Secured, refusal};
 use crate::stored::numbered;
 
@@ -114,9 +114,15 @@ async fn a_password_is_given_again_before_a_session_ends() {
 async fn an_idle_connection_logs_in_again_after_its_session_has_ended() {
     let secured = Secured::find();
     // So long a timeout keeps the client on its first connection.
-    let builder = secured.builder("BRIEF").request_timeout(Duration::from_secs(3600));
-    let client = builder.sasl(secured.scram()).connect().await.unwrap();
-    tokio::time::sleep(secured.brief_session() * 5 / 4).await;
+    let builder = secured.builder("BRIEF").request_timeout(Duration::from_secs(3600)).sasl(secured.scram());
+    let client = builder.clone().connect().await.unwrap();
+    // A busy client logs in again after most of a session, so its second time comes after the idle one's has ended.
+    let busy = builder.connect().await.unwrap();
+    eventually(|| async {
+        busy.admin().describe_cluster().await.unwrap();
+        (busy.counters().reauthentications >= 2).then_some(())
+    })
+    .await;
     within(client.admin().describe_cluster()).await.unwrap();
     let counters = client.counters();
     assert!(counters.reauthentications > 0 && counters.connections_lost == 0, "{counters:?}");

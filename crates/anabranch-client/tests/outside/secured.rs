@@ -1,7 +1,7 @@
 //! The broker of `compat/run --serve --secured`: its listeners, its keys, and its one user's rights.
 
 use std::path::PathBuf;
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::time::{SystemTime, UNIX_EPOCH};
 
 use anabranch_client::admin::Acl;
 pub(crate) use anabranch_client::admin::{Operation, ResourceType as Resource};
@@ -44,11 +44,6 @@ impl Secured {
 
     pub(crate) fn address(&self, listener: &str) -> &str {
         self.facts["listeners"][listener].as_str().expect("a listener of that name")
-    }
-
-    /// How long a login lasts on the listener named BRIEF.
-    pub(crate) fn brief_session(&self) -> Duration {
-        Duration::from_millis(self.facts["brief_session_ms"].as_u64().expect("a number"))
     }
 
     pub(crate) fn file(&self, name: &str) -> PathBuf {

@@ -255,7 +255,7 @@ async fn a_member_that_is_cut_off_for_a_session_stops_delivering() {
 #[tokio::test]
 async fn a_cooperative_member_keeps_its_partitions_through_a_long_join_unless_it_is_cut_off() {
     const SESSION: Duration = Duration::from_secs(6);
-    let scene = Scene::new(2).await;
+    let (scene, elsewhere) = (Scene::new(2).await, Scene::new(1).await);
     scene.fill(0..10, 0).await;
     let member = || scene.member().assignors([Assignor::CooperativeSticky]).session_timeout(SESSION);
     let (resident, slow) = (member().build().unwrap(), member().revocation(PATIENT).build().unwrap());
@@ -268,7 +268,11 @@ async fn a_cooperative_member_keeps_its_partitions_through_a_long_join_unless_it
     let _newcomer = member().build().unwrap();
     // The newcomer joins twice, first to learn its id.
     until(|| scene.proxy.requests(ApiKey::JOIN_GROUP) >= joins + 3).await;
-    tokio::time::sleep(SESSION + Duration::from_millis(500)).await;
+    // The join has outlasted a session once a member that came later, and was cut off, has lost its own.
+    let witness = elsewhere.member().session_timeout(SESSION).build().unwrap();
+    await_shares(&[&witness], 1).await;
+    elsewhere.proxy.set_mode(Mode::Hang);
+    until(|| owned(&witness).is_empty()).await;
     expect(&mut stream, 0..1).await;
 
     scene.proxy.set_mode(Mode::Hang);
