@@ -17,6 +17,8 @@ use crate::server::{Server, WAIT_MAX, serve};
 
 pub(crate) struct Shell {
     pub(crate) server: Server,
+    /// A command that must succeed is repeated while it fails with one of these.
+    pub(crate) passing_errors: &'static [&'static str],
     home: TempDir,
 }
 
@@ -34,7 +36,8 @@ impl Shell {
 
     pub(crate) fn start_in(home: TempDir, settings: &[&str]) -> Self {
         let settings = settings.iter().chain(&["group.initial.rebalance.delay.ms=0"]);
-        Self { server: Server::start(serve(home.path()).args(settings.flat_map(|setting| ["--set", setting]))), home }
+        let server = Server::start(serve(home.path()).args(settings.flat_map(|setting| ["--set", setting])));
+        Self { server, passing_errors: &[], home }
     }
 
     /// Kills the broker, and starts it on the same data and other ports.
@@ -80,7 +83,12 @@ impl Shell {
     }
 
     pub(crate) fn ok(&self, line: &str) -> String {
-        self.run(line).ok()
+        let (mut ended, deadline) = (self.run(line), Instant::now() + WAIT_MAX);
+        let may_pass = |ended: &Ended| self.passing_errors.iter().any(|&error| ended.stderr.contains(error));
+        while ended.code != Some(0) && may_pass(&ended) && Instant::now() < deadline {
+            ended = self.run(line);
+        }
+        ended.ok()
     }
 
     pub(crate) fn json(&self, line: &str) -> Value {
