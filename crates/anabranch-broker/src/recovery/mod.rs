@@ -145,7 +145,7 @@ async fn conduct(node: &Node, request: Recover) -> Result<Recovery, String> {
     }
     let foresight = node.metadata.foresee().await?;
     let survey = survey(node, &foresight.image, &named).await;
-    let must_force_metadata = !survey.can_elect(GroupId::Metadata);
+    let must_force_metadata = !survey.can_elect(GroupId::Metadata, None);
     let image = if must_force_metadata {
         match survey.best(GroupId::Metadata, &[node.id], |_| true) {
             None => return Err("no survivor has the cluster's metadata, so there is nothing to restart from".into()),

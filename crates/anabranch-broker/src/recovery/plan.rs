@@ -42,19 +42,31 @@ impl Survey {
         all.filter(|(_, replica)| replica.end > 0)
     }
 
-    /// Whether any survivor would win an election, by Raft's rules.
-    pub(super) fn can_elect(&self, group: GroupId) -> bool {
+    /// Whether any survivor would stand and win an election. `lane` is what the metadata says of a group that is one.
+    pub(super) fn can_elect(&self, group: GroupId, lane: Option<&LaneInfo>) -> bool {
         self.replicas(group).any(|(id, candidate)| {
-            let grants = |voter: RaftId| {
-                let replica = self.survivors.get(&voter).map(|holdings| holdings.of(group));
-                replica.is_some_and(|it| it.is_none_or(|it| !it.abstains && it.log() <= candidate.log()))
-            };
-            voters(candidate).any(|voter| voter == id)
-                && candidate.electorates.iter().all(|electorate| {
-                    electorate.voters.iter().filter(|&&voter| grants(voter.into())).count() * 2
-                        > electorate.voters.len()
-                })
+            // A lone voter stands whatever it doubts. Any other must first hear from all the voters.
+            let is_alone = voters(candidate).all(|voter| voter == id);
+            let stands = !candidate.abstains || voters(candidate).all(|voter| self.nodes().any(|it| it == voter.node));
+            let wins = candidate.electorates.iter().all(|electorate| {
+                let votes = electorate.voters.iter().filter(|&&it| self.grants(it.into(), group, lane, candidate));
+                votes.count() * 2 > electorate.voters.len()
+            });
+            voters(candidate).any(|voter| voter == id) && (is_alone || (stands && wins))
         })
+    }
+
+    /// Whether `voter` would vote for `candidate`, whose log may name voters that have since left.
+    fn grants(&self, voter: RaftId, group: GroupId, lane: Option<&LaneInfo>, candidate: &Credentials) -> bool {
+        let Some(holdings) = self.survivors.get(&voter) else { return false };
+        match holdings.of(group) {
+            Some(replica) => !replica.abstains && replica.log() <= candidate.log(),
+            // Only a replica votes. This node will open an empty one if the metadata tells it to.
+            None => lane.is_some_and(|lane| {
+                lane.holders().any(|holder| holder == voter.node)
+                    && (!holdings.is_copy || lane.founders.contains(&voter))
+            }),
+        }
     }
 
     /// The `eligible` survivor with the best log. Of equals it is the earliest in `preferred`.
@@ -130,10 +142,10 @@ impl Plan {
 
 /// `None` if the lane needs no help.
 fn plan_lane(survey: &Survey, image: &Image, id: LaneId, lane: &LaneInfo) -> Option<LanePlan> {
-    let (group, founders_left) =
-        (GroupId::Lane(id.0), lane.founders.iter().filter(|it| survey.survivors.contains_key(it)));
+    let (group, empty) = (GroupId::Lane(id.0), Credentials::default());
+    let founders_left = lane.founders.iter().filter(|&&founder| survey.grants(founder, group, Some(lane), &empty));
     let is_unborn = survey.replicas(group).next().is_none() && founders_left.count() * 2 > lane.founders.len();
-    if is_unborn || survey.can_elect(group) {
+    if is_unborn || survey.can_elect(group, Some(lane)) {
         return None;
     }
     if let Some(best) = survey.best(group, &lane.replicas, |node| lane.holders().any(|holder| holder == node)) {
@@ -155,18 +167,28 @@ mod tests {
     use crate::metadata::{Draft, NodeInfo};
     use crate::replication::Electorate;
 
-    /// Each survivor is its id, its last term, its end, and its voters, with a `+` between two sets.
+    fn id(node: i32) -> RaftId {
+        RaftId { node: NodeId(node), directory: 1 }
+    }
+
+    fn ids(digits: &str) -> Vec<RaftId> {
+        digits.bytes().map(|digit| id((digit - b'0').into())).collect()
+    }
+
+    /// With a `+` between two sets.
+    fn electorates(voters: &str) -> Vec<Electorate> {
+        voters.split('+').map(|set| Electorate { voters: ids(set).into_iter().map(Into::into).collect() }).collect()
+    }
+
+    /// Each survivor is its id, its last term, its end, and its voters.
     fn check(survivors: &[(i32, u64, u64, &str)]) -> (bool, Option<i32>) {
-        let id = |node| RaftId { node: NodeId(node), directory: 1 }.into();
         let holdings = |&(node, last_term, end, voters): &(i32, u64, u64, &str)| {
-            let electorate = |set: &str| Electorate { voters: set.bytes().map(|it| id((it - b'0').into())).collect() };
-            let electorates = voters.split('+').map(electorate).collect();
-            let metadata = Credentials { last_term, end, electorates, ..Credentials::default() };
-            (NodeId(node), Ok(Holdings { id: id(node), metadata, ..Holdings::default() }))
+            let metadata = Credentials { last_term, end, electorates: electorates(voters), ..Credentials::default() };
+            (NodeId(node), Ok(Holdings { id: id(node).into(), metadata, ..Holdings::default() }))
         };
         let survey = Survey::new(survivors.iter().map(holdings).collect());
         (
-            survey.can_elect(GroupId::Metadata),
+            survey.can_elect(GroupId::Metadata, None),
             survey.best(GroupId::Metadata, &[NodeId(0)], |_| true).map(|it| it.node.0),
         )
     }
@@ -181,6 +203,56 @@ mod tests {
         assert_eq!(check(&[(0, 1, 5, "012"), (1, 1, 6, "012+134")]), (false, Some(1)));
         assert_eq!(check(&[(3, 1, 9, "012")]), (false, Some(3)));
         assert_eq!(check(&[(0, 0, 0, "")]), (false, None));
+    }
+
+    /// The node from which a lane restarts, if it must. The metadata has it on `replicas`, with these `founders`.
+    ///
+    /// Each of `nodes` is `lost` or `wiped`, has `none` of the lane, has none and is a `copy`, or has a replica: its
+    /// end, its voters, and perhaps `doubts`.
+    fn restarts_from(replicas: &str, founders: &str, nodes: &[&str]) -> Option<i32> {
+        let answer = |(node, text): (i32, &&str)| {
+            let mut holdings = Holdings { id: id(node).into(), ..Holdings::default() };
+            match text.split(' ').collect::<Vec<_>>()[..] {
+                ["lost"] => return None,
+                ["wiped"] => holdings.id = RaftId { directory: 2, ..id(node) }.into(),
+                ["none"] => {}
+                ["copy"] => holdings.is_copy = true,
+                [end, voters, ref rest @ ..] => {
+                    let (end, electorates, abstains) = (end.parse().unwrap(), electorates(voters), rest == ["doubts"]);
+                    holdings.lanes.insert(0, Credentials { end, electorates, abstains, ..Credentials::default() });
+                }
+                _ => panic!("{text}"),
+            }
+            Some((NodeId(node), Ok(holdings)))
+        };
+        let survey = Survey::new((0..).zip(nodes).filter_map(answer).collect());
+        let (replicas, founders) = (ids(replicas).iter().map(|id| id.node).collect(), ids(founders));
+        let lane = LaneInfo { replicas, joining: Vec::new(), leaving: Vec::new(), cached: false, founders };
+        plan_lane(&survey, &Draft::blank(Settings::default()), LaneId(0), &lane).map(|plan| plan.from.0)
+    }
+
+    #[test]
+    fn a_node_that_is_alive_but_cannot_vote_makes_no_majority() {
+        // Node 3 has taken the seat of node 2, and node 0 has not heard of that.
+        assert_eq!(restarts_from("013", "", &["5 012", "lost", "none", "lost"]), Some(0));
+        for third in ["wiped", "copy", "0 012 doubts", "4 012 doubts"] {
+            assert_eq!(restarts_from("012", "", &["5 012", "lost", third]), Some(0), "{third}");
+        }
+        assert_eq!(restarts_from("012", "012", &["none", "lost", "0 012 doubts"]), Some(0));
+        // The others would elect node 0, which cannot settle its doubt without node 4.
+        let behind = "5 01234+456";
+        assert_eq!(restarts_from("01234", "", &["6 01234 doubts", behind, behind, behind, "lost"]), Some(0));
+    }
+
+    #[test]
+    fn a_lane_is_left_alone_if_it_has_its_votes_or_will_have_them() {
+        assert_eq!(restarts_from("012", "", &["5 012", "lost", "none"]), None);
+        assert_eq!(restarts_from("013", "", &["5 012", "lost", "none", "7 013"]), None);
+        // The metadata is read after the survey, so it may have dropped a replica that was still voting.
+        assert_eq!(restarts_from("013", "", &["5 012", "lost", "5 012", "none"]), None);
+        assert_eq!(restarts_from("012", "012", &["none", "lost", "copy"]), None);
+        assert_eq!(restarts_from("012", "012", &["1 012 doubts", "none", "none"]), None);
+        assert_eq!(restarts_from("012", "", &["5 0 doubts", "lost", "lost"]), None);
     }
 
     #[test]

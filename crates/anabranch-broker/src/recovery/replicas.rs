@@ -2,9 +2,11 @@
 //!
 //! It answers before it is ready, since a node that was restarted without a majority never becomes so.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
+use std::{fs, io};
 
 use anabranch_protocol::{NodeId, TopicId};
 use futures_util::future::join_all;
@@ -12,16 +14,20 @@ use prost::Message;
 use tokio::time::timeout;
 
 use super::unfinished;
+use crate::blocking;
 use crate::lane::Lane;
 use crate::metadata::LaneId;
 use crate::node::Node;
 use crate::raft_id::StoredId;
 use crate::replication::{Credentials, GroupId, Term};
 use crate::rpc::Call;
+use crate::storage::stored_lanes;
 use crate::stored::StoredTopicId;
 
 /// For a lane to open, be elected and apply its log.
 const RESTART_WAIT_MAX: Duration = Duration::from_secs(15);
+/// Where a data directory notes each replica that it has had.
+const MARKS: &str = "replicas";
 
 #[derive(Message)]
 pub(super) struct Inspect {
@@ -36,6 +42,7 @@ pub(super) struct Holdings {
     pub(super) id: StoredId,
     #[prost(message, required, tag = 2)]
     pub(super) metadata: Credentials,
+    /// One whose files are gone is here as it would open: empty, and in doubt.
     #[prost(btree_map = "uint32, message", tag = 3)]
     pub(super) lanes: BTreeMap<u32, Credentials>,
     /// Of any group that it holds or has heard of.
@@ -47,6 +54,9 @@ pub(super) struct Holdings {
     /// Why it cannot say what it holds.
     #[prost(string, optional, tag = 6)]
     pub(super) problem: Option<String>,
+    /// Whether its data directory is a copy, which may have forgotten whole lanes.
+    #[prost(bool, tag = 7)]
+    pub(super) is_copy: bool,
 }
 
 impl Call for Inspect {
@@ -77,13 +87,39 @@ pub(super) async fn answer_inspect(node: Arc<Node>, Inspect { suspects }: Inspec
         async move { node.partitions.open_early(&node.metadata.foresee().await?.image).await.map_err(|it| it.to_string()) }
     });
     let problem = opening.await.unwrap_or_else(|error| Err(error.to_string())).err();
+    let root = node.data_dir.path().to_owned();
+    let (vanished, problem) = match blocking::run(move || vanished_lanes(&root)).await {
+        Ok(vanished) => (vanished, problem),
+        Err(error) => (BTreeSet::new(), Some(format!("{MARKS}: {error}"))),
+    };
     let metadata = node.metadata.group().credentials();
-    let lanes: BTreeMap<_, _> =
-        node.partitions.lanes().iter().map(|(id, lane)| (id.0, lane.group().credentials())).collect();
+    let in_doubt = |id: &LaneId| (id.0, Credentials { abstains: true, ..Credentials::default() });
+    let mut lanes: BTreeMap<_, _> = vanished.iter().map(in_doubt).collect();
+    lanes.extend(node.partitions.lanes().iter().map(|(id, lane)| (id.0, lane.group().credentials())));
     let heard_of = node.cluster.view().terms().into_values().map(|term| term.0);
     let highest_term = lanes.values().map(|lane| lane.term).chain(heard_of).fold(metadata.term, u64::max);
     let reached = greetings.into_iter().flatten().map(|greeting| greeting.id().into()).collect();
-    Holdings { id: node.mesh.id().into(), metadata, lanes, highest_term, reached, problem }
+    Holdings {
+        id: node.mesh.id().into(),
+        metadata,
+        lanes,
+        highest_term,
+        reached,
+        problem,
+        is_copy: node.mesh.is_copy(),
+    }
+}
+
+/// The lanes of which the data directory `root` has had a replica, and has no files now. Blocks.
+fn vanished_lanes(root: &Path) -> io::Result<BTreeSet<LaneId>> {
+    let marks = match fs::read_dir(root.join(MARKS)) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(BTreeSet::new()),
+        marks => marks?.collect::<io::Result<Vec<_>>>()?,
+    };
+    let lane = |mark: &fs::DirEntry| mark.file_name().to_str()?.strip_prefix("lane-")?.parse().ok().map(LaneId);
+    // Listed second, since a new replica has its files before its mark.
+    let stored = stored_lanes(root);
+    Ok(marks.iter().filter_map(lane).filter(|id| !stored.contains(id)).collect())
 }
 
 #[derive(Message)]

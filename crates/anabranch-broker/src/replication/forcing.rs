@@ -8,6 +8,7 @@
 
 use std::collections::BTreeSet;
 use std::pin::pin;
+use std::sync::atomic::Ordering;
 
 use anabranch_log::EntryId;
 use anabranch_protocol::NodeId;
@@ -20,7 +21,7 @@ use prost::Message;
 
 use super::tenure::Ticket;
 use super::types::{Entry, Membership, Proposal, Types, log_id};
-use super::{Control, Durability, Payload, RaftId, Term, format};
+use super::{Control, Durability, Mesh, Payload, RaftId, Term, format};
 use crate::blocking;
 use crate::raft_id::StoredId;
 
@@ -56,6 +57,13 @@ impl Credentials {
     /// Of two logs, the greater has every entry that either knows to be committed.
     pub(crate) fn log(&self) -> (u64, u64) {
         (self.last_term, self.end)
+    }
+}
+
+impl Mesh {
+    /// Whether the data directory has turned out to be a copy, so that it doubts even a lane that it has never had.
+    pub(crate) fn is_copy(&self) -> bool {
+        self.is_copy.load(Ordering::Relaxed)
     }
 }
 
