@@ -12,8 +12,8 @@ use tokio::task::JoinHandle;
 use tokio::time::timeout;
 
 use crate::admin::{basic, send_to};
-use crate::cluster::{create, topic};
-use crate::harness::{PATIENCE, eventually};
+use crate::cluster::{create, refusal, topic};
+use crate::harness::{PATIENCE, comes_true, eventually};
 use crate::records::{BY_NAME, fetch, sole};
 use crate::test_cluster::{TestCluster, free_address};
 
@@ -30,6 +30,28 @@ fn loss(topic: &str, node: usize, may_lose_from: i64, is_lost_whole: bool) -> Va
     })
 }
 
+/// Asks until the answer `is_expected`, and gives its body. After a stall a node may seem silent, or nobody may lead.
+async fn ask_until(admin: SocketAddr, request: &str, is_expected: impl Fn(u16, &Value) -> bool) -> Value {
+    let mut answer = (0, Value::Null);
+    let is_answered = comes_true(async || {
+        answer = send_to(admin, "", request).await;
+        is_expected(answer.0, &answer.1)
+    })
+    .await;
+    assert!(is_answered, "{request}: {answer:?}");
+    answer.1
+}
+
+/// A recovery that is cut short reports only the rest when it is run again. So with several survivors, check a dry run.
+async fn accepted(admin: SocketAddr, request: &str) -> Value {
+    ask_until(admin, request, |status, _| status == 200).await
+}
+
+/// A stall may hide the cause for once, so `request` must do no harm if it is accepted.
+async fn refused(admin: SocketAddr, request: &str, cause: &str) {
+    ask_until(admin, request, |status, body| status == 409 && body["message"].to_string().contains(cause)).await;
+}
+
 impl TestCluster {
     /// Starts a node that may never become ready, and gives its admin address once that takes connections.
     pub(crate) async fn begin_start(&self, id: usize) -> (SocketAddr, JoinHandle<Broker>) {
@@ -40,10 +62,12 @@ impl TestCluster {
         (admin, starting)
     }
 
-    async fn refused_recovery(&self, lost: &[i32]) -> String {
-        let (status, body) = send_to(self.broker(0).admin_addr(), "", &order(lost, false)).await;
-        assert_eq!(status, 409, "{body}");
-        body["message"].as_str().unwrap().into()
+    /// Waits until node `id` has the first record of `topic`, which a replica that is in sync may still lack.
+    async fn await_record(&self, id: usize, topic: &str) {
+        eventually("the node has the record", async || {
+            sole(self.connect(id).await.ask_at(BY_NAME, fetch(topic, 0)).await).high_watermark.0 == 1
+        })
+        .await;
     }
 
     async fn producer_id(&self, id: usize) -> i64 {
@@ -60,14 +84,12 @@ async fn a_restarted_survivor_that_was_behind_goes_on_alone_and_the_lost_nodes_s
     cluster.write("orders", b"kept").await;
     cluster.write("single", b"lost").await;
     cluster.await_health().await;
-    // A replica that is in sync may still lack it.
-    eventually("node 0 has the record", async || {
-        sole(cluster.connect(0).await.ask_at(BY_NAME, fetch("orders", 0)).await).high_watermark.0 == 1
-    })
-    .await;
-    assert_eq!(cluster.admin(0, &order(&[], false)).await["is_needed"], false);
-    assert!(cluster.refused_recovery(&[1, 2]).await.starts_with("node 1 is alive"));
-    assert_eq!(cluster.refused_recovery(&[7]).await, "the cluster has no node 7");
+    cluster.await_record(0, "orders").await;
+    let admin = cluster.broker(0).admin_addr();
+    assert_eq!(accepted(admin, &order(&[], false)).await["is_needed"], false);
+    refused(admin, &order(&[1], false), "node 1 is alive").await;
+    refused(admin, &order(&[1, 2], true), "node 1 is alive").await;
+    refused(admin, &order(&[7], false), "the cluster has no node 7").await;
 
     // The others go on without node 0, and it never learns of that.
     cluster.stop(0).await;
@@ -80,15 +102,10 @@ async fn a_restarted_survivor_that_was_behind_goes_on_alone_and_the_lost_nodes_s
     cluster.stop(2).await;
 
     let (admin, starting) = cluster.begin_start(0).await;
-    let is_open = async || {
-        let (status, body) = send_to(admin, "", &order(&[1], true)).await;
-        status == 409 && body["message"].to_string().contains("node 2 does not answer")
-    };
-    eventually("the survivor takes the request", is_open).await;
-    assert!(send_to(admin, "", &order(&[1], false)).await.1["message"].to_string().contains("node 2 does not answer"));
+    refused(admin, &order(&[1], false), "node 2 does not answer").await;
     let (status, unready) = send_to(admin, "", "GET /v1/cluster/health_overview").await;
     assert!(status == 503 && unready["message"].to_string().contains("anabranch cluster recover"), "{unready}");
-    let (_, foreseen) = send_to(admin, "", &order(&[1, 2], true)).await;
+    let foreseen = accepted(admin, &order(&[1, 2], true)).await;
     assert!(!starting.is_finished());
     let (status, done) = send_to(admin, "", &order(&[1, 2], false)).await;
     assert_eq!((status, &done["metadata_node_id"], &done["fenced"]), (200, &json!(0), &json!([1, 2])), "{done}");
@@ -111,13 +128,13 @@ async fn a_restarted_survivor_that_was_behind_goes_on_alone_and_the_lost_nodes_s
     let assignments = vec![CreatableReplicaAssignment { partition_index: 0, broker_ids: vec![NodeId(1), NodeId(2)] }];
     let doomed = CreatableTopic { num_partitions: -1, assignments, ..topic("doomed", -1) };
     assert_eq!(create(&mut cluster.connect(0).await, doomed).await.0, ErrorCode::INVALID_REPLICA_ASSIGNMENT);
-    assert_eq!(cluster.admin(0, &order(&[], false)).await["is_needed"], false);
+    assert_eq!(accepted(admin, &order(&[], false)).await["is_needed"], false);
 
     // They are refused by the survivor, and from then on even while it is down.
     for _ in 0..2 {
-        let starts = [1, 2].map(|id| timeout(PATIENCE, Broker::start(cluster.nodes[id].config.clone())));
-        for refusal in futures_util::future::join_all(starts).await {
-            assert!(refusal.unwrap().unwrap_err().to_string().contains("gave this data directory up for lost"));
+        // In turn, since together they are a majority, and could be ready before a stalled survivor has answered.
+        for id in [1, 2] {
+            assert!(refusal(cluster.nodes[id].config.clone()).await.contains("gave this data directory up for lost"));
         }
         if cluster.nodes[0].broker.is_some() {
             cluster.stop(0).await;
@@ -143,8 +160,10 @@ async fn a_lane_whose_only_disk_was_replaced_starts_empty_and_nothing_else_is_to
     let epoch = cluster.epoch("single").await;
     cluster.wipe(2).await;
     cluster.start_all().await;
-    let done = cluster.admin(1, &order(&[], false)).await;
-    assert_eq!((&done["metadata_node_id"], &done["partitions"]), (&Value::Null, &json!([loss("single", 2, 0, true)])));
+    let admin = cluster.broker(1).admin_addr();
+    let plan = accepted(admin, &order(&[], true)).await;
+    assert_eq!((&plan["metadata_node_id"], &plan["partitions"]), (&Value::Null, &json!([loss("single", 2, 0, true)])));
+    accepted(admin, &order(&[], false)).await;
     cluster.write("single", b"new").await;
     assert_eq!(cluster.read("single", 0).await, [b"new"]);
     assert!(cluster.epoch("single").await > epoch);

@@ -79,11 +79,14 @@ fn a_local_cluster_is_operated_loses_two_nodes_recovers_and_stops_at_a_signal() 
         assert_eq!(shell.json(&at(&format!("cluster maintenance disable {node}")))[0]["enabled"], false);
     }
 
-    assert!(shell.refusal(&at("cluster recover --lost 1,2 --no-confirm")).contains("node 1 is alive"));
+    // A stall can hide a node, and the other two then have nothing to recover.
+    until(|| shell.run(&at("cluster recover --lost 1 --no-confirm")).stderr.contains("node 1 is alive"));
     pids[1..].iter().for_each(|&pid| kill_process(pid, Signal::KILL).unwrap());
     until(|| shell.run(&at("cluster recover --lost 1,2 --dry-run")).code == Some(0));
-    assert_eq!(shell.run(&at("cluster health")).code, Some(1));
-    until(|| shell.refusal(&at("cluster health")).contains("anabranch cluster recover"));
+    until(|| {
+        let ended = shell.run(&at("cluster health"));
+        ended.code == Some(1) && ended.stderr.contains("anabranch cluster recover")
+    });
     assert!(shell.refusal(&at("cluster recover --lost 1,2")).contains("add --no-confirm"));
     let recovered: Value = shell.json(&at("cluster recover --lost 1,2 --no-confirm"));
     let loss = json!({"topic": "orders", "partition": 0, "node_id": 0, "may_lose_from_offset": 1, "lost_whole": false});
