@@ -3,8 +3,8 @@
 use std::net::SocketAddr;
 
 use anabranch_broker::Broker;
-use anabranch_protocol::messages::InitProducerIdRequest;
 use anabranch_protocol::messages::create_topics_request::{CreatableReplicaAssignment, CreatableTopic};
+use anabranch_protocol::messages::{DescribeLogDirsRequest, InitProducerIdRequest};
 use anabranch_protocol::{ErrorCode, NodeId};
 use serde_json::{Value, json};
 use tokio::net::TcpStream;
@@ -168,6 +168,77 @@ async fn a_lane_whose_only_disk_was_replaced_starts_empty_and_nothing_else_is_to
     assert_eq!(cluster.read("single", 0).await, [b"new"]);
     assert!(cluster.epoch("single").await > epoch);
     cluster.await_health().await;
+}
+
+/// Four nodes, so that two are no majority of the metadata. The first three have one record of `orders`, in lane 0.
+async fn four_nodes() -> TestCluster {
+    let cluster = TestCluster::start(4).await;
+    cluster.make_topic_on("orders", &[0, 1, 2], &[]).await;
+    cluster.write("orders", b"kept").await;
+    for id in [0, 2] {
+        cluster.await_record(id, "orders").await;
+    }
+    assert!(cluster.lanes_on(2).await.contains("0"));
+    cluster
+}
+
+/// Of [`four_nodes`], 1 and 3 are lost and `stopped` comes back. Then `orders` must restart from node 0.
+async fn check_restart_of_orders(mut cluster: TestCluster, stopped: usize) {
+    let (admin, starting) = cluster.begin_start(stopped).await;
+    let plan = accepted(admin, &order(&[1, 3], true)).await;
+    let restarted = Vec::from_iter(plan["partitions"].as_array().unwrap().iter().map(|it| (&it["topic"], &it["node"])));
+    assert_eq!(restarted, [(&json!("orders"), &json!(0))], "{plan}");
+    accepted(admin, &order(&[1, 3], false)).await;
+    cluster.nodes[stopped].broker = Some(timeout(PATIENCE, starting).await.unwrap().unwrap());
+    cluster.write("orders", b"new").await;
+    assert_eq!(cluster.read("orders", 0).await, [&b"kept"[..], b"new"]);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_node_that_has_dropped_a_lane_is_no_vote_for_a_survivor_that_has_not_heard_of_that() {
+    let mut cluster = four_nodes().await;
+    // This cannot move without node 0, which keeps node 2 in the cluster.
+    cluster.make_topic_on("anchor", &[2, 0], &[]).await;
+    cluster.write("anchor", b"founded").await;
+    cluster.stop(0).await;
+    let admin = cluster.broker(2).admin_addr();
+    accepted(admin, "PUT /v1/brokers/2/decommission").await;
+    eventually("node 2 drops the lane", async || !cluster.lanes_on(2).await.contains("0")).await;
+    accepted(admin, "PUT /v1/brokers/2/recommission").await;
+    cluster.stop(1).await;
+    cluster.stop(3).await;
+    check_restart_of_orders(cluster, 0).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_survivor_whose_files_of_a_lane_are_gone_is_no_vote_even_before_it_has_opened_that() {
+    let mut cluster = four_nodes().await;
+    let described = cluster.connect(2).await.ask(DescribeLogDirsRequest::default()).await;
+    for id in [1, 3, 2] {
+        cluster.stop(id).await;
+    }
+    std::fs::remove_dir_all(format!("{}/lanes/0", described.results[0].log_dir)).unwrap();
+    check_restart_of_orders(cluster, 2).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_recovery_is_refused_until_a_decommissioned_node_has_stopped() {
+    let mut cluster = TestCluster::start(3).await;
+    cluster.stop(2).await;
+    let admin = cluster.broker(0).admin_addr();
+    accepted(admin, "PUT /v1/brokers/2/decommission").await;
+    ask_until(admin, "GET /v1/brokers/2/decommission", |_, body| body["finished"] == true).await;
+    cluster.stop(1).await;
+    cluster.stop(0).await;
+
+    // Without a majority, nobody tells node 2 that it is out.
+    let ((admin, survivor), (_, removed)) = (cluster.begin_start(0).await, cluster.begin_start(2).await);
+    refused(admin, &order(&[1], true), "node 2 was decommissioned and is still running").await;
+    removed.abort();
+    assert!(removed.await.unwrap_err().is_cancelled());
+    let done = accepted(admin, &order(&[1], false)).await;
+    assert_eq!((&done["survivors"], &done["fenced"]), (&json!([0]), &json!([1])), "{done}");
+    timeout(PATIENCE, survivor).await.unwrap().unwrap();
 }
 
 #[tokio::test(flavor = "multi_thread")]
