@@ -26,8 +26,6 @@ TOOL_RECORDS_PER_S = 100_000
 RETENTION_SAMPLES = 4
 WARM_UP_FILL_BYTES = 20_000_000
 WARM_UP_SAMPLE_S = 1.0
-# With the waits between and in its loads, a warm-up stops at this many times its length.
-WARM_UP_STRETCH_MAX = 3
 # Or `retention` would wait five minutes for its first deletion, and `tools` three seconds for more consumers.
 LOAD_SETTINGS = {"log.retention.check.interval.ms": "1000", "group.initial.rebalance.delay.ms": "0"}
 # In batches of 10,000 keys.
@@ -170,16 +168,15 @@ class Comparison:
 
     def _warm_up(self, server: Server, loads: Sequence[str], seconds: float) -> None:
         """Runs the loads in turn, each at least once, and the plain part of those that have more."""
-        deadline = time.monotonic() + WARM_UP_STRETCH_MAX * seconds
         print(f"warming {server.name} for at least {seconds:.0f} s", file=sys.stderr)
         for turn, name in enumerate(itertools.cycle(loads)):
-            if turn >= len(loads) and (turn * WARM_UP_SAMPLE_S >= seconds or time.monotonic() > deadline):
+            if turn >= len(loads) and turn * WARM_UP_SAMPLE_S >= seconds:
                 break
             for workload in filter(None, (WARM_UPS[name].beside, WARM_UPS[name])):
                 topic = self._topic(server, workload)
                 with topic.created(fsync=self._syncs(server, workload), settle=False):
                     self._fill(topic, workload, WARM_UP_FILL_BYTES)
-                    self._load(topic, workload, WARM_UP_SAMPLE_S)
+                    self._load(topic, workload, WARM_UP_SAMPLE_S, is_counted=False)
         server.process.settle()
 
     def _rounds(self, name: str, servers: Sequence[Server], results: Results) -> None:
@@ -234,12 +231,13 @@ class Comparison:
             figures["bytes read for each fetched"] = meanwhile["read_bytes"] / FILL_BYTES
         return figures
 
-    def _load(self, topic: Topic, workload: Workload, seconds: float) -> Figures:
+    def _load(self, topic: Topic, workload: Workload, seconds: float, *, is_counted: bool = True) -> Figures:
         if workload.command == "rebalance":
             return rebalance.measure(topic)
         if workload.command == "tools":
             return tools.measure(topic, round(TOOL_RECORDS_PER_S * seconds))
-        measured = usage.measure(topic.command(*workload.arguments(), f"--seconds={seconds}"), topic.server.process)
+        command = topic.command(*workload.arguments(), f"--seconds={seconds}")
+        measured = usage.measure(command, topic.server.process, fill=is_counted)
         if workload.command == "latency":
             return usage.percentiles(measured, ("p50", "p99"))
         if workload.command == "paced":

@@ -107,7 +107,7 @@ class Comparison:
                 deadline = time.monotonic() + (warm_up_s if product.name == "kafka" else 0)
                 # The loads that do not wait for the disk keep the compiler of a JVM busiest.
                 for name in itertools.cycle(["small", "bulk"] if loads else []):
-                    self._load(servers, LOADS[name], WARM_UP_SAMPLE_S)
+                    self._load(servers, LOADS[name], WARM_UP_SAMPLE_S, is_counted=False)
                     if time.monotonic() > deadline:
                         break
                 for name in loads:
@@ -117,17 +117,18 @@ class Comparison:
                     self._failovers(servers, name, results)
         return results
 
-    def _load(self, servers: Sequence[Server], load: Load, seconds: float) -> Figures:
+    def _load(self, servers: Sequence[Server], load: Load, seconds: float, *, is_counted: bool = True) -> Figures:
         topic = Topic(servers[0], self.frames, unique("load"), load.shape.partitions, copies=NODES)
         with topic.created(fsync=load.fsync):
             epochs = [each.leader_epoch for each in _await_all_in_sync(topic)]
             for server in servers:
                 server.process.settle()
-            page_cache.fill()  # Now, or the nodes' idling meanwhile would count.
+            if is_counted:
+                page_cache.fill()  # Now, or the nodes' idling meanwhile would count.
             cpu_s = sum(server.process.cpu_s() for server in servers)
             options = [f"--seconds={seconds}", f"--connections={CONNECTIONS}", *load.shape.arguments()]
             with _spinning(load.spinners):
-                measured = usage.measure(topic.command("produce", *options), servers[0].process)
+                measured = usage.measure(topic.command("produce", *options), servers[0].process, fill=False)
             # Anabranch answers once a majority has a write, so the third copy's work may still be to come.
             after = [each.leader_epoch for each in _await_all_in_sync(topic)]
             cpu_s = sum(server.process.cpu_s() for server in servers) - cpu_s

@@ -58,7 +58,6 @@ class Process:
 @contextmanager
 def _watch(command: Sequence[str | Path], watched: Process | None, *, stop: bool) -> Iterator[dict[str, float]]:
     failure = SetupError(f"`{shlex.join(map(str, command))}` failed")
-    page_cache.fill()
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as load:
         assert load.stdin is not None
         assert load.stdout is not None
@@ -83,17 +82,21 @@ def _watch(command: Sequence[str | Path], watched: Process | None, *, stop: bool
         raise failure
 
 
-def measure(command: Sequence[str | Path], watched: Process | None = None) -> dict[str, float]:
+def measure(command: Sequence[str | Path], watched: Process | None = None, *, fill: bool = True) -> dict[str, float]:
     """Runs a load that prints `start`, then its figures as JSON, and then waits for the end of its input or ends.
 
     Adds `peak_mib` and the growth of the counters between the two lines, of `watched` or else of the load itself.
+    A load that is not counted need not `fill` the page cache first, which can take longer than it does.
     """
+    if fill:
+        page_cache.fill()
     with _watch(command, watched, stop=False) as figures:
         return figures
 
 
 def beside(command: Sequence[str | Path], watched: Process) -> AbstractContextManager[dict[str, float]]:
     """As `measure`, for a load that runs during the block. Its input ends with that, and then its figures are there."""
+    page_cache.fill()
     return _watch(command, watched, stop=True)
 
 
