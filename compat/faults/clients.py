@@ -59,7 +59,8 @@ def libraries(fault_client: Path) -> list[Library]:
     librdkafka = {"socket.timeout.ms": 5000, "reconnect.backoff.max.ms": 1000, "log_level": 2}
     python = [sys.executable, str(installs.CLIENTS / "python/fault_client.py")]
     java = installs.java_client("FaultClient")
-    java.insert(1, "-Dorg.slf4j.simpleLogger.defaultLogLevel=error")
+    # The JVM's own warnings would go among the answers.
+    java[1:1] = ["-Dorg.slf4j.simpleLogger.defaultLogLevel=error", "-Xlog:disable", "-Xlog:all=warning:stderr"]
     ours = {"max.block.ms": 6000, "default.api.timeout.ms": 8000}
     return [
         Library("anabranch", [str(fault_client)], ours, JAVA_CONSUMER, commits_any_offset=False),

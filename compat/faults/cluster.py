@@ -158,7 +158,7 @@ class Cluster:
                 if partition.leader_id not in ids or set(partition.isr_nodes) != set(partition.replica_nodes):
                     return f"{machine.name} describes {name} as {partition}"
             overview = admin(machine, "GET", "/v1/cluster/health_overview")
-            if not overview["is_healthy"] and len(overview["all_nodes"]) > 1:  # LOCAL
+            if not overview["is_healthy"]:
                 return f"{machine.name} says {overview}"
         return None
 
