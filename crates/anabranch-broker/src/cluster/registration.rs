@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use prost::Message;
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::founding::locate_seeds;
 use super::{Condition, JoinError, NO_MAJORITY_HELP, View, gossip, version};
@@ -24,6 +24,8 @@ const PROBE_WAIT_MAX: Duration = Duration::from_secs(1);
 const NODES_MAX: usize = 1000;
 /// How long a node that is ready waits for the other founders to say where clients reach them.
 const FOUNDERS_WAIT_MAX: Duration = Duration::from_secs(5);
+/// How long a lane must lack its majority before a node is ready without it. A peer that only stalls is back by then.
+const MAJORITY_WAIT_MAX: Duration = Duration::from_secs(10);
 
 /// Any member takes it, since a node that is no member yet cannot change the metadata itself.
 #[derive(Message)]
@@ -164,13 +166,18 @@ pub(crate) async fn await_readiness(node: &Node) {
     join_all(image.nodes().keys().map(|&other| gossip::exchange(node, other))).await;
 
     let (mut views, mut groups) = (node.cluster.watch(), node.mesh.watch());
+    let mut giving_up_at = None;
     loop {
         let (view, image) = (views.borrow_and_update().clone(), images.borrow_and_update().clone());
         // A node that was wiped must have taken its former self's seat.
         let Members { voters, learners } = node.metadata.group().members();
         let is_seated = (&voters | &learners).contains(&node.mesh.id())
             && voters.iter().all(|voter| voter.node != node.id || *voter == node.mesh.id());
-        if is_seated && node.partitions.lanes().iter().all(|(id, _)| is_caught_up(node, &view, &image, *id)) {
+        let lanes = node.partitions.lanes();
+        let worst = lanes.iter().map(|(id, _)| standing(node, &view, &image, *id)).max().unwrap_or(Standing::InSync);
+        let (worst, now) = (if is_seated { worst } else { Standing::Behind }, Instant::now());
+        giving_up_at = (worst == Standing::WithoutMajority).then(|| giving_up_at.unwrap_or(now + MAJORITY_WAIT_MAX));
+        if worst == Standing::InSync || giving_up_at.is_some_and(|time| time <= now) {
             gossip::change_condition(node, &[Condition::Starting], Condition::Ready);
             return;
         }
@@ -178,21 +185,33 @@ pub(crate) async fn await_readiness(node: &Node) {
             _ = views.changed() => {}
             _ = images.changed() => {}
             _ = groups.changed() => {}
+            () = sleep_until(giving_up_at.unwrap_or(now)), if giving_up_at.is_some() => {}
         }
     }
 }
 
-fn is_caught_up(node: &Node, view: &View, image: &Image, id: LaneId) -> bool {
-    let Some(lane) = image.lanes().get(&id).filter(|lane| !lane.joining.contains(&node.id)) else { return true };
+/// How far one of this node's replicas is from ready.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Standing {
+    InSync,
+    WithoutMajority,
+    Behind,
+}
+
+fn standing(node: &Node, view: &View, image: &Image, id: LaneId) -> Standing {
+    let Some(lane) = image.lanes().get(&id).filter(|lane| !lane.joining.contains(&node.id)) else {
+        return Standing::InSync;
+    };
     let voters = node.partitions.lane(id).map(|lane| lane.group().members().voters).unwrap_or_default();
     if let Some(leadership) = view.leader(id) {
         let is_seated = voters.iter().filter(|voter| voter.node == node.id).eq([&node.mesh.id()]);
-        return is_seated && leadership.in_sync.contains(&node.id);
+        return if is_seated && leadership.in_sync.contains(&node.id) { Standing::InSync } else { Standing::Behind };
     }
     let is_up = |voter: &&RaftId| view.is_alive(voter.node) && image.raft_id(voter.node) == Some(**voter);
-    match voters.is_empty() {
+    let lacks_majority = match voters.is_empty() {
         // This replica is empty, so the others must do without it.
         true => lane.holders().filter(|&it| it != node.id && view.is_alive(it)).count() * 2 <= lane.holders().count(),
         false => voters.iter().filter(is_up).count() * 2 <= voters.len(),
-    }
+    };
+    if lacks_majority { Standing::WithoutMajority } else { Standing::Behind }
 }

@@ -3,10 +3,10 @@
 //! It answers before it is ready, since a node that was restarted without a majority never becomes so.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::io;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
-use std::{fs, io};
 
 use anabranch_protocol::{NodeId, TopicId};
 use futures_util::future::join_all;
@@ -19,15 +19,13 @@ use crate::lane::Lane;
 use crate::metadata::LaneId;
 use crate::node::Node;
 use crate::raft_id::StoredId;
-use crate::replication::{Credentials, GroupId, Term};
+use crate::replication::{Credentials, GroupId, Term, lanes_once_held};
 use crate::rpc::Call;
 use crate::storage::stored_lanes;
 use crate::stored::StoredTopicId;
 
 /// For a lane to open, be elected and apply its log.
 const RESTART_WAIT_MAX: Duration = Duration::from_secs(15);
-/// Where a data directory notes each replica that it has had.
-const MARKS: &str = "replicas";
 
 #[derive(Message)]
 pub(super) struct Inspect {
@@ -90,7 +88,7 @@ pub(super) async fn answer_inspect(node: Arc<Node>, Inspect { suspects }: Inspec
     let root = node.data_dir.path().to_owned();
     let (vanished, problem) = match blocking::run(move || vanished_lanes(&root)).await {
         Ok(vanished) => (vanished, problem),
-        Err(error) => (BTreeSet::new(), Some(format!("{MARKS}: {error}"))),
+        Err(error) => (BTreeSet::new(), Some(format!("cannot list the replicas that it has had: {error}"))),
     };
     let metadata = node.metadata.group().credentials();
     let in_doubt = |id: &LaneId| (id.0, Credentials { abstains: true, ..Credentials::default() });
@@ -112,14 +110,10 @@ pub(super) async fn answer_inspect(node: Arc<Node>, Inspect { suspects }: Inspec
 
 /// The lanes of which the data directory `root` has had a replica, and has no files now. Blocks.
 fn vanished_lanes(root: &Path) -> io::Result<BTreeSet<LaneId>> {
-    let marks = match fs::read_dir(root.join(MARKS)) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(BTreeSet::new()),
-        marks => marks?.collect::<io::Result<Vec<_>>>()?,
-    };
-    let lane = |mark: &fs::DirEntry| mark.file_name().to_str()?.strip_prefix("lane-")?.parse().ok().map(LaneId);
+    let held = lanes_once_held(root)?;
     // Listed second, since a new replica has its files before its mark.
     let stored = stored_lanes(root);
-    Ok(marks.iter().filter_map(lane).filter(|id| !stored.contains(id)).collect())
+    Ok(held.into_iter().map(LaneId).filter(|id| !stored.contains(id)).collect())
 }
 
 #[derive(Message)]

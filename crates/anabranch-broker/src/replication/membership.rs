@@ -93,7 +93,9 @@ impl Control {
             };
             // Once this has been through Raft's queue, so has every proposal before it.
             core.raft.with_raft_state(|_| ()).await.ok()?;
-            let _ = core.raft.wait(Some(DRAIN_WAIT_MAX)).metrics(is_drained, "drained").await;
+            if core.raft.wait(Some(DRAIN_WAIT_MAX)).metrics(is_drained, "drained").await.is_err() {
+                tracing::warn!(group = ?core.group, "a hand-over has stalled, so the writes in hand may fail");
+            }
             core.raft.trigger().transfer_leader(successor).await.ok()?;
             let succeeded = core.raft.wait(Some(SUCCESSION_WAIT_MAX)).current_leader(successor, "succeeded").await;
             // A replica that Raft still takes for the leader must resign, since it serves no more.

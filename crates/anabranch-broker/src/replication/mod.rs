@@ -46,7 +46,7 @@ pub(crate) use self::mesh::{GroupId, Mesh};
 pub(crate) use self::offline::{Replayed, replay};
 pub(crate) use self::payload::Payload;
 pub(crate) use self::progress::Reach;
-pub(crate) use self::repair::Comparison;
+pub(crate) use self::repair::{Comparison, lanes_once_held};
 pub(crate) use self::snapshot::Holding;
 use crate::raft_id::RaftId;
 

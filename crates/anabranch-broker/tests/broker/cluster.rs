@@ -1,5 +1,7 @@
 //! Founding, joining and failing over, and the mistakes that must harm nothing.
 
+use std::time::{Duration, Instant};
+
 use anabranch_broker::{Broker, Config};
 use anabranch_protocol::messages::create_topics_request::{CreatableReplicaAssignment, CreatableTopic};
 use anabranch_protocol::messages::{CreateTopicsRequest, DescribeClusterRequest};
@@ -167,8 +169,6 @@ async fn a_wiped_seed_joins_again_and_becomes_a_voter() {
     cluster.write("orders", b"first").await;
     cluster.wipe(0).await;
     cluster.start_all().await;
-    // A node that a stall has left without a leader is ready before it has its seat.
-    cluster.await_health().await;
     cluster.stop(1).await;
     cluster.write("orders", b"later").await;
     cluster.make_topic("other", 1, &[]).await;
@@ -226,4 +226,16 @@ async fn a_cluster_that_wants_logins_opens_no_unguarded_port_beyond_loopback_unl
     let message = refusal(config.clone().set("rpc.addr", "0.0.0.0:0")).await;
     assert!(message.starts_with("clients must log in, but whoever reaches the RPC port"), "{message}");
     Broker::start(config.set("rpc.addr", "127.0.0.1:0")).await.unwrap();
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_node_is_ready_without_a_lanes_majority_only_once_that_has_lasted() {
+    let mut cluster = TestCluster::start(3).await;
+    cluster.make_topic_on("pair", &[0, 1], &[]).await;
+    cluster.write("pair", b"record").await;
+    cluster.stop(1).await;
+    cluster.stop(0).await;
+    let launched = Instant::now();
+    cluster.nodes[0].start().await;
+    assert!(launched.elapsed() >= Duration::from_secs(10), "a peer that only stalls would have made it ready");
 }

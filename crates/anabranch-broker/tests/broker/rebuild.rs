@@ -178,8 +178,6 @@ async fn a_replica_that_is_far_behind_pulls_only_what_it_lacks_and_a_wiped_one_a
     rig.cluster.wipe(leader).await;
     rig.cluster.write(TOPIC, b"meanwhile").await;
     rig.cluster.start_all().await;
-    // A node that a stall has left without a leader is ready before it is rebuilt.
-    rig.cluster.await_health().await;
     assert!(rig.metric(leader, "replication_throttled_received_bytes_total").await >= 4_800_000);
     let mut expected: Vec<_> = (0..24).map(large).chain([b"meanwhile".to_vec()]).collect();
     expected.insert(12, b"before the stop".to_vec());
@@ -306,7 +304,8 @@ async fn a_replica_that_lost_a_write_does_not_elect_one_that_never_had_it() {
         let (_, second) = rig.cluster.begin_start(forgetful).await;
         // The holder then stands only after a lease, so the two get to vote first.
         eventually("both have opened the lane, and can elect nobody", async || {
-            send_to(admin, "", &order(&[holder as i32], true)).await.1["partitions"][0]["topic"] == TOPIC
+            let (_, plan) = send_to(admin, "", &order(&[holder as i32], true)).await;
+            lane.exists() && plan["partitions"][0]["topic"] == TOPIC
         })
         .await;
         rig.cluster.nodes[holder].start().await;

@@ -20,6 +20,8 @@ use super::Doubt;
 use crate::replication::GroupId;
 use crate::{blocking, clock};
 
+const HELD: &str = "replicas";
+const LANE_PREFIX: &str = "lane-";
 const ORIGIN: &str = "origin";
 const RUNNING: &str = "running";
 const DOUBT: &str = "doubt";
@@ -42,7 +44,7 @@ impl Marks {
     pub(in crate::replication) fn new(root: PathBuf, group: GroupId, directory: PathBuf) -> Self {
         let name = match group {
             GroupId::Metadata => "metadata".into(),
-            GroupId::Lane(lane) => format!("lane-{lane}"),
+            GroupId::Lane(lane) => format!("{LANE_PREFIX}{lane}"),
         };
         Self(Some(Arc::new(Paths { root, name, directory, is_running: false.into(), is_shared: false.into() })))
     }
@@ -162,7 +164,7 @@ impl Marks {
 
 impl Paths {
     fn held(&self) -> PathBuf {
-        self.root.join("replicas").join(&self.name)
+        self.root.join(HELD).join(&self.name)
     }
 
     fn shared(&self) -> PathBuf {
@@ -172,7 +174,7 @@ impl Paths {
     fn note_held(&self) -> io::Result<()> {
         let held = self.held();
         if !held.exists() {
-            fs::create_dir_all(self.root.join("replicas"))?;
+            fs::create_dir_all(self.root.join(HELD))?;
             File::open(&self.root)?.sync_all()?;
             File::create(&held)?.sync_all()?;
             sync_parent(&held)?;
@@ -187,6 +189,15 @@ impl Paths {
             _ => replace(&path, |_| Ok(text(doubt).into())),
         }
     }
+}
+
+/// The lanes of which the data directory `root` has had a replica. Blocks.
+pub(crate) fn lanes_once_held(root: &Path) -> io::Result<Vec<u32>> {
+    let marks = match fs::read_dir(root.join(HELD)) {
+        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Vec::new()),
+        marks => marks?.collect::<io::Result<Vec<_>>>()?,
+    };
+    Ok(marks.iter().filter_map(|mark| mark.file_name().to_str()?.strip_prefix(LANE_PREFIX)?.parse().ok()).collect())
 }
 
 fn text(doubt: Doubt) -> &'static [u8] {

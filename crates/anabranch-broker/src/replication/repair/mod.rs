@@ -17,3 +17,4 @@ pub(super) use self::doubt::{Doubt, Doubts, note_conflict, remind, resolve};
 pub(crate) use self::inquiry::Comparison;
 pub(super) use self::inquiry::testify;
 pub(super) use self::marks::Marks;
+pub(crate) use self::marks::lanes_once_held;
