@@ -45,7 +45,7 @@ fn main() -> Result<(), Box<dyn Error>> {
 fn write(dir: &Path, load: &Load) -> Result<(), Box<dyn Error>> {
     let body = vec![7; load.batch_bytes as usize - 21];
     let mut batch = vec![2; 17];
-    batch.put_u32(crc32c::crc32c(&body));
+    batch.put_u32(anabranch_checksum::crc32c(&body));
     batch.put_slice(&body);
     let payload = vec![Bytes::from(batch); load.partitions as usize];
     let entry_bytes = load.partitions * u64::from(load.batch_bytes);

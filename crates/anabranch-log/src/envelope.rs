@@ -4,6 +4,7 @@
 
 use std::path::Path;
 
+use anabranch_checksum::crc32c_of_parts;
 use bytes::{Buf, BufMut, Bytes};
 
 use crate::{OpenError, ReadError};
@@ -16,11 +17,6 @@ pub(crate) const BYTES: usize = 16;
 
 const VERSION: u32 = 1;
 
-/// The CRC-32C of `parts`, end to end.
-pub(crate) fn checksum<'a>(parts: impl IntoIterator<Item = &'a [u8]>) -> u32 {
-    parts.into_iter().fold(0, crc32c::crc32c_append)
-}
-
 pub(crate) fn seal(magic: Magic, body: &[u8]) -> Vec<u8> {
     seal_as(VERSION, magic, body)
 }
@@ -29,7 +25,7 @@ pub(crate) fn seal_as(version: u32, magic: Magic, body: &[u8]) -> Vec<u8> {
     let mut sealed = Vec::with_capacity(BYTES + body.len());
     sealed.put_slice(&magic);
     sealed.put_u32_le(version);
-    sealed.put_u32_le(checksum([&version.to_le_bytes(), body]));
+    sealed.put_u32_le(crc32c_of_parts([&version.to_le_bytes(), body]));
     sealed.put_slice(body);
     sealed
 }
@@ -40,7 +36,7 @@ pub(crate) fn unseal(magic: Magic, mut sealed: Bytes, path: &Path) -> Result<Byt
         return Err(ReadError::damaged(path, "its header is not that of such a file").into());
     }
     let (version, crc) = (sealed.get_u32_le(), sealed.get_u32_le());
-    if crc != checksum([&version.to_le_bytes(), &sealed[..]]) {
+    if crc != crc32c_of_parts([&version.to_le_bytes(), &sealed[..]]) {
         return Err(ReadError::damaged(path, "its checksum does not match").into());
     }
     if version == VERSION { Ok(sealed) } else { Err(OpenError::Version { path: path.to_owned(), found: version }) }

@@ -93,5 +93,5 @@ fn read_span(
 pub(crate) fn is_sound(batch: &[u8]) -> bool {
     batch.len() >= CHECKED_FROM
         && batch[MAGIC_AT] == MAGIC
-        && batch[CRC_AT..CHECKED_FROM] == crc32c::crc32c(&batch[CHECKED_FROM..]).to_be_bytes()
+        && batch[CRC_AT..CHECKED_FROM] == anabranch_checksum::crc32c(&batch[CHECKED_FROM..]).to_be_bytes()
 }

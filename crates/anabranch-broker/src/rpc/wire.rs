@@ -50,8 +50,8 @@ impl Wire {
 }
 
 fn checksum(id: u32, code: u16, body: &[Bytes]) -> u32 {
-    let head = crc32c::crc32c_append(crc32c::crc32c(&id.to_be_bytes()), &code.to_be_bytes());
-    body.iter().fold(head, |crc, chunk| crc32c::crc32c_append(crc, chunk))
+    let (id, code) = (id.to_be_bytes(), code.to_be_bytes());
+    anabranch_checksum::crc32c_of_parts([&id[..], &code].into_iter().chain(body.iter().map(|chunk| &chunk[..])))
 }
 
 pub(crate) struct Reader {

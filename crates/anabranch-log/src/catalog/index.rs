@@ -5,6 +5,7 @@
 use std::ops::{ControlFlow, Range};
 use std::sync::Arc;
 
+use anabranch_checksum::crc32c_of_parts;
 use bytes::{Buf, BufMut, Bytes};
 use prost::Message;
 use quick_cache::sync::Cache;
@@ -54,7 +55,7 @@ impl Table {
 
 /// Covers the block's own address too, so that a block in the wrong place is found out.
 fn block_crc(slots: &[u8], index: u64, block: u32) -> [u8; 4] {
-    envelope::checksum([&index.to_le_bytes()[..], &block.to_le_bytes(), slots]).to_le_bytes()
+    crc32c_of_parts([&index.to_le_bytes()[..], &block.to_le_bytes(), slots]).to_le_bytes()
 }
 
 fn block_position(block: u32) -> u64 {

@@ -3,10 +3,11 @@
 //! A frame's header starts with its segment's random salt, and its checksum covers its own position. So neither a
 //! producer's payload nor a stale block can pass for a frame, and frames can be found again after a hole.
 
+use anabranch_checksum::crc32c;
 use bytes::{Buf, BufMut, Bytes};
 
 use crate::entry::payload_len;
-use crate::envelope::{self, Magic, checksum};
+use crate::envelope::{self, Magic};
 use crate::{EntryId, FileId, OpenError, OpenFile, Place, ReadError, StoredEntry};
 
 const SEGMENT_MAGIC: Magic = *b"ANABSEGM";
@@ -121,7 +122,7 @@ impl FrameHeader {
 }
 
 fn header_crc(fields: &[u8], position: u32) -> [u8; 4] {
-    (crc32c::crc32c(fields) ^ position).to_le_bytes()
+    (crc32c(fields) ^ position).to_le_bytes()
 }
 
 fn put_place(out: &mut impl BufMut, place: Place) {
@@ -163,7 +164,7 @@ impl<'a> Frames<'a> {
     /// The payload of the frame at `position`.
     pub(super) fn payload(&mut self, position: u32, header: &FrameHeader) -> Result<Option<Bytes>, ReadError> {
         let bytes = self.bytes(position + FRAME_HEADER_BYTES, header.payload_len)?;
-        Ok(bytes.filter(|bytes| checksum([&bytes[..]]) == header.payload_crc))
+        Ok(bytes.filter(|bytes| crc32c(bytes) == header.payload_crc))
     }
 
     /// The first sound header at or after `position`, whatever lies between.

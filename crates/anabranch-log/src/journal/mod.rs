@@ -18,6 +18,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
+use anabranch_checksum::crc32c_of_parts;
 use parking_lot::{Condvar, Mutex};
 
 use self::frame::{FRAME_HEADER_BYTES, Frames, SEGMENT_HEADER_BYTES};
@@ -26,7 +27,6 @@ pub(crate) use self::recovery::{find_end, recover};
 pub(crate) use self::writer::Writer;
 use crate::directory::{Directory, Name};
 use crate::entry::payload_len;
-use crate::envelope::checksum;
 use crate::{EntryId, FileId, NewEntry, OpenFile, Options, Place, ReadError, StoredEntry, Usage, WriteError};
 
 const PAYLOAD_BYTES_MAX: usize = 1 << 30;
@@ -197,7 +197,8 @@ impl Journal {
 
     pub(crate) fn append(&self, entries: Vec<NewEntry>, done: Done) -> Result<Vec<Place>, WriteError> {
         // Here, since the writer's one thread is what a bulk load runs out of first.
-        let checksums = Vec::from_iter(entries.iter().map(|entry| checksum(entry.payload.iter().map(|it| &it[..]))));
+        let checksums =
+            Vec::from_iter(entries.iter().map(|entry| crc32c_of_parts(entry.payload.iter().map(|it| &it[..]))));
         self.change(|state| {
             check_appendable(&entries, state.accepted.next_index())?;
             let sync = entries.iter().any(|entry| entry.sync);

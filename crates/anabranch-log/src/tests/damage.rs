@@ -157,7 +157,7 @@ fn a_frame_of_an_unknown_kind_is_not_taken_for_the_end() {
     let (path, position) = (rig.files(".segment.draft").remove(0), rig.journal[0].place.position - 49);
     let mut fields = rig.contents(&path)[position as usize..][..45].to_vec();
     fields[8] = 3;
-    let crc = (crc32c::crc32c(&fields) ^ position).to_le_bytes();
+    let crc = (anabranch_checksum::crc32c(&fields) ^ position).to_le_bytes();
     let segment = rig.disk.directory(Path::new(DIR)).unwrap().open(name_of(&path)).unwrap();
     segment.write_at(&mut [IoSlice::new(&fields), IoSlice::new(&crc)], position.into()).unwrap();
     assert!(complaint(&mut rig).unwrap().ends_with("the frame at byte 56 is of the unknown kind 3"));

@@ -28,7 +28,7 @@ fn write(directory: &Directory, id: FileId, pieces: &[Piece], partitions: &mut [
         body[0] = partition as u8;
         bytes.extend_from_slice(&vec![0xff; gap as usize + 16]);
         bytes.push(2);
-        bytes.extend_from_slice(&crc32c::crc32c(&body).to_be_bytes());
+        bytes.extend_from_slice(&anabranch_checksum::crc32c(&body).to_be_bytes());
         bytes.extend_from_slice(&body);
         let (base_offset, place) = (offset as i64, Place { file: id, position });
         let extent = Extent { base_offset, last_offset_delta: 0, leader_epoch: 7, max_timestamp: 0, place, len };

@@ -22,7 +22,7 @@ impl Batch {
     pub(super) fn new(key: u64, body: &[u8]) -> Self {
         let mut bytes = vec![0xEE; 16];
         bytes.put_u8(2);
-        bytes.put_u32(crc32c::crc32c(body));
+        bytes.put_u32(anabranch_checksum::crc32c(body));
         bytes.put_slice(body);
         Self { key: PartitionKey(key), gap: 0, records: 1, max_timestamp: 0, bytes: bytes.into() }
     }

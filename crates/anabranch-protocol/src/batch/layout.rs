@@ -55,5 +55,5 @@ pub(super) fn set<const LEN: usize>(batch: &mut [u8], start: usize, field: [u8; 
 }
 
 pub(super) fn crc(batch: &[u8]) -> u32 {
-    crc32c::crc32c(&batch[ATTRIBUTES..])
+    anabranch_checksum::crc32c(&batch[ATTRIBUTES..])
 }
