@@ -106,6 +106,10 @@ impl OpenFile {
         self.file.try_read_at(buffer, position)
     }
 
+    pub(crate) fn prefetch(&self, position: u64, len: u64) {
+        self.file.prefetch(position, len);
+    }
+
     pub(crate) fn read_bytes(&self, position: u64, len: usize) -> Result<Bytes, ReadError> {
         let mut buffer = vec![0; len];
         self.read_at(&mut buffer, position)?;

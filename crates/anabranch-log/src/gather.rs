@@ -3,6 +3,7 @@
 //! **Invariant:** each partition gets what it would from one [`read`](crate::read()) for each batch, up to the first that
 //! fails.
 
+use std::iter::successors;
 use std::ops::Range;
 use std::slice;
 use std::sync::Arc;
@@ -13,6 +14,8 @@ use crate::{Located, OpenFile, ReadError};
 
 /// Neighbours are read this much at a time, so that they are checked and sorted out while still in the core's cache.
 const SCRATCH_BYTES_MAX: u32 = 256 << 10;
+/// A read up to this size takes a disk little more than its latency, so such reads are asked for all at once.
+const PREFETCH_BYTES_MAX: usize = 16 << 10;
 
 /// A read of several partitions, which may be of different logs. It holds their bytes and 256 KiB more.
 pub struct Gather {
@@ -69,7 +72,7 @@ impl Gather {
 
     /// Reads on until it would have to wait for the disk. Says whether that leaves nothing to read.
     pub fn read_cached(&mut self) -> bool {
-        while let Some(stride) = self.next_stride() {
+        while let Some(stride) = self.stride_from(self.done) {
             let was_read = match &self.steps[stride.steps.clone()] {
                 [step] => self.partitions[step.partition].try_read(step.batch),
                 _ => self.read_together(&stride, OpenFile::try_read_at),
@@ -85,8 +88,12 @@ impl Gather {
     /// Reads what is left, which blocks if there is any. Gives each partition's batches up to the first that cannot be
     /// read, or the error if that is its first.
     pub fn finish(mut self) -> Vec<Result<Bytes, ReadError>> {
+        let strides = successors(self.stride_from(self.done), |stride| self.stride_from(stride.steps.end));
+        for stride in strides.filter(|stride| stride.bytes.len() <= PREFETCH_BYTES_MAX) {
+            self.file_of(&stride).prefetch(stride.bytes.start.into(), stride.bytes.len() as u64);
+        }
         let read_at = |file: &OpenFile, buffer: &mut [u8], position: u64| file.read_at(buffer, position).is_ok();
-        while let Some(stride) = self.next_stride() {
+        while let Some(stride) = self.stride_from(self.done) {
             // After a failure, reading them one by one finds out which are at fault.
             if stride.steps.len() == 1 || !self.read_together(&stride, read_at) {
                 for step in &self.steps[stride.steps.clone()] {
@@ -102,9 +109,8 @@ impl Gather {
         self.partitions.into_iter().map(result).collect()
     }
 
-    fn next_stride(&self) -> Option<Stride> {
-        let mut batches =
-            self.steps[self.done..].iter().map(|step| &self.partitions[step.partition].batches[step.batch]);
+    fn stride_from(&self, first: usize) -> Option<Stride> {
+        let mut batches = self.steps[first..].iter().map(|step| &self.partitions[step.partition].batches[step.batch]);
         let mut last = batches.next()?;
         let (start, mut count) = (last.extent.place.position, 1);
         for next in batches {
@@ -114,7 +120,12 @@ impl Gather {
             }
             (last, count) = (next, count + 1);
         }
-        Some(Stride { steps: self.done..self.done + count, bytes: start..last.extent.end_position() })
+        Some(Stride { steps: first..first + count, bytes: start..last.extent.end_position() })
+    }
+
+    fn file_of(&self, stride: &Stride) -> &OpenFile {
+        let step = &self.steps[stride.steps.start];
+        &self.partitions[step.partition].batches[step.batch].file
     }
 
     /// Says whether the read succeeded. If not, nothing has changed.
@@ -123,8 +134,10 @@ impl Gather {
         if self.scratch.len() < len {
             self.scratch = vec![0; len.next_power_of_two()];
         }
-        let file: &OpenFile = &self.partitions[steps[0].partition].batches[steps[0].batch].file;
-        if !read_at(file, &mut self.scratch[..len], u64::from(start)) {
+        let mut scratch = std::mem::take(&mut self.scratch);
+        let was_read = read_at(self.file_of(stride), &mut scratch[..len], u64::from(start));
+        self.scratch = scratch;
+        if !was_read {
             return false;
         }
         for step in steps {

@@ -1,5 +1,5 @@
-//! Writes replies: chunks by vectored writes, and stored batches through a little memory or, if they are very large and
-//! not to be encrypted, straight from their files.
+//! Writes replies: chunks by vectored writes, and stored batches through a little memory or, if they are large and not
+//! to be encrypted, straight from their files.
 
 use std::collections::VecDeque;
 use std::io::{self, IoSlice};
@@ -16,8 +16,8 @@ use crate::reply::{Reply, Transfer};
 
 const SLICES_MAX: usize = 512;
 /// A batch that goes from its file takes two writes of its own. Below this size it is cheaper to copy, and share one.
-const SEND_FILE_BYTES_MIN: u32 = 256 << 10;
-const CLEAR_STRIDE_BYTES: usize = 512 << 10;
+const SEND_FILE_BYTES_MIN: u32 = 32 << 10;
+const CLEAR_STRIDE_BYTES: usize = 128 << 10;
 /// A client that takes none of its reply for this long is cut off, since the reply holds memory and files.
 const STALL_MAX: Duration = Duration::from_secs(60);
 

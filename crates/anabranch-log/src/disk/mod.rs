@@ -43,6 +43,8 @@ pub trait DiskFile: Send + Sync {
     fn read_at(&self, buffer: &mut [u8], position: u64) -> io::Result<()>;
     /// Fills all of `buffer` if that takes no waiting for the disk, and says whether it did.
     fn try_read_at(&self, buffer: &mut [u8], position: u64) -> bool;
+    /// Starts to bring these bytes into the page cache, if the system takes such hints.
+    fn prefetch(&self, _position: u64, _len: u64) {}
     /// Writes all of `chunks`, end to end. It may use `chunks` up in doing so.
     fn write_at(&self, chunks: &mut [IoSlice<'_>], position: u64) -> io::Result<()>;
     /// Grows the file from `from` bytes to `to` with zeros, reserving the space if the file system can.

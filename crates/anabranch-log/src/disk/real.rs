@@ -89,6 +89,12 @@ impl DiskFile for RealFile {
         false
     }
 
+    #[cfg(target_os = "linux")]
+    fn prefetch(&self, position: u64, len: u64) {
+        // The read that follows reports any error.
+        let _ = rustix::fs::fadvise(&self.0, position, std::num::NonZero::new(len), rustix::fs::Advice::WillNeed);
+    }
+
     fn write_at(&self, mut chunks: &mut [IoSlice<'_>], mut position: u64) -> io::Result<()> {
         IoSlice::advance_slices(&mut chunks, 0); // Drops empty chunks, so that writing nothing is an error.
         while !chunks.is_empty() {

@@ -33,6 +33,7 @@ struct Machine {
     cached_reads_left: u64,
     reads: u64,
     read_bytes: u64,
+    prefetches: Vec<Range<u64>>,
 }
 
 type Inode = Arc<Mutex<Contents>>;
@@ -65,6 +66,7 @@ impl SimulatedDisk {
             cached_reads_left: u64::MAX,
             reads: 0,
             read_bytes: 0,
+            prefetches: Vec::new(),
         })))
     }
 
@@ -92,6 +94,11 @@ impl SimulatedDisk {
     pub fn take_reads(&self) -> (u64, u64) {
         let mut machine = self.0.lock();
         (std::mem::take(&mut machine.reads), std::mem::take(&mut machine.read_bytes))
+    }
+
+    /// The bytes that were prefetched since the last call.
+    pub fn take_prefetches(&self) -> Vec<Range<u64>> {
+        std::mem::take(&mut self.0.lock().prefetches)
     }
 
     /// Limits the total length of the files.
@@ -335,6 +342,10 @@ impl DiskFile for SimulatedFile {
     fn try_read_at(&self, buffer: &mut [u8], position: u64) -> bool {
         let is_cached = self.process.disk.0.lock().attempt_cached_read();
         is_cached && self.read_at(buffer, position).is_ok()
+    }
+
+    fn prefetch(&self, position: u64, len: u64) {
+        self.process.disk.0.lock().prefetches.push(position..position + len);
     }
 
     fn write_at(&self, chunks: &mut [IoSlice<'_>], position: u64) -> io::Result<()> {

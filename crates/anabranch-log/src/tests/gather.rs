@@ -163,3 +163,16 @@ fn damage_among_neighbours_is_noted_for_the_log() {
     assert_eq!(results[1], Err(error.to_owned()));
     assert_eq!(directory.damage(), Some(error));
 }
+
+#[test]
+fn the_small_reads_that_must_wait_for_the_disk_are_prefetched() {
+    let (disk, mut partitions) = (SimulatedDisk::new(0), vec![Vec::new()]);
+    let pieces = [(0, 0, 100), (0, 9900, 100), (0, 100, 100), (0, 9700, 20_000), (0, 10_000, 100)];
+    write(&directory(&disk, "/a"), FileId(1), &pieces, &mut partitions);
+    cost(&disk, &partitions);
+    assert_eq!(disk.take_prefetches(), []);
+
+    disk.evict_after(1);
+    cost(&disk, &partitions);
+    assert_eq!(disk.take_prefetches(), [10_000..10_300, 50_000..50_100]);
+}
