@@ -186,7 +186,8 @@ async fn four_nodes() -> TestCluster {
 async fn check_restart_of_orders(mut cluster: TestCluster, stopped: usize) {
     let (admin, starting) = cluster.begin_start(stopped).await;
     let plan = accepted(admin, &order(&[1, 3], true)).await;
-    let restarted = Vec::from_iter(plan["partitions"].as_array().unwrap().iter().map(|it| (&it["topic"], &it["node"])));
+    let restarted =
+        Vec::from_iter(plan["partitions"].as_array().unwrap().iter().map(|it| (&it["topic"], &it["node_id"])));
     assert_eq!(restarted, [(&json!("orders"), &json!(0))], "{plan}");
     accepted(admin, &order(&[1, 3], false)).await;
     cluster.nodes[stopped].broker = Some(timeout(PATIENCE, starting).await.unwrap().unwrap());
