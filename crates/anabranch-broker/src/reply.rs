@@ -13,7 +13,7 @@ const FREE_REPLY_BYTES_MAX: usize = 128 << 10;
 pub(crate) struct Transfer(pub(crate) Vec<Located>);
 
 impl Transfer {
-    /// Gives the batches back if they cannot be sent without waiting for the disk.
+    /// Gives the batches back unless they are in the page cache, as judged by the first and the last.
     pub(crate) fn of_cached(batches: Vec<Located>) -> Result<Self, Vec<Located>> {
         let ends = [batches.first(), batches.last()];
         if ends.into_iter().flatten().all(is_cached) { Ok(Self(batches)) } else { Err(batches) }

@@ -16,6 +16,8 @@ use crate::{Located, OpenFile, ReadError};
 const SCRATCH_BYTES_MAX: u32 = 256 << 10;
 /// A read up to this size takes a disk little more than its latency, so such reads are asked for all at once.
 const PREFETCH_BYTES_MAX: usize = 16 << 10;
+/// More than a disk queues, and few enough that their pages stay cached until they are read.
+const PREFETCHES_MAX: usize = 2048;
 
 /// A read of several partitions, which may be of different logs. It holds their bytes and 256 KiB more.
 pub struct Gather {
@@ -89,7 +91,7 @@ impl Gather {
     /// read, or the error if that is its first.
     pub fn finish(mut self) -> Vec<Result<Bytes, ReadError>> {
         let strides = successors(self.stride_from(self.done), |stride| self.stride_from(stride.steps.end));
-        for stride in strides.filter(|stride| stride.bytes.len() <= PREFETCH_BYTES_MAX) {
+        for stride in strides.filter(|stride| stride.bytes.len() <= PREFETCH_BYTES_MAX).take(PREFETCHES_MAX) {
             self.file_of(&stride).prefetch(stride.bytes.start.into(), stride.bytes.len() as u64);
         }
         let read_at = |file: &OpenFile, buffer: &mut [u8], position: u64| file.read_at(buffer, position).is_ok();

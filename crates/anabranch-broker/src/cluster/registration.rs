@@ -156,7 +156,7 @@ fn enter(node: &Node, draft: &mut Draft, judged: Option<&NodeInfo>, new: &NodeIn
     Some(Ok(()))
 }
 
-/// Has clients sent here, and resolves once each of this node's replicas is in sync, or cannot be for want of a majority.
+/// Has clients sent here, and resolves once each of this node's replicas is in sync, or has long lacked its majority.
 pub(crate) async fn await_readiness(node: &Node) {
     gossip::set_takes_clients(node, true);
     let mut images = node.metadata.watch();
@@ -173,11 +173,12 @@ pub(crate) async fn await_readiness(node: &Node) {
         let Members { voters, learners } = node.metadata.group().members();
         let is_seated = (&voters | &learners).contains(&node.mesh.id())
             && voters.iter().all(|voter| voter.node != node.id || *voter == node.mesh.id());
-        let lanes = node.partitions.lanes();
-        let worst = lanes.iter().map(|(id, _)| standing(node, &view, &image, *id)).max().unwrap_or(Standing::InSync);
-        let (worst, now) = (if is_seated { worst } else { Standing::Behind }, Instant::now());
-        giving_up_at = (worst == Standing::WithoutMajority).then(|| giving_up_at.unwrap_or(now + MAJORITY_WAIT_MAX));
-        if worst == Standing::InSync || giving_up_at.is_some_and(|time| time <= now) {
+        let standings =
+            Vec::from_iter(node.partitions.lanes().iter().map(|(id, _)| standing(node, &view, &image, *id)));
+        let (lacks_majority, now) = (standings.contains(&Standing::WithoutMajority), Instant::now());
+        giving_up_at = lacks_majority.then(|| giving_up_at.unwrap_or(now + MAJORITY_WAIT_MAX));
+        let waiting_until = giving_up_at.filter(|&time| time > now);
+        if is_seated && !standings.contains(&Standing::Behind) && waiting_until.is_none() {
             gossip::change_condition(node, &[Condition::Starting], Condition::Ready);
             return;
         }
@@ -185,13 +186,13 @@ pub(crate) async fn await_readiness(node: &Node) {
             _ = views.changed() => {}
             _ = images.changed() => {}
             _ = groups.changed() => {}
-            () = sleep_until(giving_up_at.unwrap_or(now)), if giving_up_at.is_some() => {}
+            () = sleep_until(waiting_until.unwrap_or(now)), if waiting_until.is_some() => {}
         }
     }
 }
 
 /// How far one of this node's replicas is from ready.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(PartialEq)]
 enum Standing {
     InSync,
     WithoutMajority,

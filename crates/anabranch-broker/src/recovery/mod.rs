@@ -158,6 +158,10 @@ async fn conduct(node: &Node, request: Recover) -> Result<Recovery, String> {
         caught_up.map_err(|_| "the metadata has a majority but no leader yet: try again".to_owned())?;
         node.metadata.image()
     };
+    // The survey has no replica of it, so it would be taken for lost.
+    if image.next_lane() > foresight.image.next_lane() {
+        return Err("a lane was made while the nodes were asked what they hold: try again".into());
+    }
     let plan = Plan::make(&survey, &image, &named)?;
     let is_needed = must_force_metadata || !plan.lanes.is_empty();
     if is_needed && !request.dry_run {

@@ -179,7 +179,7 @@ async fn lead(core: &Core, server: &mut Server, term: Term) -> Result<(), Fatal<
 
 /// Raft has no call for this, but a leader steps down when it gives its vote in a later term.
 async fn resign(core: &Core, term: Term) -> Result<(), Fatal<Types>> {
-    tracing::warn!(group = ?core.group, term = term.0, "resigning, since a majority of the replicas, or its own disk, did not answer");
+    tracing::warn!(group = ?core.group, term = term.0, "resigning, since a majority of the replicas, its own disk or its successor did not answer");
     let vote = VoteOf::<Types>::new(term.0 + 1, NOBODY);
     let last_log_id = Some(log_id(anabranch_log::EntryId { term: term.0, index: u64::MAX }));
     let voted = core.raft.vote(VoteRequest { vote, last_log_id, leadership_transfer: true }).await;

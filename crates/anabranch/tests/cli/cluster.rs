@@ -80,7 +80,10 @@ fn a_local_cluster_is_operated_loses_two_nodes_recovers_and_stops_at_a_signal() 
     }
 
     // A stall can hide a node, and the other two then have nothing to recover.
-    until(|| shell.run(&at("cluster recover --lost 1 --no-confirm")).stderr.contains("node 1 is alive"));
+    until(|| {
+        let ended = shell.run(&at("cluster recover --lost 1 --no-confirm"));
+        ended.code == Some(1) && ended.stderr.contains("node 1 is alive")
+    });
     pids[1..].iter().for_each(|&pid| kill_process(pid, Signal::KILL).unwrap());
     until(|| shell.run(&at("cluster recover --lost 1,2 --dry-run")).code == Some(0));
     until(|| {
