@@ -43,8 +43,8 @@ class Plan:
     rate: float = 40
     record_bytes: int = 500
     kinds: Sequence[str] = tuple(KINDS)
-    modes: Sequence[Mode] = MODES
     settings: Mapping[str, str] = field(default_factory=dict)
+    modes: Sequence[Mode] = MODES
 
 
 def fault_client(binary: Path) -> Path:
