@@ -327,3 +327,45 @@ impl fmt::Debug for LinkRecord {
         formatter.debug_struct("LinkRecord").field("name", &self.name).finish_non_exhaustive()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::metadata::link_spec::{Login, Pem, ScramMechanism, Secret};
+
+    /// As release 0.1.0 stores it. The link in that release's directory has no login and no TLS.
+    const RELEASED_SPEC: &str = r#"{
+        "name": "dr",
+        "client_options": {
+            "authentication_configuration": {
+                "scram_configuration": {"username": "link", "password": "(hidden)", "scram_mechanism": "SCRAM_SHA_512"}
+            },
+            "tls_settings": {
+                "enabled": true, "tls_pem_settings": {"ca": "(hidden)", "key": "(hidden)", "cert": "(hidden)"}
+            },
+            "bootstrap_servers": ["source:9092"], "source_cluster_id": "", "connection_timeout_ms": 5000,
+            "fetch_max_bytes": 8388608, "fetch_min_bytes": 1, "fetch_partition_max_bytes": 4194304,
+            "fetch_wait_max_ms": 50, "max_bytes_per_second": 0, "metadata_max_age_ms": 10000, "retry_backoff_ms": 10
+        },
+        "topic_metadata_sync_options": {
+            "interval": "50ms", "paused": false, "auto_create_shadow_topic_filters": [], "exclude_default": false,
+            "start_at_timestamp": "2026-01-31T00:00:00Z", "synced_shadow_topic_properties": []
+        },
+        "consumer_offset_sync_options": {"interval": "30s", "paused": false, "group_filters": []},
+        "security_sync_options": {"interval": "30s", "paused": false, "acl_filters": []},
+        "role_sync_options": {"interval": "30s", "paused": false, "role_name_filters": []}
+    }"#;
+
+    #[test]
+    fn a_released_link_opens_with_its_secrets() {
+        let secrets = ["password", "ca", "key", "cert"].map(|name| (name.into(), format!("the {name}"))).into();
+        let record = LinkRecord { name: "dr".into(), spec: RELEASED_SPEC.into(), secrets, ..Default::default() };
+        let client = record.link().unwrap().spec.client.clone();
+
+        let secret = |text: &str| Secret(text.into());
+        let (username, scram_mechanism) = ("link".into(), ScramMechanism::Sha512);
+        assert_eq!(client.login, Some(Login::Scram { username, password: secret("the password"), scram_mechanism }));
+        let pem = Pem { ca: secret("the ca"), key: secret("the key"), cert: secret("the cert") };
+        assert_eq!(client.tls.unwrap().pem, pem);
+    }
+}
