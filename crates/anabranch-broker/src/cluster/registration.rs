@@ -1,5 +1,6 @@
 //! Enters a node in the metadata at each start, and waits until it has its place in the cluster.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -166,7 +167,7 @@ pub(crate) async fn await_readiness(node: &Node) {
     join_all(image.nodes().keys().map(|&other| gossip::exchange(node, other))).await;
 
     let (mut views, mut groups) = (node.cluster.watch(), node.mesh.watch());
-    let mut giving_up_at = None;
+    let mut giving_up_at = BTreeMap::new();
     loop {
         let (view, image) = (views.borrow_and_update().clone(), images.borrow_and_update().clone());
         // A node that was wiped must have taken its former self's seat.
@@ -174,11 +175,11 @@ pub(crate) async fn await_readiness(node: &Node) {
         let is_seated = (&voters | &learners).contains(&node.mesh.id())
             && voters.iter().all(|voter| voter.node != node.id || *voter == node.mesh.id());
         let standings =
-            Vec::from_iter(node.partitions.lanes().iter().map(|(id, _)| standing(node, &view, &image, *id)));
-        let (lacks_majority, now) = (standings.contains(&Standing::WithoutMajority), Instant::now());
-        giving_up_at = lacks_majority.then(|| giving_up_at.unwrap_or(now + MAJORITY_WAIT_MAX));
-        let waiting_until = giving_up_at.filter(|&time| time > now);
-        if is_seated && !standings.contains(&Standing::Behind) && waiting_until.is_none() {
+            Vec::from_iter(node.partitions.lanes().iter().map(|(id, _)| (*id, standing(node, &view, &image, *id))));
+        let now = Instant::now();
+        giving_up_at = deadlines(&standings, &giving_up_at, now);
+        let waiting_until = giving_up_at.values().copied().max().filter(|&time| time > now);
+        if is_seated && standings.iter().all(|(_, it)| *it != Standing::Behind) && waiting_until.is_none() {
             gossip::change_condition(node, &[Condition::Starting], Condition::Ready);
             return;
         }
@@ -199,6 +200,16 @@ enum Standing {
     Behind,
 }
 
+/// When to give up on each lane that lacks its majority. Each has its own time, which starts when it loses that.
+fn deadlines(
+    standings: &[(LaneId, Standing)],
+    before: &BTreeMap<LaneId, Instant>,
+    now: Instant,
+) -> BTreeMap<LaneId, Instant> {
+    let lacking = standings.iter().filter(|(_, standing)| *standing == Standing::WithoutMajority);
+    lacking.map(|(id, _)| (*id, before.get(id).copied().unwrap_or(now + MAJORITY_WAIT_MAX))).collect()
+}
+
 fn standing(node: &Node, view: &View, image: &Image, id: LaneId) -> Standing {
     let Some(lane) = image.lanes().get(&id).filter(|lane| !lane.joining.contains(&node.id)) else {
         return Standing::InSync;
@@ -215,4 +226,20 @@ fn standing(node: &Node, view: &View, image: &Image, id: LaneId) -> Standing {
         false => voters.iter().filter(is_up).count() * 2 <= voters.len(),
     };
     if lacks_majority { Standing::WithoutMajority } else { Standing::Behind }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Standing::{Behind, WithoutMajority};
+    use super::*;
+
+    #[test]
+    fn a_lane_that_loses_its_majority_is_waited_for_though_another_is_given_up() {
+        let (first, second, start) = (LaneId(1), LaneId(2), Instant::now());
+        let later = start + 2 * MAJORITY_WAIT_MAX;
+        let before = deadlines(&[(first, WithoutMajority), (second, Behind)], &BTreeMap::new(), start);
+        let both = deadlines(&[(first, WithoutMajority), (second, WithoutMajority)], &before, later);
+        assert_eq!(both, [(first, start + MAJORITY_WAIT_MAX), (second, later + MAJORITY_WAIT_MAX)].into());
+        assert_eq!(deadlines(&[(first, Behind), (second, Behind)], &both, later), BTreeMap::new());
+    }
 }
