@@ -158,8 +158,11 @@ async fn conduct(node: &Node, request: Recover) -> Result<Recovery, String> {
         caught_up.map_err(|_| "the metadata has a majority but no leader yet: try again".to_owned())?;
         node.metadata.image()
     };
-    // The survey has no replica of it, so it would be taken for lost.
-    if image.next_lane() > foresight.image.next_lane() {
+    // The survey may have no replica of it, so it would be taken for lost.
+    let is_new = |(id, lane): (&LaneId, &LaneInfo)| {
+        foresight.image.lanes().get(id).is_none_or(|before| lane.is_founded() && !before.is_founded())
+    };
+    if image.lanes().iter().any(is_new) {
         return Err("a lane was made while the nodes were asked what they hold: try again".into());
     }
     let plan = Plan::make(&survey, &image, &named)?;
