@@ -153,6 +153,24 @@ fn a_certificate_beside_the_file_is_sent_along_and_never_shown() {
 }
 
 #[test]
+fn verify_warns_of_what_it_puts_down_to_compaction() {
+    let [source, shadow] = ["log.cleaner.backoff.ms=10", "log.cleaner.enable=false"]
+        .map(|setting| Shell::start_in(tempfile::tempdir().unwrap(), &[setting]));
+    source.ok("topic create t -p 1 -c cleanup.policy=compact -c segment.ms=1 -c min.cleanable.dirty.ratio=0");
+    source.feed("topic produce t --key k", "old\n").ok();
+    link(&source, &shadow);
+    await_copy(&shadow, "dr", 1);
+    assert!(!shadow.shadow("verify dr").stderr.contains("compaction"));
+
+    source.feed("topic produce t --key k", "new\n").ok();
+    await_copy(&shadow, "dr", 2);
+    until(|| source.values("t --offset :end") == "new");
+    let ended = shadow.shadow("verify dr");
+    assert!(ended.stderr.contains("warning: 1 record on one side only, put down to compaction"), "{}", ended.stderr);
+    assert!(ended.ok().contains("EQUAL"));
+}
+
+#[test]
 fn verify_fails_on_a_difference_and_when_it_cannot_read_the_source() {
     let (source, shadow) = (Shell::with_topic(2, 3), Shell::start());
     link(&source, &shadow);

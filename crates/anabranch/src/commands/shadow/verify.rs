@@ -46,7 +46,7 @@ pub(super) async fn run(cx: &Context, Selection { name, topics: names }: Selecti
     let outcomes: Vec<_> = verifying.buffered(PARTITIONS_AT_ONCE_MAX).collect().await;
     drop(progress);
 
-    let (mut rows, mut failures, mut records) = (Vec::new(), Vec::new(), 0);
+    let (mut rows, mut failures, mut records, mut compacted) = (Vec::new(), Vec::new(), 0, 0);
     for (&(topic, index, count), outcome) in places.iter().zip(outcomes) {
         match outcome {
             Ok(verified) => {
@@ -57,6 +57,7 @@ pub(super) async fn run(cx: &Context, Selection { name, topics: names }: Selecti
                     Failure::new(format!("{topic}-{index} differs at offset {offset}: {reason}"))
                 }));
                 records += verified.equal_records;
+                compacted += verified.compacted_records;
                 rows.push(verified.row(topic, index));
             }
             Err(failure) => {
@@ -81,6 +82,10 @@ pub(super) async fn run(cx: &Context, Selection { name, topics: names }: Selecti
         "difference_offset",
     ];
     let printed = cx.print(&Table::new(&columns, rows));
+    if compacted > 0 {
+        let records = counted(compacted, "record");
+        warn(format_args!("{records} on one side only, put down to compaction; a lost tombstone would look the same"));
+    }
     if failures.is_empty() {
         note(format_args!("equal: {} in {}", counted(records, "record"), counted(places.len(), "partition")));
         return printed;
