@@ -114,9 +114,8 @@ impl ApiMetrics {
     }
 
     pub(crate) fn latencies(&self) -> Latencies {
-        // The encoder writes the greatest number as infinity.
         let bounds =
-            (0..LATENCY_BOUNDS).map(|doublings| (LATENCY_MICROS_MIN << doublings) as f64 / 1e6).chain([f64::MAX]);
+            (0..LATENCY_BOUNDS).map(|doublings| (LATENCY_MICROS_MIN << doublings) as f64 / 1e6).chain([f64::INFINITY]);
         let buckets = bounds.enumerate().map(|(bucket, bound)| (bound, self.sum(|it| &it.latency_buckets[bucket])));
         Latencies { seconds: self.sum(|it| &it.latency_micros) as f64 / 1e6, buckets: buckets.collect() }
     }
@@ -153,6 +152,6 @@ mod tests {
         assert_eq!([metrics.sum(|it| &it.requests), metrics.sum(|it| &it.errors)], [5, 1]);
         let Latencies { seconds, mut buckets } = metrics.latencies();
         buckets.retain(|&(_, count)| count > 0);
-        assert_eq!((seconds, buckets), (60.000_401, vec![(0.0001, 2), (0.0002, 2), (f64::MAX, 1)]));
+        assert_eq!((seconds, buckets), (60.000_401, vec![(0.0001, 2), (0.0002, 2), (f64::INFINITY, 1)]));
     }
 }

@@ -49,6 +49,8 @@ async fn requests_bytes_and_lag_are_counted_and_a_groups_name_stays_text() {
         (r#"requests_total{api="Produce"}"#, 4),
         (r#"request_errors_total{api="Produce"}"#, 1),
         (r#"request_duration_seconds_count{api="Produce"}"#, 4),
+        // Without this bucket, Prometheus computes no quantile.
+        (r#"request_duration_seconds_bucket{le="+Inf",api="Produce"}"#, 4),
         ("requests_unsupported_total", 3),
         (r#"topic_produced_bytes_total{topic="t"}"#, bytes),
         (r#"topic_fetched_bytes_total{topic="t"}"#, bytes),
