@@ -107,7 +107,7 @@ fn the_guide_to_disaster_recovery_outlasts_its_main_cluster_and_returns_to_it() 
 }
 
 #[test]
-fn the_alerts_use_only_series_that_a_link_has() {
+fn the_alerts_use_only_series_that_a_broker_with_a_link_has() {
     let (source, shadow) = (in_use(), Shell::start());
     source.ok("topic create promoted");
     crate::shadow::link(&source, &shadow);
@@ -120,6 +120,7 @@ fn the_alerts_use_only_series_that_a_link_has() {
     let used: Vec<_> = words.filter(|word| word.starts_with("anabranch_") || is_state(word)).collect();
     assert!(used.len() > 4, "{rules}");
     for word in used {
-        assert!(metrics.contains(&format!("\n{word}{{")) || metrics.contains(&format!("\"{word}\"")), "{word}");
+        let is_series = metrics.lines().any(|line| line.split(['{', ' ']).next() == Some(word));
+        assert!(is_series || metrics.contains(&format!("\"{word}\"")), "{word}");
     }
 }
