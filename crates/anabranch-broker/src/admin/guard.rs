@@ -19,7 +19,7 @@ use super::input::Body;
 use super::refusal::Refusal;
 use super::{Shared, recovery};
 use crate::access::Identity;
-use crate::audit::{AdminCall, subject};
+use crate::audit::{ADMIN_SERVICE, AdminCall, subject};
 use crate::cluster::NO_MAJORITY_HELP;
 use crate::login::verdict::{Attempt, Failure, settle};
 use crate::metadata::Image;
@@ -116,7 +116,7 @@ async fn admit(
         return Err(Refusal::new(StatusCode::UNAUTHORIZED, "this route needs a superuser's login, by HTTP Basic"));
     };
     if !node.passwords.verify(image.users(), user, password).await {
-        let attempt = Attempt { client, listener: "admin", method: "Basic" };
+        let attempt = Attempt { client, service: ADMIN_SERVICE, listener: "admin", method: "Basic" };
         // It has failed whatever is made of it.
         let _ = settle(node, &attempt, Err(Failure::wrong_password(user))).await;
         return Err(Refusal::new(StatusCode::UNAUTHORIZED, "the user name or the password is wrong"));

@@ -11,8 +11,8 @@ use serde_json::{Value, json};
 use super::Login;
 use super::queue::Entry;
 
-pub(super) const KAFKA_SERVICE: &str = "kafka rpc protocol";
-pub(super) const ADMIN_SERVICE: &str = "admin api";
+pub(crate) const KAFKA_SERVICE: &str = "kafka rpc protocol";
+pub(crate) const ADMIN_SERVICE: &str = "admin api";
 
 const AUTHENTICATION: u32 = 3002;
 const APPLICATION_LIFECYCLE: u32 = 6002;
@@ -103,11 +103,11 @@ pub(super) fn api_call(node: NodeId, caller: &Caller, call: &ApiCall, subjects: 
 }
 
 pub(super) fn login(node: NodeId, caller: &Caller, login: &Login) -> String {
-    let mut event = decision(node, AUTHENTICATION, LOGON, caller, KAFKA_SERVICE, login.failure.is_none());
+    let mut event = decision(node, AUTHENTICATION, LOGON, caller, login.service, login.failure.is_none());
     event["user"] = user(caller);
     event["auth_protocol_id"] = OTHER.into();
     event["auth_protocol"] = text(login.method);
-    event["service"] = json!({ "name": KAFKA_SERVICE });
+    event["service"] = json!({ "name": login.service });
     event["dst_endpoint"]["name"] = login.listener.into();
     if let Some(failure) = login.failure {
         event["status_detail"] = text(failure);

@@ -19,7 +19,7 @@ use parking_lot::Mutex;
 use prometheus_client::metrics::counter::Counter;
 use tokio::sync::Notify;
 
-pub(crate) use self::event::subject;
+pub(crate) use self::event::{ADMIN_SERVICE, KAFKA_SERVICE, subject};
 use self::event::{Activity, ApiCall, Caller};
 pub(crate) use self::forwarding::add_services;
 use self::queue::{Queue, Share};
@@ -49,6 +49,7 @@ pub(crate) struct AuditMetrics {
 /// An attempt to log in. It has no place for a secret.
 pub(crate) struct Login<'a> {
     pub(crate) client: SocketAddr,
+    pub(crate) service: &'static str,
     pub(crate) listener: &'a str,
     /// Such as `SCRAM-SHA-256`.
     pub(crate) method: &'a str,
@@ -94,7 +95,7 @@ impl Audit {
         }
         let caller = caller(image, call.user, allowed, call.client, "");
         let api_call = ApiCall {
-            service: event::ADMIN_SERVICE,
+            service: ADMIN_SERVICE,
             operation: call.method,
             activity: Activity::of_method(call.method),
             right: "superuser".into(),

@@ -15,6 +15,7 @@ use super::exchange::Exchange;
 use super::token::TokenChecker;
 use super::verdict::{Attempt, Failure, Proof, settle};
 use crate::access::Identity;
+use crate::audit::KAFKA_SERVICE;
 use crate::config::SaslSettings;
 use crate::node::Node;
 
@@ -179,7 +180,7 @@ impl Session {
         outcome: Result<Proof, Failure>,
     ) -> Result<Proof, Failure> {
         self.state.lock().stage = Stage::Failed;
-        let attempt = Attempt { client: self.client, listener: &self.offer.listener, method };
+        let attempt = Attempt { client: self.client, service: KAFKA_SERVICE, listener: &self.offer.listener, method };
         let outcome = settle(node, &attempt, outcome).await;
         if outcome.is_err() {
             tokio::time::sleep(Duration::from_millis(self.offer.settings.failure_delay_ms.into())).await;

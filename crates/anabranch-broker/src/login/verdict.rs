@@ -16,6 +16,8 @@ const NAME_BYTES_MAX: usize = 256;
 
 pub(crate) struct Attempt<'a> {
     pub(crate) client: SocketAddr,
+    /// As the audit log names it.
+    pub(crate) service: &'static str,
     pub(crate) listener: &'a str,
     /// A mechanism's name, `SASL` before one is agreed, `TLS` for a certificate, or `Basic` in the admin API.
     pub(crate) method: &'static str,
@@ -71,7 +73,7 @@ pub(crate) async fn settle(
     attempt: &Attempt<'_>,
     outcome: Result<Proof, Failure>,
 ) -> Result<Proof, Failure> {
-    let Attempt { client, listener, method } = *attempt;
+    let Attempt { client, listener, method, .. } = *attempt;
     let outcome = audited(node, attempt, outcome);
     match &outcome {
         Ok(proof) => {
@@ -88,12 +90,12 @@ pub(crate) async fn settle(
 }
 
 fn audited(node: &Node, attempt: &Attempt, outcome: Result<Proof, Failure>) -> Result<Proof, Failure> {
-    let Attempt { client, listener, method } = *attempt;
+    let Attempt { client, service, listener, method } = *attempt;
     let (user, failure) = match &outcome {
         Ok(proof) => (Some(&*proof.identity.user), None),
         Err(failure) => (failure.user.as_deref(), Some(&*failure.message)),
     };
-    match node.audit.login(&node.metadata.image(), &Login { client, listener, method, user, failure }) {
+    match node.audit.login(&node.metadata.image(), &Login { client, service, listener, method, user, failure }) {
         Ok(()) => outcome,
         Err(code) => Err(Failure { user: user.map(Into::into), code, message: "the login cannot be audited".into() }),
     }

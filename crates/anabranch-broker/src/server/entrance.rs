@@ -11,6 +11,7 @@ use tokio::net::TcpStream;
 
 use super::socket::Socket;
 use crate::access::Identity;
+use crate::audit::KAFKA_SERVICE;
 use crate::config::{ClientAuth, Listener};
 use crate::login::verdict::{Attempt, Failure, Proof, settle};
 use crate::login::{Offer, Session};
@@ -53,7 +54,7 @@ impl Entrance {
             tracing::warn!(%client, %cause, "cannot give a socket's buffers the sizes that are set");
         }
         let Some((acceptor, rules)) = &self.tls else { return Some((tcp.into(), Identity::anonymous())) };
-        let attempt = Attempt { client, listener: &self.name, method: "TLS" };
+        let attempt = Attempt { client, service: KAFKA_SERVICE, listener: &self.name, method: "TLS" };
         // Boxed, or every connection's task would have room for a handshake.
         let stream = match Box::pin(acceptor.accept(tcp)).await {
             Ok(stream) => stream,

@@ -215,6 +215,7 @@ async fn calls_and_refusals_are_audited_without_their_passwords() {
         ),
         ("root:se:cret", &*format!(r#"POST /v1/security/roles/r/members?create=true {{"add":[{member}]}}"#), 200),
         ("al:hunter2", "DELETE /v1/security/roles/r", 403),
+        ("al:guessed", "GET /v1/brokers", 401),
     ] {
         assert_eq!(send(&broker, &basic(login), request).await.0, status);
     }
@@ -229,6 +230,9 @@ async fn calls_and_refusals_are_audited_without_their_passwords() {
         ["root", 1, "/v1/security/users", {"type": "user", "name": "al", "data": {}}],
         ["root", 1, "/v1/security/roles/r/members?create=true", {"type": "group", "name": "al", "data": {"change": "add"}}],
         ["al", 2, "/v1/security/roles/r", null],
+        ["al", 2, "/v1/brokers", null],
     ]);
     assert_eq!(calls.map(summary).collect::<Value>(), expected);
+    let login = events.iter().find(|event| event["auth_protocol"] == "Basic").unwrap();
+    assert_eq!([&login["service"]["name"], &login["dst_endpoint"]["svc_name"]], ["admin api"; 2]);
 }
