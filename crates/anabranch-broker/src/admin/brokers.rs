@@ -92,7 +92,7 @@ pub(super) fn find(image: &Image, id: &str) -> Result<NodeId, Refusal> {
 
 /// Lists the brokers.
 #[utoipa::path(get, path = "/v1/brokers", tag = "cluster",
-    responses((status = 200, body = Vec<Broker>), (status = "4XX", body = Refusal)))]
+    responses((status = 200, body = Vec<Broker>), (status = "default", body = Refusal)))]
 async fn list_brokers(Extension(node): Extension<Arc<Node>>) -> Json<Vec<Broker>> {
     let health = Health::afresh(&node).await;
     Json(blocking::run(move || health.image.nodes().keys().map(|&id| describe(&node, &health, id)).collect()).await)
@@ -100,7 +100,7 @@ async fn list_brokers(Extension(node): Extension<Arc<Node>>) -> Json<Vec<Broker>
 
 /// Gives one broker.
 #[utoipa::path(get, path = "/v1/brokers/{id}", tag = "cluster", params(("id" = i32, Path)),
-    responses((status = 200, body = Broker), (status = "4XX", body = Refusal)))]
+    responses((status = 200, body = Broker), (status = "default", body = Refusal)))]
 async fn get_broker(Extension(node): Extension<Arc<Node>>, Name(id): Name) -> Result<Json<Broker>, Refusal> {
     let health = Health::afresh(&node).await;
     let id = find(&health.image, &id)?;
@@ -109,14 +109,14 @@ async fn get_broker(Extension(node): Extension<Arc<Node>>, Name(id): Name) -> Re
 
 /// Has a broker hand over all that it leads, and lead only what no other can.
 #[utoipa::path(put, path = "/v1/brokers/{id}/maintenance", tag = "cluster", params(("id" = i32, Path)),
-    responses((status = 200), (status = "4XX", body = Refusal)))]
+    responses((status = 200), (status = "default", body = Refusal)))]
 async fn start_maintenance(Extension(node): Extension<Arc<Node>>, Name(id): Name) -> Result<(), Refusal> {
     set_maintenance(&node, &id, true).await
 }
 
 /// Lets a broker lead again.
 #[utoipa::path(delete, path = "/v1/brokers/{id}/maintenance", tag = "cluster", params(("id" = i32, Path)),
-    responses((status = 200), (status = "4XX", body = Refusal)))]
+    responses((status = 200), (status = "default", body = Refusal)))]
 async fn end_maintenance(Extension(node): Extension<Arc<Node>>, Name(id): Name) -> Result<(), Refusal> {
     set_maintenance(&node, &id, false).await
 }

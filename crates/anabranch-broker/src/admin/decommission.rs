@@ -39,7 +39,7 @@ fn member(image: &Image, id: &str) -> Result<Option<NodeId>, Refusal> {
 
 /// Begins to move a node's replicas to the others, and then to remove it. It is refused if too few would be left.
 #[utoipa::path(put, path = "/v1/brokers/{id}/decommission", tag = "cluster", params(("id" = i32, Path)),
-    responses((status = 200), (status = "4XX", body = Refusal)))]
+    responses((status = 200), (status = "default", body = Refusal)))]
 async fn decommission(Extension(node): Extension<Arc<Node>>, Name(id): Name) -> Result<(), Refusal> {
     let begin = |draft: &mut Draft| match member(draft, &id)? {
         Some(member) => moves::decommission(draft, member).map_err(Refusal::from),
@@ -50,7 +50,7 @@ async fn decommission(Extension(node): Extension<Arc<Node>>, Name(id): Name) -> 
 
 /// Says how far a node's decommission has come.
 #[utoipa::path(get, path = "/v1/brokers/{id}/decommission", tag = "cluster", params(("id" = i32, Path)),
-    responses((status = 200, body = DecommissionProgress), (status = "4XX", body = Refusal)))]
+    responses((status = 200, body = DecommissionProgress), (status = "default", body = Refusal)))]
 async fn decommission_progress(
     Extension(node): Extension<Arc<Node>>,
     Name(id): Name,
@@ -67,7 +67,7 @@ async fn decommission_progress(
 
 /// Calls off a decommission that has not finished.
 #[utoipa::path(put, path = "/v1/brokers/{id}/recommission", tag = "cluster", params(("id" = i32, Path)),
-    responses((status = 200), (status = "4XX", body = Refusal)))]
+    responses((status = 200), (status = "default", body = Refusal)))]
 async fn recommission(Extension(node): Extension<Arc<Node>>, Name(id): Name) -> Result<(), Refusal> {
     let call_off = |draft: &mut Draft| {
         let gone = || Refusal::bad_request(format!("node {id} has left: it can join again with an empty directory"));

@@ -45,7 +45,7 @@ struct HealthOverview {
 
 /// Says whether every partition is served, with all its copies.
 #[utoipa::path(get, path = "/v1/cluster/health_overview", tag = "cluster",
-    responses((status = 200, body = HealthOverview), (status = "4XX", body = Refusal)))]
+    responses((status = 200, body = HealthOverview), (status = "default", body = Refusal)))]
 async fn health_overview(Extension(node): Extension<Arc<Node>>) -> Json<HealthOverview> {
     let (health, differing) = tokio::join!(Health::afresh(&node), differing_defaults(&node));
     Json(blocking::run(move || overview(&health, differing)).await)

@@ -31,7 +31,7 @@ struct RecoveryOrder {
 
 /// Restarts from the survivors whatever has lost its majority, and says what may be lost.
 #[utoipa::path(post, path = "/v1/cluster/recover", tag = "cluster", request_body = RecoveryOrder,
-    responses((status = 200, body = Recovery), (status = "4XX", body = Refusal)))]
+    responses((status = 200, body = Recovery), (status = "default", body = Refusal)))]
 async fn recover(
     Extension(node): Extension<Arc<Node>>,
     Extension(body): Extension<Body>,

@@ -12,7 +12,7 @@ fn the_docs_list_every_route_and_field() {
         for (method, operation) in entries(methods) {
             let parameters = operation["parameters"].as_array().into_iter().flatten();
             let query = Vec::from_iter(parameters.filter(|it| it["in"] == "query").map(|it| code(&it["name"])));
-            let responses = entries(&operation["responses"]).into_iter().filter(|(status, _)| *status != "4XX");
+            let responses = entries(&operation["responses"]).into_iter().filter(|(status, _)| *status != "default");
             let answers = Vec::from_iter(responses.map(|(status, it)| format!("{status} {}", content(it))));
             let (method, query, body) = (method.to_uppercase(), query.join(", "), content(&operation["requestBody"]));
             routes += &format!("| `{method} {path}` | {query} | {body} | {} |\n", answers.join(", ").trim_end());
@@ -23,6 +23,18 @@ fn the_docs_list_every_route_and_field() {
         objects += &format!("| {name} | {} |\n", shape(schema));
     }
     crate::docs::check_tables("admin-api.md", &[("<!-- routes -->\n", routes), ("<!-- objects -->\n", objects)]);
+}
+
+#[test]
+fn every_response_has_the_description_that_openapi_requires() {
+    let document = serde_json::to_value(super::router::document()).unwrap();
+    for (path, methods) in entries(&document["paths"]) {
+        for (method, operation) in entries(methods) {
+            for (status, response) in entries(&operation["responses"]) {
+                assert!(response["description"].is_string(), "{status} of {method} {path}");
+            }
+        }
+    }
 }
 
 /// Empty for what is no object.

@@ -102,7 +102,7 @@ struct RoleName {
 
 /// Lists roles, by name.
 #[utoipa::path(get, path = "/v1/security/roles", tag = "roles", params(RoleFilter),
-    responses((status = 200, body = RoleList), (status = "4XX", body = Refusal)))]
+    responses((status = 200, body = RoleList), (status = "default", body = Refusal)))]
 async fn list_roles(Extension(node): Extension<Arc<Node>>, uri: Uri) -> Result<Json<RoleList>, Refusal> {
     let RoleFilter { filter, principal, principal_type } = query(&uri).map_err(malformed)?;
     let (image, member) = (node.metadata.image(), Member::from(RoleMember { name: principal, principal_type }));
@@ -119,7 +119,7 @@ struct NewRole {
 
 /// Creates a role. One that exists is refused with 40901, unless it has no members.
 #[utoipa::path(post, path = "/v1/security/roles", tag = "roles", request_body = NewRole,
-    responses((status = 201, body = NewRole), (status = "4XX", body = Refusal)))]
+    responses((status = 201, body = NewRole), (status = "default", body = Refusal)))]
 async fn create_role(
     Extension(node): Extension<Arc<Node>>,
     Extension(body): Extension<Body>,
@@ -143,7 +143,7 @@ struct Role {
 
 /// Gives a role with its members.
 #[utoipa::path(get, path = "/v1/security/roles/{role}", tag = "roles", params(("role" = String, Path)),
-    responses((status = 200, body = Role), (status = "4XX", body = Refusal)))]
+    responses((status = 200, body = Role), (status = "default", body = Refusal)))]
 async fn get_role(Extension(node): Extension<Arc<Node>>, Name(name): Name) -> Result<Json<Role>, Refusal> {
     Ok(Json(Role { members: members_of(&node, &name)?, name }))
 }
@@ -159,7 +159,7 @@ struct DeleteOptions {
 
 /// Deletes a role. One that is missing is no error.
 #[utoipa::path(delete, path = "/v1/security/roles/{role}", tag = "roles",
-    params(("role" = String, Path), DeleteOptions), responses((status = 204), (status = "4XX", body = Refusal)))]
+    params(("role" = String, Path), DeleteOptions), responses((status = 204), (status = "default", body = Refusal)))]
 async fn delete_role(Extension(node): Extension<Arc<Node>>, Name(role): Name, uri: Uri) -> Result<StatusCode, Refusal> {
     let DeleteOptions { delete_acls } = query(&uri).map_err(malformed)?;
     let delete = |draft: &mut Draft| permissions::delete_role(draft, &role, delete_acls);
@@ -174,7 +174,7 @@ struct MemberList {
 
 /// Lists a role's users and then its groups, each by name.
 #[utoipa::path(get, path = "/v1/security/roles/{role}/members", tag = "roles", params(("role" = String, Path)),
-    responses((status = 200, body = MemberList), (status = "4XX", body = Refusal)))]
+    responses((status = 200, body = MemberList), (status = "default", body = Refusal)))]
 async fn list_role_members(
     Extension(node): Extension<Arc<Node>>,
     Name(role): Name,
@@ -211,7 +211,7 @@ struct MembersUpdated {
 /// Adds and removes members, all or none.
 #[utoipa::path(post, path = "/v1/security/roles/{role}/members", tag = "roles", request_body = MemberUpdate,
     params(("role" = String, Path), UpdateOptions),
-    responses((status = 200, body = MembersUpdated), (status = "4XX", body = Refusal)))]
+    responses((status = 200, body = MembersUpdated), (status = "default", body = Refusal)))]
 async fn update_role_members(
     Extension(node): Extension<Arc<Node>>,
     Name(role): Name,

@@ -7,7 +7,7 @@ use axum::middleware::{from_fn_with_state, map_response};
 use axum::response::Response;
 use axum::{Json, Router};
 use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityRequirement, SecurityScheme};
-use utoipa::openapi::{Info, OpenApi};
+use utoipa::openapi::{Info, OpenApi, RefOr};
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
@@ -36,7 +36,7 @@ fn all_routes(shared: &Arc<Shared>) -> OpenApiRouter {
 
 /// Gives this document.
 #[utoipa::path(get, path = "/openapi.json", tag = "status",
-    responses((status = 200, body = Object), (status = "4XX", body = Refusal)))]
+    responses((status = 200, body = Object), (status = "default", body = Refusal)))]
 async fn openapi() -> Json<OpenApi> {
     Json(document())
 }
@@ -47,7 +47,20 @@ pub(super) fn document() -> OpenApi {
     document.security = Some(vec![SecurityRequirement::new(LOGIN_SCHEME, [""; 0])]);
     let scheme = SecurityScheme::Http(Http::new(HttpAuthScheme::Basic));
     document.components.get_or_insert_default().add_security_scheme(LOGIN_SCHEME, scheme);
+    describe_responses(&mut document);
     document
+}
+
+/// OpenAPI requires a description of each.
+fn describe_responses(document: &mut OpenApi) {
+    let items = document.paths.paths.values_mut();
+    let operations = items.flat_map(|it| [&mut it.get, &mut it.put, &mut it.post, &mut it.delete]).flatten();
+    for (status, response) in operations.flat_map(|operation| &mut operation.responses.responses) {
+        if let RefOr::T(response) = response {
+            let reason = status.parse::<StatusCode>().ok().and_then(|status| status.canonical_reason());
+            response.description = reason.unwrap_or("An error").into();
+        }
+    }
 }
 
 /// Answers hold names that users chose, which a browser must not take for a page.

@@ -95,7 +95,7 @@ struct LinkList {
 
 /// Lists the links, by name.
 #[utoipa::path(get, path = "/v1/shadow-links", tag = "shadow links",
-    responses((status = 200, body = LinkList), (status = "4XX", body = Refusal)))]
+    responses((status = 200, body = LinkList), (status = "default", body = Refusal)))]
 async fn list_links(Extension(node): Extension<Arc<Node>>) -> Json<LinkList> {
     let image = node.metadata.image();
     Json(LinkList { links: image.shadows().links().map(|link| LinkDescription::of(&image, link)).collect() })
@@ -103,7 +103,7 @@ async fn list_links(Extension(node): Extension<Arc<Node>>) -> Json<LinkList> {
 
 /// Creates a link. A source that cannot be reached is listed among the problems, and fails a dry run with 502.
 #[utoipa::path(post, path = "/v1/shadow-links", tag = "shadow links", request_body = LinkFile,
-    responses((status = 201, body = StoredLink), (status = 200, body = StoredLink), (status = "4XX", body = Refusal)))]
+    responses((status = 201, body = StoredLink), (status = 200, body = StoredLink), (status = "default", body = Refusal)))]
 async fn create_link(
     Extension(node): Extension<Arc<Node>>,
     Extension(body): Extension<Body>,
@@ -116,7 +116,7 @@ async fn create_link(
 
 /// Describes a link as it is stored.
 #[utoipa::path(get, path = "/v1/shadow-links/{name}", tag = "shadow links", params(("name" = String, Path)),
-    responses((status = 200, body = LinkDescription), (status = "4XX", body = Refusal)))]
+    responses((status = 200, body = LinkDescription), (status = "default", body = Refusal)))]
 async fn describe_link(
     Extension(node): Extension<Arc<Node>>,
     Name(name): Name,
@@ -127,7 +127,7 @@ async fn describe_link(
 
 /// Replaces a link's file. The source must stay the same cluster.
 #[utoipa::path(put, path = "/v1/shadow-links/{name}", tag = "shadow links", params(("name" = String, Path)),
-    request_body = LinkFile, responses((status = 200, body = StoredLink), (status = "4XX", body = Refusal)))]
+    request_body = LinkFile, responses((status = 200, body = StoredLink), (status = "default", body = Refusal)))]
 async fn update_link(
     Extension(node): Extension<Arc<Node>>,
     Name(name): Name,
@@ -149,7 +149,7 @@ struct Deletion {
 
 /// Deletes a link, and keeps its topics. While any of them is still a copy, it is refused with 409 unless forced.
 #[utoipa::path(delete, path = "/v1/shadow-links/{name}", tag = "shadow links",
-    params(("name" = String, Path), Deletion), responses((status = 204), (status = "4XX", body = Refusal)))]
+    params(("name" = String, Path), Deletion), responses((status = 204), (status = "default", body = Refusal)))]
 async fn delete_link(Extension(node): Extension<Arc<Node>>, Name(name): Name, uri: Uri) -> Result<StatusCode, Refusal> {
     let Deletion { force } = query(&uri).map_err(Refusal::bad_request)?;
     links::delete(&node, &name, force).await?;
@@ -158,7 +158,7 @@ async fn delete_link(Extension(node): Extension<Arc<Node>>, Name(name): Name, ur
 
 /// Gives a link's tasks, topics and lag, from all nodes.
 #[utoipa::path(get, path = "/v1/shadow-links/{name}/status", tag = "shadow links", params(("name" = String, Path)),
-    responses((status = 200, body = LinkStatus), (status = "4XX", body = Refusal)))]
+    responses((status = 200, body = LinkStatus), (status = "default", body = Refusal)))]
 async fn link_status(Extension(node): Extension<Arc<Node>>, Name(name): Name) -> Result<Json<LinkStatus>, Refusal> {
     let link = links::find(&node.metadata.image(), &name)?;
     Ok(Json(LinkStatus::of_cluster(&node, &link).await))
@@ -182,7 +182,7 @@ impl SomeTopics {
 
 /// Pauses a link, or some of its topics.
 #[utoipa::path(post, path = "/v1/shadow-links/{name}/pause", tag = "shadow links", params(("name" = String, Path)),
-    request_body = SomeTopics, responses((status = 200, body = LinkStatus), (status = "4XX", body = Refusal)))]
+    request_body = SomeTopics, responses((status = 200, body = LinkStatus), (status = "default", body = Refusal)))]
 async fn pause_link(
     Extension(node): Extension<Arc<Node>>,
     Name(name): Name,
@@ -195,7 +195,7 @@ async fn pause_link(
 /// Resumes a link with its paused and faulted topics, or only some topics. Naming one calls off its promotion,
 /// and its source takes writes again.
 #[utoipa::path(post, path = "/v1/shadow-links/{name}/resume", tag = "shadow links", params(("name" = String, Path)),
-    request_body = SomeTopics, responses((status = 200, body = LinkStatus), (status = "4XX", body = Refusal)))]
+    request_body = SomeTopics, responses((status = 200, body = LinkStatus), (status = "default", body = Refusal)))]
 async fn resume_link(
     Extension(node): Extension<Arc<Node>>,
     Name(name): Name,
@@ -227,7 +227,7 @@ impl Takeover {
 
 /// Lets topics take writes at once, with whatever has been copied. Open transactions are aborted.
 #[utoipa::path(post, path = "/v1/shadow-links/{name}/failover", tag = "shadow links", params(("name" = String, Path)),
-    request_body = Takeover, responses((status = 200, body = Handover), (status = "4XX", body = Refusal)))]
+    request_body = Takeover, responses((status = 200, body = Handover), (status = "default", body = Refusal)))]
 async fn fail_over(
     Extension(node): Extension<Arc<Node>>,
     Name(name): Name,
@@ -240,7 +240,7 @@ async fn fail_over(
 /// Lets topics take writes once they have all that the source has. Refused with 409 while records still arrive at a
 /// source that cannot be made read-only, and for all topics while one that the filters select was never copied.
 #[utoipa::path(post, path = "/v1/shadow-links/{name}/promote", tag = "shadow links", params(("name" = String, Path)),
-    request_body = Takeover, responses((status = 200, body = Handover), (status = "4XX", body = Refusal)))]
+    request_body = Takeover, responses((status = 200, body = Handover), (status = "default", body = Refusal)))]
 async fn promote(
     Extension(node): Extension<Arc<Node>>,
     Name(name): Name,
@@ -252,7 +252,7 @@ async fn promote(
 
 /// Compares a partition with its source's for a few seconds. Repeat it with the answer's offsets until they meet.
 #[utoipa::path(post, path = "/v1/shadow-links/{name}/verify", tag = "shadow links", params(("name" = String, Path)),
-    request_body = Verify, responses((status = 200, body = Verified), (status = "4XX", body = Refusal)))]
+    request_body = Verify, responses((status = 200, body = Verified), (status = "default", body = Refusal)))]
 async fn verify_partition(
     Extension(node): Extension<Arc<Node>>,
     Name(name): Name,
@@ -264,7 +264,7 @@ async fn verify_partition(
 /// Makes this cluster the shadow of the one that took over from it, which the file names. The link is made if need be.
 /// Refused with 409 if no topic there has taken over from one here.
 #[utoipa::path(post, path = "/v1/shadow-links/{name}/failback", tag = "shadow links", params(("name" = String, Path)),
-    request_body = LinkFile, responses((status = 200, body = FailbackReport), (status = "4XX", body = Refusal)))]
+    request_body = LinkFile, responses((status = 200, body = FailbackReport), (status = "default", body = Refusal)))]
 async fn fail_back(
     Extension(node): Extension<Arc<Node>>,
     Name(name): Name,

@@ -38,7 +38,8 @@ async fn ready(State(shared): State<Arc<Shared>>) -> (StatusCode, Json<Readiness
 
 /// Gives the node's metrics, as Prometheus text.
 #[utoipa::path(get, path = "/metrics", tag = "status", security(()),
-    responses((status = 200, body = String, content_type = "application/openmetrics-text")))]
+    responses((status = 200, body = String, content_type = "application/openmetrics-text"),
+        (status = "default", body = Refusal)))]
 async fn metrics(State(shared): State<Arc<Shared>>) -> Result<Response, Refusal> {
     let _turn = shared.scrape_turn.lock().await;
     match scrape::text(shared.ready_node().ok()).await {

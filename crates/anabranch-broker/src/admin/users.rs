@@ -43,14 +43,14 @@ struct NewUser {
 
 /// Lists the users who have a password, by name.
 #[utoipa::path(get, path = "/v1/security/users", tag = "users",
-    responses((status = 200, body = Vec<String>), (status = "4XX", body = Refusal)))]
+    responses((status = 200, body = Vec<String>), (status = "default", body = Refusal)))]
 async fn list_users(Extension(node): Extension<Arc<Node>>) -> Json<Vec<String>> {
     Json(node.metadata.image().users().names().map(String::from).collect())
 }
 
 /// Creates a user. One that exists is refused with 409, unless it has this password and algorithm.
 #[utoipa::path(post, path = "/v1/security/users", tag = "users", request_body = NewUser,
-    responses((status = 200), (status = "4XX", body = Refusal)))]
+    responses((status = 200), (status = "default", body = Refusal)))]
 async fn create_user(Extension(node): Extension<Arc<Node>>, Extension(body): Extension<Body>) -> Result<(), Refusal> {
     let NewUser { username, secret } = body.parse().map_err(Refusal::bad_request)?;
     let credential = secret.credential(&node).await?;
@@ -71,7 +71,7 @@ async fn create_user(Extension(node): Extension<Arc<Node>>, Extension(body): Ext
 
 /// Replaces a user's passwords, of either algorithm, with this one.
 #[utoipa::path(put, path = "/v1/security/users/{user}", tag = "users", params(("user" = String, Path)),
-    request_body = NewPassword, responses((status = 200), (status = "4XX", body = Refusal)))]
+    request_body = NewPassword, responses((status = 200), (status = "default", body = Refusal)))]
 async fn update_user(
     Extension(node): Extension<Arc<Node>>,
     Name(user): Name,
@@ -88,7 +88,7 @@ async fn update_user(
 
 /// Deletes a user's passwords. Its ACLs and its roles stay. One that is missing is no error.
 #[utoipa::path(delete, path = "/v1/security/users/{user}", tag = "users", params(("user" = String, Path)),
-    responses((status = 200), (status = "4XX", body = Refusal)))]
+    responses((status = 200), (status = "default", body = Refusal)))]
 async fn delete_user(Extension(node): Extension<Arc<Node>>, Name(user): Name) -> Result<(), Refusal> {
     node.change_metadata(|draft| login::delete_user(draft, &user)).await.map_err(Refusal::unconfirmed)
 }
