@@ -7,6 +7,7 @@ use anabranch_client::admin::AdminError;
 use anabranch_client::consumer::{self, CommitError};
 use anabranch_client::producer::{self, DeliveryError, SendError};
 use anabranch_client::{ErrorCode, RequestError, SettingError};
+use tracing::Level;
 
 use crate::output::printable;
 
@@ -44,6 +45,13 @@ impl Failure {
     /// The message of a transient failure. Any other is given back.
     pub(crate) fn into_reason_to_wait(self) -> Result<String, Self> {
         if self.is_transient { Ok(self.message.unwrap_or_default()) } else { Err(self) }
+    }
+
+    /// Gives its message to the log in place of standard error, unless the log would drop it.
+    pub(crate) fn logged(self) -> Self {
+        let Some(message) = self.message.as_ref().filter(|_| tracing::enabled!(Level::ERROR)) else { return self };
+        tracing::error!(help = self.help, "{message}");
+        Self { message: None, ..self }
     }
 
     pub(crate) fn report(self) -> ExitCode {

@@ -109,10 +109,15 @@ impl Args {
 }
 
 pub(crate) fn run(args: Args) -> Result<(), Failure> {
-    start_logging(args.log_level.clone(), args.log_format);
+    let log_format = args.log_format;
+    start_logging(args.log_level.clone(), log_format);
     raise_open_file_limit();
-    let config = args.into_config().map_err(|error| Failure::new(&error).help(error.help()))?;
-    crate::block_on(serve(config))
+    let config = args.into_config().map_err(|error| Failure::new(&error).help(error.help()));
+    let outcome = config.and_then(|config| crate::block_on(serve(config)));
+    match log_format {
+        LogFormat::Text => outcome,
+        LogFormat::Json => outcome.map_err(Failure::logged),
+    }
 }
 
 async fn serve(config: Config) -> Result<(), Failure> {

@@ -73,6 +73,18 @@ fn a_wrong_setting_stops_the_start_before_anything_is_written() {
 }
 
 #[test]
+fn the_json_log_has_the_error_that_ends_it_unless_the_log_is_off() {
+    let dir = tempdir().unwrap();
+    let args = ["--log-format", "json", "--set", "num.partitons=2"];
+    let log = Server::log_of_refusal(serve(dir.path()).args(args));
+    let line: serde_json::Value = serde_json::from_str(&log).unwrap();
+    let expected = ["ERROR", "unknown setting \"num.partitons\"", "did you mean num.partitions?"];
+    assert_eq!([&line["level"], &line["message"], &line["help"]], expected);
+    let refusal = Server::refusal(serve(dir.path()).args(args).args(["--log-level", "off"]));
+    assert!(refusal.starts_with("error: unknown setting"), "{refusal}");
+}
+
+#[test]
 fn kafkas_file_starts_it_and_the_json_log_names_what_is_ignored() {
     let dir = tempdir().unwrap();
     let file = "process.roles=broker,controller\nnode.id=1\nlog.dirs=from-file\nlisteners=PLAINTEXT://127.0.0.1:0,\\\n  \

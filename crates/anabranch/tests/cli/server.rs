@@ -41,11 +41,15 @@ impl Server {
 
     /// What a broker that must not start prints.
     pub(crate) fn refusal(command: &mut Command) -> String {
+        let log = Self::log_of_refusal(command);
+        log[log.find("error: ").expect(&log)..].into()
+    }
+
+    pub(crate) fn log_of_refusal(command: &mut Command) -> String {
         let mut server = Self::spawn(command);
         assert_eq!(server.banner, [""; 0], "it started");
         assert!(!server.wait().success());
-        let log = server.log();
-        log[log.find("error: ").expect(&log)..].into()
+        server.log()
     }
 
     fn spawn(command: &mut Command) -> Self {
