@@ -74,6 +74,9 @@ def check_a_consumer_reads_in_its_rack(wires):
 def check_the_loss_of_a_leader(brokers, wires):
     topic = led_by_first(wires, {"min.insync.replicas": "3"})
     wires[0].append(topic, b"a")
+    # With too few replicas Kafka's high watermark stands still, and a new leader whose own is behind lists no offset.
+    for wire in wires[1:]:
+        eventually("a follower knows that it is committed", lambda wire=wire: values(wire.fetch(topic, 0)))
     old_epoch = wires[0].leader_epoch(topic)
     brokers[0].stop()
     now = [await_replicas(wire, topic, [1, 2], [1, 2]) for wire in wires[1:]][-1]
