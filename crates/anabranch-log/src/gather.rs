@@ -41,6 +41,12 @@ struct Step {
     batch: usize,
 }
 
+impl Step {
+    fn located<'a>(&self, partitions: &'a [Partition]) -> &'a Located {
+        &partitions[self.partition].batches[self.batch]
+    }
+}
+
 /// The age of a file, its handle, which tells it from those of other logs, and a position in it.
 type Rank = (u64, usize, u32);
 
@@ -92,7 +98,8 @@ impl Gather {
     pub fn finish(mut self) -> Vec<Result<Bytes, ReadError>> {
         let strides = successors(self.stride_from(self.done), |stride| self.stride_from(stride.steps.end));
         for stride in strides.filter(|stride| stride.bytes.len() <= PREFETCH_BYTES_MAX).take(PREFETCHES_MAX) {
-            self.file_of(&stride).prefetch(stride.bytes.start.into(), stride.bytes.len() as u64);
+            let file = &self.steps[stride.steps.start].located(&self.partitions).file;
+            file.prefetch(stride.bytes.start.into(), stride.bytes.len() as u64);
         }
         let read_at = |file: &OpenFile, buffer: &mut [u8], position: u64| file.read_at(buffer, position).is_ok();
         while let Some(stride) = self.stride_from(self.done) {
@@ -112,7 +119,7 @@ impl Gather {
     }
 
     fn stride_from(&self, first: usize) -> Option<Stride> {
-        let mut batches = self.steps[first..].iter().map(|step| &self.partitions[step.partition].batches[step.batch]);
+        let mut batches = self.steps[first..].iter().map(|step| step.located(&self.partitions));
         let mut last = batches.next()?;
         let (start, mut count) = (last.extent.place.position, 1);
         for next in batches {
@@ -125,21 +132,13 @@ impl Gather {
         Some(Stride { steps: first..first + count, bytes: start..last.extent.end_position() })
     }
 
-    fn file_of(&self, stride: &Stride) -> &OpenFile {
-        let step = &self.steps[stride.steps.start];
-        &self.partitions[step.partition].batches[step.batch].file
-    }
-
     /// Says whether the read succeeded. If not, nothing has changed.
     fn read_together(&mut self, stride: &Stride, read_at: impl Fn(&OpenFile, &mut [u8], u64) -> bool) -> bool {
         let (steps, start, len) = (&self.steps[stride.steps.clone()], stride.bytes.start, stride.bytes.len());
         if self.scratch.len() < len {
             self.scratch = vec![0; len.next_power_of_two()];
         }
-        let mut scratch = std::mem::take(&mut self.scratch);
-        let was_read = read_at(self.file_of(stride), &mut scratch[..len], u64::from(start));
-        self.scratch = scratch;
-        if !was_read {
+        if !read_at(&steps[0].located(&self.partitions).file, &mut self.scratch[..len], u64::from(start)) {
             return false;
         }
         for step in steps {
