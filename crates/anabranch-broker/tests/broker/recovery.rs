@@ -43,7 +43,7 @@ async fn ask_until(admin: SocketAddr, request: &str, is_expected: impl Fn(u16, &
 }
 
 /// A recovery that is cut short reports only the rest when it is run again. So with several survivors, check a dry run.
-async fn accepted(admin: SocketAddr, request: &str) -> Value {
+pub(crate) async fn accepted(admin: SocketAddr, request: &str) -> Value {
     ask_until(admin, request, |status, _| status == 200).await
 }
 
@@ -62,10 +62,10 @@ impl TestCluster {
         (admin, starting)
     }
 
-    /// Waits until node `id` has the first record of `topic`, which a replica that is in sync may still lack.
-    async fn await_record(&self, id: usize, topic: &str) {
-        eventually("the node has the record", async || {
-            sole(self.connect(id).await.ask_at(BY_NAME, fetch(topic, 0)).await).high_watermark.0 == 1
+    /// Waits until node `id` has `count` records of `topic`. A replica that is in sync may still lack the last.
+    pub(crate) async fn await_records(&self, id: usize, topic: &str, count: i64) {
+        eventually("the node has the records", async || {
+            sole(self.connect(id).await.ask_at(BY_NAME, fetch(topic, 0)).await).high_watermark.0 == count
         })
         .await;
     }
@@ -84,7 +84,7 @@ async fn a_restarted_survivor_that_was_behind_goes_on_alone_and_the_lost_nodes_s
     cluster.write("orders", b"kept").await;
     cluster.write("single", b"lost").await;
     cluster.await_health().await;
-    cluster.await_record(0, "orders").await;
+    cluster.await_records(0, "orders", 1).await;
     let admin = cluster.broker(0).admin_addr();
     assert_eq!(accepted(admin, &order(&[], false)).await["is_needed"], false);
     refused(admin, &order(&[1], false), "node 1 is alive").await;
@@ -176,7 +176,7 @@ async fn four_nodes() -> TestCluster {
     cluster.make_topic_on("orders", &[0, 1, 2], &[]).await;
     cluster.write("orders", b"kept").await;
     for id in [0, 2] {
-        cluster.await_record(id, "orders").await;
+        cluster.await_records(id, "orders", 1).await;
     }
     assert!(cluster.lanes_on(2).await.contains("0"));
     cluster

@@ -12,10 +12,7 @@ use anabranch_broker::offline;
 use anabranch_client::TopicPartition;
 use anabranch_protocol::{ErrorCode, Offset, ProducerId};
 
-use crate::admin::send_to;
-use crate::harness::eventually;
-use crate::records::{BY_NAME, fetch, sole};
-use crate::recovery::order;
+use crate::recovery::{accepted, order};
 use crate::released::{A_DAY_MS, as_if_killed, copies_of_releases, files, store};
 use crate::shadow_rig::{FOR_EVER, numbered};
 use crate::test_cluster::TestCluster;
@@ -130,10 +127,7 @@ async fn write(target: &Path) {
     for topic in TOPICS {
         append(&cluster, topic, 1, VALUES[1]).await;
         for id in 0..NODES {
-            eventually("the node has the record", async || {
-                sole(cluster.connect(id).await.ask_at(BY_NAME, fetch(topic, 0)).await).high_watermark == Offset(2)
-            })
-            .await;
+            cluster.await_records(id, topic, 2).await;
         }
     }
     let snapshot = as_if_killed(root.path()).await;
@@ -150,8 +144,7 @@ async fn write_fences(cluster: &mut TestCluster, root: &Path) {
         cluster.stop(id).await;
         fs::remove_dir_all(directory(root, id)).unwrap();
     }
-    let (admin, request) = (cluster.broker(0).admin_addr(), order(&[1, 2], false));
-    eventually("the cluster is recovered", async || send_to(admin, "", &request).await.0 == 200).await;
+    accepted(cluster.broker(0).admin_addr(), &order(&[1, 2], false)).await;
     cluster.start_all().await;
     cluster.await_health().await;
 }
